@@ -1,0 +1,1 @@
+"""Records, archives and outside programs' files, shared by every sigmelt command."""

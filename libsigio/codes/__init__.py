@@ -1,0 +1,1 @@
+"""One module or folder per outside program; `registry` says which one owns a path."""

@@ -1,0 +1,56 @@
+"""Which outside program a path belongs to, and what each program's module provides."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Protocol, cast
+
+from ..errors import InputError
+from ..runs import GridSigma, History, Job, Labels, Target
+from ..sigma import Setup
+
+# Asked in this order: DMFTwDFT shares file names with eDMFT and has the narrower test.
+CODES = ("abinit", "dmftwdft", "edmft", "solid_dmft")
+
+
+class Code(Protocol):
+    """A path is a run folder or one of its files. What a code cannot give raises InputError."""
+
+    def claims(self, path: Path) -> bool:
+        """Say, cheaply, whether this is one of the program's folders or files."""
+
+    def read_setup(self, path: Path) -> Setup:
+        """Return the problem that a run, finished or not, is set to solve."""
+
+    def read_sigma(self, path: Path) -> GridSigma:
+        """Return a folder's final self-energy, or that of the named file."""
+
+    def read_history(self, path: Path) -> History:
+        """Return the solves in a folder or the named log; there may be none yet."""
+
+    def read_labels(self, path: Path) -> Labels: ...
+
+    def run_of(self, path: Path) -> Path | None:
+        """Return the run whose final state this path holds, or None for a file that stands alone."""
+
+    def read_target(self, folder: Path) -> Target:
+        """Describe a prepared folder. One whose job has started is an error."""
+
+    def open_job(self, folder: Path) -> Job: ...
+
+
+def load_code(name: str) -> Code:
+    return cast(Code, import_module(f"{__package__}.{name}"))
+
+
+def code_of(path: Path) -> tuple[str, Code]:
+    """Return the name and module of the program that wrote, or will read, `path`."""
+    if not path.exists():
+        raise InputError(path, "no such file or folder", "Check the name")
+    for name in CODES:
+        if (code := load_code(name)).claims(path):
+            return name, code
+    raise InputError(
+        path,
+        "this is not a run, self-energy or log of ABINIT, eDMFT, DMFTwDFT or solid_dmft",
+        "Name the run's folder",
+    )

@@ -1,0 +1,131 @@
+"""Reading text, and writing files so that nobody ever sees half of one."""
+
+import fcntl
+import io
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import IO
+
+from .errors import InputError
+
+STATE_FOLDER = ".sigmelt"
+
+
+def read_bytes(path: str | Path) -> bytes:
+    """Return a file's content, decompressed if need be. `-` is standard input."""
+    if str(path) == "-":
+        return sys.stdin.buffer.read()
+    from xopen import xopen
+
+    try:
+        with xopen(path, "rb", threads=0) as stream:
+            return stream.read()
+    except EOFError:
+        raise InputError(path, "the compressed file is cut off", "Copy it again") from None
+
+
+def read_text(path: str | Path) -> str:
+    """Return a file's text with plain line ends. Solver logs hold stray bytes, which are replaced."""
+    return io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding="utf-8-sig", errors="replace").read()
+
+
+def find_compressed(path: Path) -> Path | None:
+    """Return `path` or its compressed copy, whichever exists."""
+    names = (path.with_name(path.name + suffix) for suffix in ("", ".gz", ".bz2", ".xz", ".zst"))
+    return next((name for name in names if name.is_file()), None)
+
+
+@contextmanager
+def atomic_path(target: str | Path) -> Iterator[Path]:
+    """Yield a temporary name that replaces `target` if the block succeeds."""
+    final = Path(target).resolve()
+    if not final.parent.is_dir():
+        raise InputError(target, "its folder does not exist", "Create the folder first")
+    temporary = final.with_name(f".{os.urandom(6).hex()}.{final.name}")
+    try:
+        yield temporary
+        with temporary.open("rb") as stream:
+            os.fsync(stream.fileno())
+        if final.exists():
+            temporary.chmod(final.stat().st_mode | 0o200)
+        temporary.replace(final)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_bytes(target: str | Path, content: bytes) -> None:
+    with atomic_path(target) as temporary:
+        temporary.write_bytes(content)
+
+
+@contextmanager
+def open_output(target: str | Path) -> Iterator[IO[bytes]]:
+    """Open standard output (`-`), a device, or a file that is compressed according to its name."""
+    if str(target) == "-":
+        yield sys.stdout.buffer
+    elif Path(target).exists() and not Path(target).is_file():
+        with Path(target).open("wb") as device:
+            yield device
+    else:
+        from xopen import xopen
+
+        with atomic_path(target) as temporary, xopen(temporary, "wb", threads=0) as stream:
+            yield stream
+
+
+def replace_keeping(folder: Path, files: Mapping[str, bytes | None]) -> Path | None:
+    """Write `files` into `folder` in order (None removes one), after copying aside all that they replace.
+
+    Return the folder that holds the copies, if any were needed.
+    """
+    changes = {
+        name: content
+        for name, content in files.items()
+        if content != ((folder / name).read_bytes() if (folder / name).is_file() else None)
+    }
+    kept = keep_copies(folder, [name for name in changes if (folder / name).is_file()])
+    for name, content in changes.items():
+        path = folder / name
+        # A link may lead to a file that other runs share.
+        if content is None or path.is_symlink():
+            path.unlink()
+        if content is not None:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_bytes(path, content)
+    return kept
+
+
+def keep_copies(folder: Path, names: Iterable[str]) -> Path | None:
+    """Copy the named files of `folder` into a new `.sigmelt/replaced/N`."""
+    kept = None
+    for name in names:
+        if kept is None:
+            numbered = (folder / STATE_FOLDER / "replaced" / str(number) for number in count(1))
+            kept = next(path for path in numbered if not path.exists())
+        (kept / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(folder / name, kept / name)
+    return kept
+
+
+@contextmanager
+def writer_lock(target: Path) -> Iterator[None]:
+    """Let one process at a time read, change and replace `target`."""
+    path = target.resolve().with_name(f".{target.name}.lock")
+    while True:
+        with path.open("ab") as stream:
+            fcntl.flock(stream, fcntl.LOCK_EX)
+            # The previous holder removes the file, so the lock may be on a name that is gone.
+            current = False
+            with suppress(FileNotFoundError):
+                current = os.path.samestat(os.fstat(stream.fileno()), path.stat())
+            if current:
+                try:
+                    yield
+                finally:
+                    path.unlink()
+                return

@@ -1,0 +1,155 @@
+"""The self-energy record (`sigma/1`) and the description of a correlated problem that it rests on."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from .structure import Matrix3, Structure
+from .units import Floats
+
+SIGMA_FORMAT = "sigma/1"
+
+Count = Annotated[int, Meta(ge=0)]
+OrbitalFrame = Literal["cartesian", "wien2k", "local"]
+
+
+class Block(Struct, kw_only=True, frozen=True):
+    """The correlated orbitals of one atom and spin, or of one cluster of atoms.
+
+    `components[i][j]` numbers the function that is element (i, j) of the self-energy, from 1; 0 means none.
+    A repeated number means degeneracy. `harmonics` gives each orbital in the real harmonics m = -l..l of
+    `axes`, whose rows are x, y and z in the structure's coordinates; it is null for any other basis.
+    """
+
+    atoms: list[Count]
+    orbitals: Annotated[list[str], Meta(min_length=1)]
+    components: list[list[Count]]
+    element: str | None = None
+    angular_momentum: Annotated[int, Meta(ge=0, le=3)] | None = None
+    spin: Literal["up", "down"] | None = None
+    harmonics: list[list[float]] | None = None
+    axes: Matrix3 | None = None
+    U_eV: float | None = None
+    J_eV: float | None = None
+
+    def __post_init__(self) -> None:
+        size = len(self.orbitals)
+        if [len(row) for row in self.components] != [size] * size:
+            raise ValueError("components must have one row and one column per orbital")
+        if self.harmonics is not None:
+            if self.angular_momentum is None or self.axes is None:
+                raise ValueError("harmonics needs angular_momentum and axes")
+            if [len(row) for row in self.harmonics] != [2 * self.angular_momentum + 1] * size:
+                raise ValueError("harmonics must have one row of 2l+1 numbers per orbital")
+
+
+class Setup(Struct, kw_only=True):
+    """What a calculation solves. Null means unknown; no blocks means that the layout is unknown."""
+
+    code: str
+    beta_per_eV: Annotated[float, Meta(gt=0)] | None
+    structure: Structure | None = None
+    orbital_frame: OrbitalFrame = "cartesian"
+    blocks: list[Block] = []
+    spin_polarised: bool = False
+    subspace: str | None = None
+    interaction: str | None = None
+    double_counting: str | None = None
+
+
+class Couplings(Struct, frozen=True):
+    """Off-diagonal elements of full matrices. They continue the numbering of the components."""
+
+    sigma_inf_eV: list[float]
+    legendre_eV: list[list[float]]
+
+
+class Donor(Struct, frozen=True):
+    id: str
+    source: str
+    structure_hash: str | None
+    distance: float
+    weight: float
+
+
+class Sigma(Setup, kw_only=True):
+    """One self-energy: Σ(iω_n) = Σ(∞) + Σ_l T_nl S_l per component, with its chemical potential."""
+
+    format: Literal["sigma/1"] = "sigma/1"
+    id: str
+    source: str
+    structure_hash: str | None = None
+    batch: str | None = None
+    converged: bool | None = None
+    convergence_reason: str | None = None
+    mu_eV: float | None
+    mu_method: str | None = None
+    energy_eV: float | None = None
+    occupancies: list[float] | None = None
+    reconstruction_error: float | None = None
+    noise_level: float | None = None
+    missing_reason: str | None = None
+    double_counting_eV: list[float] | None = None
+    sigma_inf_eV: list[float] | None
+    legendre_eV: list[list[float]] | None
+    couplings: Couplings | None = None
+    donors: list[Donor] | None = None
+    history: list[dict[str, Any]] = []
+    # Fields that other programs added; `records` folds them back into the line.
+    extra: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        rows = self.legendre_eV or []
+        for name in ("sigma_inf_eV", "double_counting_eV"):
+            if (values := getattr(self, name)) is not None and len(values) != len(rows):
+                raise ValueError(f"{name} has {len(values)} components and legendre_eV has {len(rows)}")
+        if self.couplings:
+            if len(self.couplings.sigma_inf_eV) != len(self.couplings.legendre_eV):
+                raise ValueError("the two arrays of couplings differ in length")
+            rows = rows + self.couplings.legendre_eV
+        if len({len(row) for row in rows}) > 1:
+            raise ValueError("the rows of legendre_eV differ in length")
+        if rows and self.beta_per_eV is None:
+            raise ValueError("legendre_eV needs beta_per_eV")
+        if rows and component_count(self.blocks) > len(rows):
+            raise ValueError("a block names a component that the record lacks")
+        if self.structure and any(a >= len(self.structure.symbols) for b in self.blocks for a in b.atoms):
+            raise ValueError("a block names an atom that the structure lacks")
+
+    @property
+    def complete(self) -> bool:
+        """Whether this is a whole self-energy, which alone can start a run."""
+        return bool(self.sigma_inf_eV and self.legendre_eV)
+
+
+def coefficients_eV(record: Sigma) -> Floats:
+    """Return Σ(∞) then S_l of a complete record, shape (n_components + n_couplings, 1 + n_legendre)."""
+    parts = [record, record.couplings] if record.couplings else [record]
+    return np.vstack([np.column_stack([np.array(p.sigma_inf_eV), np.array(p.legendre_eV)]) for p in parts])
+
+
+def coefficient_fields(coefficients_eV: Floats, n_components: int) -> dict[str, Any]:
+    """Return the record fields that hold `coefficients_eV`: the inverse of the function of that name."""
+    main, rest = coefficients_eV[:n_components], coefficients_eV[n_components:]
+    return {
+        "sigma_inf_eV": main[:, 0].tolist(),
+        "legendre_eV": main[:, 1:].tolist(),
+        "couplings": Couplings(rest[:, 0].tolist(), rest[:, 1:].tolist()) if len(rest) else None,
+    }
+
+
+def component_count(blocks: Sequence[Block]) -> int:
+    return max((max(row) for block in blocks for row in block.components), default=0)
+
+
+def full_matrix_components(sizes: Sequence[int]) -> list[list[list[int]]]:
+    """Number every element of several matrices: all diagonals first, then the couplings row by row."""
+    maps, diagonal, coupling = [], 1, sum(sizes) + 1
+    for size in sizes:
+        numbers = np.diag(diagonal + np.arange(size))
+        numbers[numbers == 0] = coupling + np.arange(size * (size - 1))
+        maps.append(numbers.tolist())
+        diagonal, coupling = diagonal + size, coupling + size * (size - 1)
+    return maps

@@ -1,0 +1,89 @@
+"""A periodic structure, its hash, and the Cartesian axes that codes attach to it."""
+
+import hashlib
+from collections import Counter
+from typing import Annotated, Self
+
+import numpy as np
+from ase.data import atomic_numbers
+from msgspec import Meta, Struct
+from numpy.typing import ArrayLike
+
+from .units import Floats
+
+MAX_ATOMS = 2000
+
+Vector = Annotated[list[float], Meta(min_length=3, max_length=3)]
+Matrix3 = Annotated[list[Vector], Meta(min_length=3, max_length=3)]
+
+
+class Structure(Struct, frozen=True):
+    """Elements, cell vectors (rows) and Cartesian positions."""
+
+    symbols: Annotated[list[str], Meta(min_length=1, max_length=MAX_ATOMS)]
+    cell_A: Matrix3
+    positions_A: list[Vector]
+
+    def __post_init__(self) -> None:
+        if unknown := [symbol for symbol in self.symbols if not atomic_numbers.get(symbol)]:
+            raise ValueError(f"{unknown[0]!r} is not an element")
+        if not 0 < len(self.symbols) <= MAX_ATOMS:
+            raise ValueError(f"it has {len(self.symbols)} atoms, and 1 to {MAX_ATOMS} are supported")
+        if self.positions.shape != (len(self.symbols), 3) or self.cell.shape != (3, 3):
+            raise ValueError("it needs three cell vectors and one position per atom")
+        if not (np.isfinite(self.cell).all() and np.isfinite(self.positions).all()):
+            raise ValueError("a position or cell vector is not finite")
+        # Denser than any matter that these codes treat, and the neighbour lists would have no bound.
+        if self.volume_A3_per_atom < 0.5:
+            raise ValueError(f"its cell has {self.volume_A3_per_atom:.3g} Å³ per atom")
+
+    @classmethod
+    def of(cls, symbols: list[str], cell_A: ArrayLike, positions_A: ArrayLike) -> Self:
+        """Build from arrays. Raises ValueError for what cannot be a crystal."""
+        return cls(list(symbols), np.asarray(cell_A, float).tolist(), np.asarray(positions_A, float).tolist())
+
+    @property
+    def cell(self) -> Floats:
+        return np.array(self.cell_A)
+
+    @property
+    def positions(self) -> Floats:
+        return np.array(self.positions_A)
+
+    @property
+    def fractional(self) -> Floats:
+        return self.positions @ np.linalg.inv(self.cell)
+
+    @property
+    def volume_A3_per_atom(self) -> float:
+        return abs(float(np.linalg.det(self.cell))) / len(self.symbols)
+
+    @property
+    def composition(self) -> dict[str, int]:
+        """Atoms per element, in alphabetical order."""
+        return dict(sorted(Counter(self.symbols).items()))
+
+
+def structure_hash(structure: Structure) -> str:
+    """Return a hash that survives rotation, wrapping and printing, but not reordering of atoms."""
+    cell = structure.cell
+    lengths_A = np.linalg.norm(cell, axis=1)
+    cosines = (cell @ cell.T / np.outer(lengths_A, lengths_A))[[1, 0, 0], [2, 2, 1]]
+    # The offset keeps round numbers, which people type, away from the edges of the bins.
+    shape, sites = (
+        np.floor(values * 1e3 + 0.381966).astype(np.int64)
+        for values in (np.concatenate([lengths_A, cosines]), structure.fractional.ravel())
+    )
+    words = [*structure.symbols, *map(str, shape.tolist()), *map(str, (sites % 1000).tolist())]
+    return hashlib.sha256(" ".join(words).encode()).hexdigest()[:16]
+
+
+def frame_axes(structure: Structure, orbital_frame: str) -> Floats:
+    """Return the x, y and z axes (rows) of a named frame in the structure's Cartesian coordinates.
+
+    `wien2k` has c along z and b in the yz plane. Every other frame is the structure's own.
+    """
+    if orbital_frame != "wien2k":
+        return np.eye(3)
+    axes, triangle = np.linalg.qr(structure.cell[::-1].T)
+    return np.asarray((axes * np.sign(np.diag(triangle))).T[::-1])

@@ -1,0 +1,1 @@
+"""Small commands that turn first-principles calculations into thermodynamics."""

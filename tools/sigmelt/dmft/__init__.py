@@ -1,0 +1,1 @@
+"""DFT+DMFT runs: launch, judge and harvest."""

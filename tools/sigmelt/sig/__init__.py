@@ -1,0 +1,1 @@
+"""Self-energies: encode, view, select, retrieve, and write as a start."""
