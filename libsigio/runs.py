@@ -78,7 +78,7 @@ class Target:
 
     setup: Setup
     omega_eV: Floats
-    # The files for a start (None: a cold one), given whether the density relaxes first, and notes to the user.
+    # Given a start (None: a cold one) and whether the density relaxes first: files, and notes to the user.
     files: Callable[[Start | None, bool], tuple[Files, list[str]]]
     # What the folder holds or implies, per component, and whether its scheme holds that value fixed.
     double_counting_eV: Floats | None = None

@@ -21,6 +21,7 @@ class Block(Struct, kw_only=True, frozen=True):
     `components[i][j]` numbers the function that is element (i, j) of the self-energy, from 1; 0 means none.
     A repeated number means degeneracy. `harmonics` gives each orbital in the real harmonics m = -l..l of
     `axes`, whose rows are x, y and z in the structure's coordinates; it is null for any other basis.
+    `atoms` counts from 0: over the structure's atoms or, where there is none, over the correlated ones.
     """
 
     atoms: list[Count]
@@ -126,7 +127,7 @@ class Sigma(Setup, kw_only=True):
 
 def coefficients_eV(record: Sigma) -> Floats:
     """Return Σ(∞) then S_l of a complete record, shape (n_components + n_couplings, 1 + n_legendre)."""
-    parts = [record, record.couplings] if record.couplings else [record]
+    parts: list[Sigma | Couplings] = [record, record.couplings] if record.couplings else [record]
     return np.vstack([np.column_stack([np.array(p.sigma_inf_eV), np.array(p.legendre_eV)]) for p in parts])
 
 

@@ -71,10 +71,10 @@ def structure_hash(structure: Structure) -> str:
     cosines = (cell @ cell.T / np.outer(lengths_A, lengths_A))[[1, 0, 0], [2, 2, 1]]
     # The offset keeps round numbers, which people type, away from the edges of the bins.
     shape, sites = (
-        np.floor(values * 1e3 + 0.381966).astype(np.int64)
-        for values in (np.concatenate([lengths_A, cosines]), structure.fractional.ravel())
+        np.floor(values * 1e4 + 0.381966).astype(np.int64)
+        for values in (np.concatenate([lengths_A / 10, cosines]), structure.fractional.ravel())
     )
-    words = [*structure.symbols, *map(str, shape.tolist()), *map(str, (sites % 1000).tolist())]
+    words = [*structure.symbols, *map(str, shape.tolist()), *map(str, (sites % 10_000).tolist())]
     return hashlib.sha256(" ".join(words).encode()).hexdigest()[:16]
 
 
