@@ -29,6 +29,15 @@ def read_bytes(path: str | Path) -> bytes:
         raise InputError(path, "the compressed file is cut off", "Copy it again") from None
 
 
+def read_head(path: Path, size: int = 4096) -> bytes:
+    """Return the first bytes of a file, decompressed if need be, to tell what kind it is."""
+    from xopen import xopen
+
+    with suppress(EOFError), xopen(path, "rb", threads=0) as stream:
+        return stream.read(size)
+    return b""
+
+
 def read_text(path: str | Path) -> str:
     """Return a file's text with plain line ends. Solver logs hold stray bytes, which are replaced."""
     return io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding="utf-8-sig", errors="replace").read()

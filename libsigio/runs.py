@@ -54,7 +54,7 @@ class Labels:
     energy_eV: float
     energy_kind: Literal["internal", "free_without_impurity_entropy"]
     forces_eV_per_A: Floats | None = None  # (n_atoms, 3), in the frame of `structure`
-    forces_note: str | None = None  # why there are none
+    forces_note: str | None = None  # why there are none, or what to know about them
     other_energies_eV: Mapping[str, float] = field(default_factory=dict)
 
 

@@ -1,0 +1,164 @@
+"""The command wrapper: errors, exit codes, signals, progress, and the options that tools share."""
+
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, NoReturn, TypeVar
+
+import typer
+
+from .errors import Exit, InputError
+from .version import VERSION
+
+T = TypeVar("T")
+
+
+def positive(value: float | None) -> float | None:
+    if value is not None and not 0 < value < float("inf"):
+        raise typer.BadParameter("it must be a number above 0")
+    return value
+
+
+Output = Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="Write here; - is stdout.")]
+Structures = Annotated[
+    str, typer.Argument(metavar="[STRUCTURES]", help="Extended XYZ, or any file that ASE reads; - is stdin.")
+]
+Tolerance = Annotated[
+    float, typer.Option(callback=positive, help="Largest |n_imp - n_lat| that passes, on the worst site.")
+]
+EnergyTolerance = Annotated[
+    float,
+    typer.Option(callback=positive, help="Largest energy change between solves, in eV per correlated site."),
+]
+StructureFile = Annotated[
+    Path | None,
+    typer.Option("--structure", metavar="FILE", help="The structure, for sources that do not store one."),
+]
+
+
+def tool_name() -> str:
+    return Path(sys.argv[0]).name
+
+
+def say(message: str) -> None:
+    """Tell the user something, on stderr."""
+    sys.stderr.write(f"{tool_name()}: {message}\n")
+
+
+def provenance() -> dict[str, Any]:
+    """Return this command's entry for a record's `history`."""
+    return {"tool": tool_name(), "version": VERSION, "arguments": sys.argv[1:]}
+
+
+def progress(items: Iterable[T], unit: str) -> Iterable[T]:
+    """Show a bar for work that takes over a second, on a terminal only."""
+    if not sys.stderr.isatty():
+        return items
+    from tqdm import tqdm
+
+    return tqdm(items, unit=unit, delay=1, leave=False)
+
+
+def paths_or_stdin(arguments: list[Path] | None) -> list[Path]:
+    """Return the named paths; with none, or `-`, those on the lines of stdin."""
+    if arguments and arguments != [Path("-")]:
+        return arguments
+    paths = [] if sys.stdin.isatty() else [Path(line) for line in sys.stdin.read().splitlines() if line]
+    if not paths:
+        raise InputError("<stdin>", "no runs were named", "Name them as arguments, or one per line on stdin")
+    return paths
+
+
+class Tally:
+    """Lets a tool finish its good items, report each bad one, and exit accordingly."""
+
+    def __init__(self) -> None:
+        self.good = self.bad = 0
+
+    def fail(self, error: InputError | OSError) -> None:
+        self.bad += 1
+        say(f"error: {_describe(error)}")
+
+    @contextmanager
+    def item(self) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, OSError) as error:
+            self.fail(error)
+        else:
+            self.good += 1
+
+    def stop_if_none_good(self) -> None:
+        """Call inside the block that writes the output, so that an earlier file is not emptied."""
+        if not self.good:
+            raise SystemExit(Exit.BAD_INPUT)
+
+    def exit_code(self, verdict: Exit = Exit.DONE) -> Exit:
+        return Exit.PARTIAL if self.bad else verdict
+
+
+def _describe(error: InputError | OSError) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    where = f"{error.filename}: " if error.filename else ""
+    return f"{where}{error.strerror or error}.\n  Check the name, the permissions and the free space."
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"{tool_name()} {VERSION}")
+        raise typer.Exit
+
+
+Version = Annotated[
+    bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+]
+
+
+def new_app() -> typer.Typer:
+    # Plain help: the rich kind takes longer to import than most commands take to run.
+    return typer.Typer(
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+
+
+def run_command(main: Callable[..., Exit | None] | typer.Typer) -> NoReturn:
+    """Run a command function, which may return an exit code, and end the process."""
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    # Leave by an exception, so that temporary files are removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # The matrices are small: starting threads costs more than they save.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(main, typer.Typer):
+        app = main
+    else:
+        app = new_app()
+        app.command()(_exiting(main))
+    try:
+        app()
+    except (InputError, OSError) as error:
+        say(f"error: {_describe(error)}")
+        sys.exit(Exit.BAD_INPUT)
+    except Exception:
+        traceback.print_exc()
+        say("this is a bug in sigmelt; please report it with the lines above")
+        sys.exit(Exit.BUG)
+    sys.exit(Exit.DONE)
+
+
+def _exiting(main: Callable[..., Exit | None]) -> Callable[..., None]:
+    @wraps(main)
+    def command(*arguments: Any, **options: Any) -> None:
+        code = main(*arguments, **options)
+        sys.stdout.flush()
+        raise SystemExit(int(code or Exit.DONE))
+
+    return command

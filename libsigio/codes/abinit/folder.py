@@ -1,0 +1,195 @@
+"""Finding and reading the files of an ABINIT run."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from ...errors import InputError
+from ...files import find_compressed, read_bytes, read_head, read_text
+from ...runs import GridSigma, History, Labels
+from ...sigma import Setup, component_count, full_matrix_components
+from ...state import BETA_TOLERANCE
+from .log import BANNER, LogReader, echoed_input, energies_only
+from .selfenergy import HEADER, SelfFile, read_self_file
+from .settings import setup_of, shell_block, sigma_names, stages_of
+from .variables import Input
+
+
+def _kind(path: Path) -> str | None:
+    if ".abi" in path.suffixes[-2:]:
+        return "input"
+    head = read_head(path)
+    if BANNER.search(head):
+        return "abo" if any(suffix.startswith(".abo") for suffix in path.suffixes) else "log"
+    if "Self-omega" in path.name or HEADER.search(head.decode(errors="replace").replace("\r", "")):
+        return "sigma"
+    return "input" if b"usedmft" in head.lower() else None
+
+
+def claims(path: Path) -> bool:
+    if path.is_dir():
+        return any(next(path.glob(pattern), None) for pattern in ("*.abi", "*.abo", "*.abo.gz"))
+    return _kind(path) is not None
+
+
+@dataclass(frozen=True)
+class Run:
+    """The files of one run. Any of them may be missing."""
+
+    folder: Path
+    stem: str
+    input_path: Path | None
+    log_path: Path | None
+    abo_path: Path | None
+
+    @cached_property
+    def input(self) -> Input:
+        if self.input_path is None:
+            raise InputError(self.folder, "there is no ABINIT input (.abi)", "Put it beside the outputs")
+        return Input(read_text(self.input_path), self.input_path)
+
+    @cached_property
+    def output(self) -> bytes:
+        path = self.log_path or self.abo_path
+        return read_bytes(path) if path else b""
+
+    @cached_property
+    def variables(self) -> Input:
+        """What the latest job ran with or, before any job, the input."""
+        return echoed_input(self.output, self.log_path or self.abo_path or self.folder) or self.input
+
+    @cached_property
+    def setup(self) -> Setup:
+        return setup_of(self.variables)
+
+    @cached_property
+    def history(self) -> History:
+        if self.abo_path and not self.log_path:
+            dataset = stages_of(self.variables).solving
+            begun = not dataset or f"== DATASET{dataset:3d}".encode() in self.output
+            n_sites = len({block.atoms[0] for block in self.setup.blocks})
+            per_step = self.variables.integer("dmft_iter", dataset)
+            return energies_only(self.output if begun else b"", self.abo_path, n_sites, per_step)
+        reader = LogReader([self.log_path] if self.log_path else [])
+        reader.feed(self.output, last=True)
+        return reader.history()
+
+
+def find_run(path: Path) -> Run:
+    """Return the run of a folder, or that of its input, log or main output."""
+    kind = None if path.is_dir() else _kind(path)
+    folder = path if kind is None else path.parent
+    if kind == "sigma":
+        raise InputError(path, "this is a self-energy, not a run or its log", "Name the run's folder")
+    if kind is None:
+        stems = {file.name.rpartition(".ab")[0] for file in folder.glob("*.abi")}
+        stems = stems or {file.name.rpartition(".abo")[0] for file in folder.glob("*.abo*")}
+        if len(stems) != 1:
+            cause = f"it has several ABINIT inputs ({', '.join(sorted(stems))})"
+            raise InputError(folder, cause, "Keep one run per folder")
+        stem = stems.pop()
+    else:
+        stem = path.name.removesuffix(".gz").rpartition(".")[0] or path.name
+    files = {name: find_compressed(folder / f"{stem}.{name}") for name in ("abi", "log", "abo")}
+    if kind:
+        files["abi" if kind == "input" else kind] = path
+    if not files["log"] and kind is None:
+        # Job scripts send standard output to all kinds of names.
+        others = [
+            file for pattern in ("log*", "*.log*", "*.out*", "*.o[0-9]*") for file in folder.glob(pattern)
+        ]
+        logs = [file for file in others if file.is_file() and b"invars1m" in read_head(file, 65536)]
+        files["log"] = max(logs, key=lambda file: file.stat().st_mtime, default=None)
+    stamps = tuple((file.stat().st_mtime_ns, file.stat().st_size) for file in files.values() if file)
+    return _shared_run(Run(folder, stem, files["abi"], files["log"], files["abo"]), stamps)
+
+
+@lru_cache(maxsize=1)
+def _shared_run(run: Run, stamps: object) -> Run:
+    """Let successive questions about an unchanged run share one reading of its log."""
+    return run
+
+
+def run_of(path: Path) -> Path | None:
+    return None if path.is_file() and _kind(path) == "sigma" else path
+
+
+def read_setup(path: Path) -> Setup:
+    if run_of(path) is None:
+        return read_sigma(path).setup
+    run = find_run(path)
+    return setup_of(run.input) if path == run.input_path else run.setup
+
+
+def read_history(path: Path) -> History:
+    return find_run(path).history
+
+
+def read_labels(path: Path) -> Labels:
+    run = find_run(path)
+    energy_eV = run.history.solves[-1].energy_eV if run.history.solves else None
+    if energy_eV is None:
+        raise InputError(path, "there are no results: no impurity solve has finished", "Run it with dmft-run")
+    return Labels(run.setup.structure, energy_eV, "internal", forces_note="ABINIT gives no forces under DMFT")
+
+
+def read_sigma(path: Path) -> GridSigma:
+    if run_of(path) is None:
+        return _lone_file(path)
+    run = find_run(path)
+    if not run.history.solves:
+        cause = f"there are no results: {run.history.failure or 'no impurity solve is logged'}"
+        raise InputError(path, cause, "Run it with dmft-run, and keep its log")
+    naming = (
+        run.input if run.input_path and b"outdata_prefix" in read_bytes(run.input_path) else run.variables
+    )
+    names = sigma_names(naming, run.stem, run.setup, stages_of(run.variables).solving)
+    paths = [find_compressed(run.folder / name) for name in names]
+    if None in paths:
+        cause = f"there are no results: {run.history.failure or names[paths.index(None)] + ' is missing'}"
+        raise InputError(path, cause, "Repeat the run, or restore its self-energy files")
+    return _assemble(run.setup, read_self_files([path for path in paths if path], run.setup))
+
+
+def read_self_files(paths: list[Path], setup: Setup, n_frequencies: int | None = None) -> list[SelfFile]:
+    """Read one file per block of `setup`, and refuse those that ABINIT would misread."""
+    files = [read_self_file(path) for path in paths]
+    for path, file, block in zip(paths, files, setup.blocks, strict=True):
+        for name, found, wanted in (
+            ("natom", file.n_atoms, len(setup.structure.symbols) if setup.structure else file.n_atoms),
+            ("nsppol", file.n_spins, 2 if block.spin else 1),
+            ("ndim", len(file.sigma_eV), len(block.orbitals)),
+            ("nw", len(file.omega_eV), n_frequencies or len(files[0].omega_eV)),
+        ):
+            if found != wanted:
+                cause = f"its header has {name} {found} and the run has {wanted}, so ABINIT would misread it"
+                raise InputError(path, cause, "Write the start with sig-init")
+        if abs(file.omega_eV[0] * (setup.beta_per_eV or 0) / np.pi - 1) > BETA_TOLERANCE:
+            raise InputError(
+                path, "it is for another temperature than the run", "Write the start with sig-init"
+            )
+    return files
+
+
+def _lone_file(path: Path) -> GridSigma:
+    file = read_self_file(path)
+    size = len(file.sigma_eV)
+    if size not in (1, 3, 5, 7):
+        raise InputError(path, f"{size} orbitals are not a shell", "Name the run's folder")
+    # Three orbitals are t2g far more often than p, and only the run's input can tell.
+    momentum, harmonics = (2, [0, 1, 3]) if size == 3 else (size // 2, list(range(size)))
+    block = shell_block(0, momentum, harmonics, components=full_matrix_components([size])[0])
+    return _assemble(
+        Setup(code="abinit", beta_per_eV=float(np.pi / file.omega_eV[0]), blocks=[block]), [file]
+    )
+
+
+def _assemble(setup: Setup, files: list[SelfFile]) -> GridSigma:
+    sigma_eV = np.empty((component_count(setup.blocks), len(files[0].omega_eV)), complex)
+    for block, file in zip(setup.blocks, files, strict=True):
+        sigma_eV[np.array(block.components) - 1] = file.sigma_eV
+    double_counting_eV = np.concatenate([file.double_counting_eV for file in files])
+    n_couplings = len(sigma_eV) - len(double_counting_eV)
+    return GridSigma(setup, files[0].omega_eV, sigma_eV, n_couplings, double_counting_eV, files[0].mu_eV)

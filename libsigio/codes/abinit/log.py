@@ -1,0 +1,150 @@
+"""ABINIT's log (its standard output), read in one go or as it grows."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from ...runs import History, Solve
+from ...units import HARTREE_EV
+from .variables import Input
+
+BANNER = re.compile(rb"\.Version \S+ of ABINIT")
+# The `nres2` below which a step no longer changes the occupancies. Passes that did not last had 0.03 or more.
+SETTLED_DENSITY_RESIDUAL = 0.02
+
+_NUMBER = rb" *([-+]?\d*\.\d+(?:E[-+]\d\d)?|NaN|-?Infinity)"
+# One pattern per event, each starting with a literal: that scans ten times faster than one alternation.
+_EVENTS = {
+    "job": BANNER,
+    "dataset": re.compile(rb"== DATASET"),
+    "occupancy": re.compile(rb"Nb of Corr\. elec\. from G\(\w+\) is: *(\S+) *\r?\n"),
+    "solve": re.compile(rb"=  Solve impurity model"),
+    "mu": re.compile(rb"Final  value for Fermi level" + _NUMBER),
+    "energy": re.compile(rb"\n ETOT *\d+" + _NUMBER * 4 + rb"[^\n]*(?=\n)"),
+    "self": re.compile(rb"Self file does not exist or is incomplete"),
+    "dimensions": re.compile(rb"Dimensions in self are not correct"),
+    "error": re.compile(rb"--- !(?:ERROR|BUG)"),
+    "end": re.compile(rb"Calculation completed\."),
+}
+_SITE = re.compile(rb"Correlated Atom *(\d+)\s*\Z")
+# The events above are judged by up to this much of what follows them.
+_CONTEXT = 600
+
+
+class LogReader:
+    """Feed it the bytes of a log, whole or in pieces. Restarted jobs follow each other in one log."""
+
+    def __init__(self, logs: list[Path]) -> None:
+        self.logs = logs
+        self.solves: list[Solve] = []
+        self._unread, self._done = b"", 0
+        self.new_job()
+
+    def new_job(self) -> None:
+        self.ended = self.started_cold = False
+        self._failure: str | None = None
+        self._dataset()
+
+    def _dataset(self) -> None:
+        self._latest: dict[int, float] = {}
+        self._n_lat: dict[int, float] = {}
+        self._n_imp: dict[int, float] = {}
+        self._mu_eV: float | None = None
+        self._in_step = 0
+
+    def feed(self, content: bytes, *, last: bool = False) -> None:
+        text = self._unread + content
+        limit = len(text) if last else text.rfind(b"\n")
+        events = sorted(
+            (match.start(), name, match)
+            for name, pattern in _EVENTS.items()
+            for match in pattern.finditer(text, self._done)
+        )
+        for position, name, match in events:
+            following = text[position : position + _CONTEXT]
+            if position >= limit or (not last and name == "self" and len(following) < _CONTEXT):
+                limit = min(limit, position)
+                break
+            self._apply(name, match, text[max(position - 80, 0) : position], following)
+        # Keep a little of what has been read, for the site number that precedes an occupancy.
+        limit = max(limit, self._done)
+        self._done = min(limit, 80)
+        self._unread = text[limit - self._done :]
+
+    def _apply(self, name: str, match: re.Match[bytes], before: bytes, following: bytes) -> None:
+        if name == "job":
+            self.new_job()
+        elif name == "dataset":
+            self._dataset()
+        elif name == "occupancy" and (site := _SITE.search(before)):
+            # The lattice's are the last before a solve, and the impurity's the first after it.
+            self._latest[int(site[1])] = self._finite(match[1])
+            if self._in_step:
+                self._n_imp.setdefault(int(site[1]), self._latest[int(site[1])])
+        elif name == "solve":
+            self._n_lat, self._n_imp, self._in_step = dict(self._latest), {}, self._in_step + 1
+        elif name == "mu":
+            self._mu_eV = self._finite(match[1]) * HARTREE_EV
+        elif name == "energy":
+            # Steps of plain DFT, and those on a frozen self-energy, have no solve.
+            if solve := self._pending():
+                energy_eV = self._finite(match[1]) * HARTREE_EV
+                density = self._finite(match[4]) / SETTLED_DENSITY_RESIDUAL
+                self.solves.append(replace(solve, energy_eV=energy_eV, density_residual=density))
+            self._in_step = 0
+        elif name == "self" and b"File does not exist" in following:
+            self.started_cold = True
+        elif name in ("self", "dimensions"):
+            cause = "is incomplete" if name == "self" else "has the wrong dimensions (natom, spins or grid)"
+            self._failure = f"ABINIT misread its start: the self-energy file {cause}"
+        elif name == "error":
+            message = following.partition(b"message: |")[2].partition(b"\n...")[0].decode(errors="replace")
+            self._failure = self._failure or f"ABINIT aborted: {' '.join(message.split())}"
+            self.ended = True
+        elif name == "end":
+            self.ended = True
+
+    def _finite(self, word: bytes) -> float:
+        if re.fullmatch(rb"[-+]?\d*\.\d+(E[-+]\d+)?", word):
+            return float(word)
+        self._failure = self._failure or f"the run diverged: its log has {word.decode(errors='replace')}"
+        return 0.0
+
+    def _pending(self) -> Solve | None:
+        if not (self._in_step and self._n_lat and self._n_imp.keys() == self._n_lat.keys()):
+            return None
+        number = self._in_step + (self.solves[-1].number if self.solves else 0)
+        return Solve(number, tuple(self._n_imp.values()), tuple(self._n_lat.values()), mu_eV=self._mu_eV)
+
+    def history(self) -> History:
+        n_sites = len(self.solves[-1].n_imp) if self.solves else 1
+        return History(list(self.solves), self.logs, n_sites, self.ended, self._failure, self._pending())
+
+
+def energies_only(content: bytes, path: Path, n_sites: int, per_step: int) -> History:
+    """Read the main output (.abo), which has the energies of the last dataset and no occupancies."""
+    last = content[max(content.rfind(b"== DATASET"), 0) :]
+    energies = [float(match[1]) * HARTREE_EV for match in _EVENTS["energy"].finditer(last)]
+    solves = [Solve(per_step * (k + 1), (), (), energy_eV) for k, energy_eV in enumerate(energies)]
+    return History(solves, [path], n_sites, ended=bool(_EVENTS["end"].search(last)))
+
+
+def echoed_input(content: bytes, where: Path) -> Input | None:
+    """Return the variables that the latest job ran with: the input file may have been changed since."""
+    start = content.rfind(b"echo values of preprocessed input variables")
+    end = content.find(b"=" * 40, start)
+    if start < 0 or end < 0:
+        return None
+    # Column 1 holds flags, and the occupations and k-points fill most of the echo.
+    lines = content[start:end].decode(errors="replace").splitlines()[1:]
+    wanted = re.compile(
+        r". *(acell|rprim|natom|ntypat|typat|znucl|xred|[nj]dtset|usedmft|dmft\w+|[lju]pawu|tsmear"
+        r"|nsppol|nspden|nspinor|nstep)\d* "
+    )
+    kept, keeping = [], False
+    for line in lines:
+        if re.match(r". *[A-Za-z]", line):
+            keeping = bool(wanted.match(line))
+        if keeping:
+            kept.append(line[1:])
+    return Input("\n".join(kept), f"{where} (echo of the input)")

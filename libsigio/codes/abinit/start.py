@@ -1,0 +1,141 @@
+"""Writing a start into an ABINIT run: the self-energy files, and the dataset that relaxes the density."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ...errors import InputError
+from ...files import STATE_FOLDER, read_text
+from ...runs import Files, Start, Target
+from ...sigma import Setup
+from ...structure import Structure
+from .folder import find_run
+from .selfenergy import SelfFile, format_self_file
+from .settings import frequencies_eV, pseudo_paths, setup_of, sigma_names, stages_of, with_structure
+from .variables import Input
+
+# Present in a folder that is meant to start warm: ABINIT says the same of a lost start as of a cold one.
+WARM_MARK = f"{STATE_FOLDER}/warm-start"
+_RELAX = {"dmft_iter": 0, "nstep": 20, "tolvrs": 1e-3, "prtden": 1, "prtwf": 1}
+_OTHER_TOLERANCES = ("toldfe", "toldff", "tolrff")
+
+
+def with_frozen_stage(variables: Input) -> Input:
+    """Split the solving dataset in two: first the density relaxes on the start, then the solver runs."""
+    stages, datasets = stages_of(variables), variables.datasets
+    if stages.frozen is not None:
+        return variables
+    if stages.solving != datasets[-1]:
+        cause = f"dataset {stages.solving}, which solves, is not the last, so none can be put before it"
+        raise InputError(
+            variables.where, cause, "Move the later datasets to their own input, or pass --no-relax"
+        )
+    frozen = stages.solving or 1
+    solving = 1 + max(frozen, *(dataset for _, dataset in variables.variables))
+    settings: dict[str, object] = {"ndtset": len(datasets) + 1}
+    if variables.find("jdtset") or solving != len(datasets) + 1:
+        settings["jdtset"] = " ".join(map(str, [*datasets[:-1], frozen, solving]))
+    remove = []
+    for (name, dataset), variable in variables.variables.items():
+        value = variables.text[variable.start : variable.end].split(None, 1)[-1].lstrip("= ")
+        # The solving dataset reads what the frozen one wrote, whatever that one read.
+        if name in ("irdwfk", "irdden", "getwfk_filepath", "getden_filepath"):
+            if dataset == 0:
+                remove.append(name)
+                for other in [*datasets[:-1], frozen]:
+                    own = variables.find(name, other) or variable
+                    settings[f"{name}{other}"] = " ".join(own.words)
+        elif dataset == stages.solving and dataset:
+            settings[f"{name}{solving}"] = value
+    settings |= {f"{name}{frozen}": 0 for name in _OTHER_TOLERANCES if variables.find(name, stages.solving)}
+    settings |= {f"{name}{frozen}": value for name, value in _RELAX.items()}
+    settings |= {f"getwfk{solving}": frozen, f"getden{solving}": frozen}
+    note = f"Dataset {frozen} relaxes the density on the frozen start; dataset {solving} calls the solver."
+    return variables.edited(dict(sorted(settings.items(), key=lambda item: item[0][-1])), note, remove)
+
+
+def warm_input(variables: Input, relax: bool) -> Input:
+    """Return the input changed so that it reads a start."""
+    variables = with_frozen_stage(variables) if relax else variables
+    deaf = [d for d in start_datasets(variables) if variables.integer("dmft_rslf", d, 0) != 1]
+    return (
+        variables.edited({f"dmft_rslf{d or ''}": 1 for d in deaf}, "Read the start.") if deaf else variables
+    )
+
+
+def start_datasets(variables: Input) -> list[int]:
+    stages = stages_of(variables)
+    return [stages.solving] if stages.frozen is None else [stages.frozen, stages.solving]
+
+
+def read_target(folder: Path) -> Target:
+    run = find_run(folder)
+    if run.history.solves:
+        cause = f"its job has done {run.history.solves[-1].number} solves, so the folder is left alone"
+        raise InputError(folder, cause, "Resume it with dmft-run, or start in a new folder")
+    return _target(run.input, folder, f"{run.stem}.abi", {})
+
+
+def template_target(template: Path, structure: Structure, folder: Path) -> Target:
+    """Describe the run that `folder` will be, once it holds `template` with `structure` in it."""
+    name = f"{template.stem}.abi"
+    if folder.is_dir() and any(folder.glob("*.ab[io]*")):
+        read_target(folder)
+        if not (folder / name).exists():
+            raise InputError(folder, f"it holds another ABINIT input than {name}", "Use a new folder")
+    variables = with_structure(Input(read_text(template), template), structure)
+    copies: Files = {}
+    paths = pseudo_paths(variables)
+    if all((template.parent / path).is_file() and not path.is_absolute() for path in paths):
+        copies = {path.name: (template.parent / path).read_bytes() for path in paths}
+        if any(path.name != str(path) for path in paths):
+            names = f'"{", ".join(path.name for path in paths)}"'
+            variables = variables.edited({"pseudos": names}, "Copied here by sig-init.", ["pp_dirpath"])
+    return _target(variables, folder, name, copies)
+
+
+def _target(variables: Input, folder: Path, name: str, copies: Files) -> Target:
+    setup = setup_of(variables)
+    return Target(setup, frequencies_eV(variables), partial(_files, variables, setup, folder, name, copies))
+
+
+def _files(
+    variables: Input, setup: Setup, folder: Path, name: str, copies: Files, start: Start | None, relax: bool
+) -> tuple[Files, list[str]]:
+    stem, notes = name.removesuffix(".abi"), []
+    if start:
+        variables = warm_input(variables, relax)
+        if not relax and stages_of(variables).frozen is not None:
+            notes.append("the input already has a dataset that relaxes the density, and keeps it")
+    missing = [
+        p for p in pseudo_paths(variables) if not (p.name in copies or "$" in str(p) or (folder / p).exists())
+    ]
+    if missing:
+        notes.append(f"put the PAW files {', '.join(map(str, missing))} in the folder before running it")
+    # A leftover file would warm-start a run that is meant to be cold, and a leftover log would be continued.
+    leftovers = [*folder.glob("*Self-omega_iatom*"), *folder.glob(f"{STATE_FOLDER}/checkpoint/*")]
+    files: Files = {
+        str(path.relative_to(folder)): None for path in leftovers if not path.name.startswith("start_")
+    }
+    files |= {f"{stem}.log": None, **copies, WARM_MARK: b"" if start else None}
+    for dataset in start_datasets(variables):
+        for block, file_name in zip(setup.blocks, sigma_names(variables, stem, setup, dataset), strict=True):
+            if Path(file_name).is_absolute() or ".." in Path(file_name).parts:
+                raise InputError(variables.where, "outdata_prefix leads out of the folder", "Keep it inside")
+            files[file_name] = None
+            if start and setup.structure:
+                numbers = np.array(block.components) - 1
+                file = SelfFile(
+                    len(setup.structure.symbols),
+                    2 if block.spin else 1,
+                    # Only the first guess of a search that precedes every solve.
+                    start.mu_eV or 0.0,
+                    frequencies_eV(variables),
+                    start.sigma_eV[numbers],
+                    start.double_counting_eV[np.diag(numbers)],
+                )
+                files[file_name] = format_self_file(file)
+    # Last, so that a folder with an input in it is whole.
+    files[name] = variables.text.encode()
+    return files, notes

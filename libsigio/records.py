@@ -1,0 +1,82 @@
+"""JSON Lines: one record per line, each naming its format."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from .errors import InputError
+from .files import read_text
+from .sigma import SIGMA_FORMAT, Sigma
+
+OnError = Callable[[InputError], None]
+
+
+def raise_error(error: InputError) -> None:
+    raise error
+
+
+def to_dict(record: msgspec.Struct) -> dict[str, Any]:
+    """Return the fields of a line, `format` and `id` first."""
+    fields = msgspec.to_builtins(record)
+    extra = fields.pop("extra", {})
+    return {"format": fields["format"], "id": fields["id"], **extra, **fields}
+
+
+def to_line(record: msgspec.Struct) -> bytes:
+    return msgspec.json.encode(to_dict(record)) + b"\n"
+
+
+def sigma_from_dict(fields: Any, where: str) -> Sigma:
+    """Check the fields of one line, and keep those that we do not know in `extra`."""
+    found = fields.get("format") if isinstance(fields, dict) else None
+    if found != SIGMA_FORMAT:
+        raise InputError(
+            where,
+            f"the record's format is {found!r}, and this release reads {SIGMA_FORMAT!r}",
+            "Give the output of sig-encode or sig-retrieve, or upgrade sigmelt",
+        )
+    known = set(Sigma.__struct_fields__) - {"extra"}
+    extra = {name: value for name, value in fields.items() if name not in known}
+    try:
+        return msgspec.convert({**fields, "extra": extra}, Sigma)
+    except msgspec.ValidationError as error:
+        where = f"{where} (id {fields.get('id')!r})"
+        raise InputError(where, str(error), "Correct the record; formats/sigma.md has its fields") from None
+
+
+def read_sigmas(path: str | Path, on_error: OnError = raise_error) -> Iterator[Sigma]:
+    """Yield the records of an archive or a JSON Lines file (`-` is stdin); bad lines go to `on_error`."""
+    if is_hdf5(path):
+        from .archive import Archive
+
+        with Archive(path) as archive:
+            yield from archive
+        return
+    name, text = display_name(path), read_text(path)
+    if text[1:4] == "HDF":
+        raise InputError(name, "an HDF5 archive cannot be read from a pipe", "Name the file as an argument")
+    if not text.strip():
+        raise InputError(name, "there are no records", "Check the command that wrote them")
+    for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            yield sigma_from_dict(msgspec.json.decode(line), f"{name}:{number}")
+        except (msgspec.DecodeError, RecursionError) as error:
+            remedy = "Each line must be one whole record; write the file again if it was cut off"
+            on_error(InputError(f"{name}:{number}", f"the line is not JSON ({error})", remedy))
+        except InputError as error:
+            on_error(error)
+
+
+def display_name(path: str | Path) -> str:
+    return "<stdin>" if str(path) == "-" else str(path)
+
+
+def is_hdf5(path: str | Path) -> bool:
+    if not Path(path).is_file():
+        return False
+    with Path(path).open("rb") as stream:
+        return stream.read(4) == b"\x89HDF"
