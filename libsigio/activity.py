@@ -51,11 +51,11 @@ def is_running(path: Path, history: History) -> bool:
     return any(os.path.realpath(log) in _files_being_written() for log in history.logs)
 
 
-def require_idle(folder: Path, history: History) -> None:
+def require_idle(folder: Path, history: History, assume_idle: bool = False) -> None:
     """Refuse a folder in which a job is, or may be, running."""
     if is_running(folder, history):
         raise InputError(folder, "a job is running here, so the folder is left alone", "Wait for it to end")
-    if not (history.ended or solver_lock(folder).exists()) and _silence_s(history) < QUIET_S:
+    if not (assume_idle or history.ended or solver_lock(folder).exists()) and _silence_s(history) < QUIET_S:
         raise InputError(
             folder,
             f"a job may be running here on another machine: its log changed {_silence_s(history):.0f} s ago",

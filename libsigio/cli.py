@@ -16,6 +16,14 @@ from .errors import Exit, InputError
 from .version import VERSION
 
 T = TypeVar("T")
+# As it was before `run_command` limited our own threads.
+USER_ENVIRONMENT = dict(os.environ)
+
+
+def finite(value: float | None) -> float | None:
+    if value is not None and not 0 <= value < float("inf"):
+        raise typer.BadParameter("it must be a number, 0 or above")
+    return value
 
 
 def positive(value: float | None) -> float | None:
@@ -27,6 +35,12 @@ def positive(value: float | None) -> float | None:
 Output = Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="Write here; - is stdout.")]
 Structures = Annotated[
     str, typer.Argument(metavar="[STRUCTURES]", help="Extended XYZ, or any file that ASE reads; - is stdin.")
+]
+Runs = Annotated[
+    list[Path] | None, typer.Argument(metavar="[RUN]...", help="Run folders; else one per line on stdin.")
+]
+AssumeIdle = Annotated[
+    bool, typer.Option("--assume-idle", help="Trust that a job whose log changed lately is over.")
 ]
 Tolerance = Annotated[
     float, typer.Option(callback=positive, help="Largest |n_imp - n_lat| that passes, on the worst site.")
@@ -50,9 +64,17 @@ def say(message: str) -> None:
     sys.stderr.write(f"{tool_name()}: {message}\n")
 
 
-def provenance() -> dict[str, Any]:
-    """Return this command's entry for a record's `history`."""
-    return {"tool": tool_name(), "version": VERSION, "arguments": sys.argv[1:]}
+def provenance(inputs: Iterable[Path] | None = None) -> dict[str, Any]:
+    """Return this command's entry for a record's `history`.
+
+    A record names its own source, so `inputs` are left out: each of N records would repeat N names.
+    """
+    named = set(inputs or [])
+    return {
+        "tool": tool_name(),
+        "version": VERSION,
+        "arguments": [a for a in sys.argv[1:] if Path(a) not in named],
+    }
 
 
 def progress(items: Iterable[T], unit: str) -> Iterable[T]:

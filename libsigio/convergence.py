@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Protocol
 
+from .defaults import ENERGY_TOLERANCE_EV_PER_SITE, TOLERANCE
 from .runs import History, Solve
 
 # Two passes in a row count only with this much room, which Monte Carlo noise does not use up.
@@ -17,8 +18,8 @@ BRANCH_OCCUPANCY = 0.1
 
 @dataclass(frozen=True)
 class Rule:
-    tolerance: float = 0.05
-    energy_tolerance_eV_per_site: float = 0.04
+    tolerance: float = TOLERANCE
+    energy_tolerance_eV_per_site: float = ENERGY_TOLERANCE_EV_PER_SITE
 
 
 @dataclass(frozen=True)

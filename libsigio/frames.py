@@ -29,10 +29,14 @@ class Frame:
 
     structure: Structure
     id: str
-    where: str
+    source: str
     keys: Mapping[str, str] = field(default_factory=dict)
     # The frame as extended XYZ, with its id stamped in and all else as it came.
     text: str = ""
+
+    @property
+    def where(self) -> str:
+        return f"{self.source} (id {self.id!r})"
 
 
 def looks_like_xyz(text: str) -> bool:
@@ -41,7 +45,12 @@ def looks_like_xyz(text: str) -> bool:
 
 def read_frames(path: str | Path, on_error: OnError = raise_error) -> list[Frame]:
     """Return the frames of a file (`-` is stdin). One that is no periodic structure goes to `on_error`."""
-    name, text = display_name(path), read_text(path)
+    return frames_of_text(read_text(path), path, on_error)
+
+
+def frames_of_text(text: str, path: str | Path, on_error: OnError = raise_error) -> list[Frame]:
+    """As `read_frames`, for a file that has been read."""
+    name = display_name(path)
     if not text.strip():
         raise InputError(name, "there are no structures", "Check the command that wrote the file")
     if name != "<stdin>" and "xyz" not in Path(path).name.lower() and not _is_extended(text):
@@ -113,10 +122,10 @@ def _split(text: str, name: str) -> Iterator[tuple[int, list[str]]]:
         start += 1
 
 
-def _parse(lines: list[str], position: int, where: str) -> Frame:
+def _parse(lines: list[str], position: int, source: str) -> Frame:
     keys = {key.strip('"').lower(): _unquote(value) for key, value in _PAIR.findall(lines[1])}
     identity = keys.get("id") or str(position)
-    where = f"{where} (id {identity!r})"
+    where = f"{source} (id {identity!r})"
     if "lattice" not in keys or re.search("[f0]", keys.get("pbc", "").lower()):
         cause = "the frame is not periodic in three directions"
         raise InputError(where, cause, 'Give its cell as Lattice="..." with pbc="T T T"')
@@ -136,7 +145,7 @@ def _parse(lines: list[str], position: int, where: str) -> Frame:
     except (ValueError, IndexError) as error:
         raise InputError(where, str(error), "Correct the frame") from None
     comment = lines[1] if keys.get("id") else f"{lines[1].rstrip()} id={identity}"
-    return Frame(structure, identity, where, keys, "\n".join([lines[0], comment, *lines[2:], ""]))
+    return Frame(structure, identity, source, keys, "\n".join([lines[0], comment, *lines[2:], ""]))
 
 
 def _columns(properties: str) -> tuple[dict[str, int], int]:

@@ -11,8 +11,6 @@ import numpy as np
 from .sigma import Block, Sigma, coefficients_eV
 from .units import Complexes, Floats, Ints
 
-MAX_FREQUENCIES = 200_000
-
 
 def matsubara_eV(beta_per_eV: float, count: int) -> Floats:
     return np.asarray((2 * np.arange(count) + 1) * np.pi / beta_per_eV)
@@ -21,8 +19,8 @@ def matsubara_eV(beta_per_eV: float, count: int) -> Floats:
 def matsubara_position(omega_eV: Floats, beta_per_eV: float) -> Floats:
     """Return n such that ω = (2n+1)π/β, made whole where it is within printing error of that."""
     position = (omega_eV * beta_per_eV / np.pi - 1) / 2
-    whole = np.rint(position)
-    return np.where(np.abs(position - whole) < 1e-3 + 1e-5 * whole, whole, position)
+    whole: Floats = np.rint(position)
+    return np.asarray(np.where(np.abs(position - whole) < 1e-3 + 1e-5 * whole, whole, position))
 
 
 def _bessel_table(n: Ints, n_legendre: int) -> Floats:
@@ -99,3 +97,15 @@ def reconstruct(record: Sigma, omega_eV: Floats) -> Complexes:
     if not (record.complete and record.beta_per_eV):
         raise ValueError(f"record {record.id!r} does not hold a whole self-energy")
     return unpack_hermitian(evaluate(coefficients_eV(record), record.beta_per_eV, omega_eV), record.blocks)
+
+
+def matsubara_fields(record: Sigma, count: int) -> dict[str, object] | None:
+    """Return a record's `matsubara` field for the first `count` frequencies; None if it has no Σ."""
+    if not (record.complete and record.beta_per_eV):
+        return None
+    omega_eV = matsubara_eV(record.beta_per_eV, count)
+    main, couplings = np.split(reconstruct(record, omega_eV), [len(record.sigma_inf_eV or [])])
+    fields = {"omega_eV": omega_eV, "real_eV": main.real, "imag_eV": main.imag}
+    if len(couplings):
+        fields |= {"couplings_real_eV": couplings.real, "couplings_imag_eV": couplings.imag}
+    return {name: values.tolist() for name, values in fields.items()}

@@ -1,6 +1,7 @@
 """JSON Lines: one record per line, each naming its format."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,10 @@ from .errors import InputError
 from .files import read_text
 from .sigma import SIGMA_FORMAT, Sigma
 
-OnError = Callable[[InputError], None]
+OnError = Callable[[InputError | OSError], None]
 
 
-def raise_error(error: InputError) -> None:
+def raise_error(error: InputError | OSError) -> None:
     raise error
 
 
@@ -54,7 +55,10 @@ def read_sigmas(path: str | Path, on_error: OnError = raise_error) -> Iterator[S
         with Archive(path) as archive:
             yield from archive
         return
-    name, text = display_name(path), read_text(path)
+    yield from parse_sigmas(read_text(path), display_name(path), on_error)
+
+
+def parse_sigmas(text: str, name: str, on_error: OnError = raise_error) -> Iterator[Sigma]:
     if text[1:4] == "HDF":
         raise InputError(name, "an HDF5 archive cannot be read from a pipe", "Name the file as an argument")
     if not text.strip():
@@ -80,3 +84,14 @@ def is_hdf5(path: str | Path) -> bool:
         return False
     with Path(path).open("rb") as stream:
         return stream.read(4) == b"\x89HDF"
+
+
+def is_archive(path: str | Path) -> bool:
+    """Tell one of our HDF5 files, of any version, from those of other programs."""
+    if not is_hdf5(path):
+        return False
+    import h5py
+
+    with suppress(OSError), h5py.File(path, "r", locking=False) as file:
+        return str(file.attrs.get("format")).startswith("sigma-archive/")
+    return False

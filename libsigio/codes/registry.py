@@ -7,6 +7,7 @@ from typing import Protocol, cast
 from ..errors import InputError
 from ..runs import GridSigma, History, Job, Labels, Target
 from ..sigma import Setup
+from ..structure import Structure
 
 # Asked in this order: DMFTwDFT shares file names with eDMFT and has the narrower test.
 CODES = ("abinit", "dmftwdft", "edmft", "solid_dmft")
@@ -54,3 +55,24 @@ def code_of(path: Path) -> tuple[str, Code]:
         "this is not a run, self-energy or log of ABINIT, eDMFT, DMFTwDFT or solid_dmft",
         "Name the run's folder",
     )
+
+
+def template_target(template: Path, structure: Structure, folder: Path) -> Target:
+    """Describe the run that `folder` will be, once it holds the input `template` with `structure` in it."""
+    from . import abinit
+
+    if not template.is_file() or code_of(template)[0] != "abinit":
+        raise InputError(
+            template, "a template must be an ABINIT input file", "Prepare other codes' folders yourself"
+        )
+    return abinit.template_target(template, structure, folder)
+
+
+def default_orbitals(code: str) -> list[str]:
+    """Return the usual order of a d shell's columns, for a file that comes without its column map."""
+    return ["z^2", "x^2-y^2", "xz", "yz", "xy"] if code == "edmft" else []
+
+
+def mu_follows_density(code: str) -> bool:
+    """Say whether μ is on the DFT code's own scale, and so rises on compression."""
+    return code in ("abinit", "edmft")

@@ -1,0 +1,38 @@
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
+.DELETE_ON_ERROR:
+
+PYTHON ?= python3
+BIN := .venv/bin
+# `make CONDA= ...` leaves ABINIT out.
+CONDA ?= $(firstword $(shell command -v micromamba mamba conda))
+BENCHMARKS ?= speed accuracy warmstart
+
+.PHONY: install demo test lint bench
+install: .venv/installed $(if $(CONDA),$(if $(shell command -v abinit),,$(BIN)/abinit))
+
+.venv/installed: pyproject.toml .ci/constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint .ci/constraints.txt --editable '.[dev]'
+	touch $@
+
+# A failure here is not fatal: all but the solver works without it.
+$(BIN)/abinit: | .venv/installed
+	test -x .abinit/bin/abinit || "$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/.abinit" \
+	    --override-channels --channel conda-forge abinit=10.0.3 || echo "ABINIT could not be installed." >&2
+	test ! -x .abinit/bin/abinit || ln -sf ../../.abinit/bin/abinit $@
+
+demo: install
+	$(BIN)/sigmelt example warmstart build/demo
+	$(MAKE) --no-print-directory -C build/demo
+
+test: install
+	$(BIN)/pytest -q -n 2
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: install
+	for name in $(BENCHMARKS); do PYTHONPATH=tests $(BIN)/python -m bench.$$name || exit; done

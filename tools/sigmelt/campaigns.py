@@ -1,0 +1,30 @@
+"""Copying an example campaign out of the package."""
+
+import sys
+from pathlib import Path
+
+from libsigio.errors import InputError
+from libsigio.files import read_bytes, replace_keeping
+
+EXAMPLES = Path(__file__).parent / "examples"
+
+
+def write_example(name: str, folder: Path) -> list[str]:
+    """Write the campaign into `folder`, and return notes for the user. No changed file is replaced."""
+    source = EXAMPLES / name
+    files = {str(path.relative_to(source)): path.read_bytes() for path in source.rglob("*") if path.is_file()}
+    notes = [f"wrote {folder}; run it with: make -C {folder}"]
+    try:
+        import gpaw_data
+    except ImportError:
+        notes.append("ABINIT needs PAW files: pip install gpaw-data, then write the example again")
+    else:
+        files |= {f"{e}.xml": read_bytes(Path(gpaw_data.datapath()) / f"{e}.LDA.gz") for e in ("Fe", "O")}
+    for relative, content in files.items():
+        if (folder / relative).exists() and (folder / relative).read_bytes() != content:
+            raise InputError(folder / relative, "it exists with other content", "Choose a new folder")
+    # So that `make` finds this installation without its being on PATH.
+    files["tools.mk"] = f"TOOLS := {Path(sys.executable).parent}\n".replace("$", "$$").encode()
+    folder.mkdir(parents=True, exist_ok=True)
+    replace_keeping(folder, files)
+    return notes

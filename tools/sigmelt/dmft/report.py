@@ -1,0 +1,25 @@
+"""How the commands that judge runs print their verdicts."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from libsigio import cli
+from libsigio.errors import Exit
+from libsigio.files import open_output
+from libsigio.records import to_line
+
+from .verdicts import Assessed, mark_branches, overall, summary
+
+
+def report(runs: Sequence[Assessed], output: str, named: list[Path] | None, tally: cli.Tally) -> Exit:
+    """Write one record per run, tell people on stderr, and return the exit code."""
+    tally.stop_if_none_good()
+    verdicts, branches = [run.verdict for run in runs], mark_branches(runs)
+    for line in [*map(summary, verdicts), *branches]:
+        cli.say(line)
+    history = [cli.provenance(named)]
+    with open_output(output) as stream:
+        for verdict in verdicts:
+            verdict.history = history
+            stream.write(to_line(verdict))
+    return tally.exit_code(overall(verdicts))

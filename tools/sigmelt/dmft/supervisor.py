@@ -1,0 +1,155 @@
+"""Running one folder's solver until it has converged, has spent its budget, fails or is interrupted."""
+
+import os
+import signal
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Event
+
+from libsigio.activity import is_locked, require_idle, solver_lock
+from libsigio.codes.registry import Code, code_of
+from libsigio.convergence import Rule, judge, residual, worth_stopping
+from libsigio.errors import InputError
+from libsigio.files import STATE_FOLDER
+from libsigio.runs import History, Job
+
+from .process import Solver, held
+
+_KILLED = {-signal.SIGINT, -signal.SIGTERM, -signal.SIGKILL, -signal.SIGHUP}
+
+
+@dataclass(frozen=True)
+class Plan:
+    rule: Rule = field(default_factory=Rule)
+    command: list[str] | None = None
+    fixed: bool = False  # spend the whole budget
+    assume_idle: bool = False
+    environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
+    interrupt: Event = field(default_factory=Event)
+    say: Callable[[str], None] = lambda _: None
+
+
+@dataclass
+class Outcome:
+    cpu_s: float = 0.0  # of the jobs that this call started
+    interrupted: bool = False
+    failure: str | None = None
+
+
+def supervise(folder: Path, plan: Plan) -> Outcome:
+    """Start or resume the run in `folder`. One that has converged is left as it is."""
+    if not folder.is_dir():
+        raise InputError(folder, "this is not a folder", "Name the run's folder")
+    _, code = code_of(folder)
+    outcome = Outcome()
+    if not is_locked(solver_lock(folder)) and _finished(folder, code, plan):
+        return outcome
+    job = code.open_job(folder)
+    with held(folder / STATE_FOLDER / "supervisor.lock", folder, "another dmft-run"):
+        if is_locked(solver_lock(folder)):
+            plan.say(f"{folder}: watching the job that an earlier dmft-run left running")
+            outcome.failure = _watch(folder, job, plan, lambda: is_locked(solver_lock(folder)), adopted=True)[
+                1
+            ]
+        else:
+            require_idle(folder, code.read_history(folder), plan.assume_idle)
+        if not (plan.interrupt.is_set() or outcome.failure):
+            job.finish()
+            again = True
+            while again and not _finished(folder, code, plan) and _has_work(folder, code, job, plan):
+                again = _launch(folder, job, plan, outcome)
+    outcome.interrupted |= plan.interrupt.is_set()
+    return outcome
+
+
+def _usable(folder: Path, code: Code) -> bool:
+    """A kill can leave the self-energy half written, whatever the log says."""
+    try:
+        code.read_sigma(folder)
+    except InputError:
+        return False
+    return True
+
+
+def _finished(folder: Path, code: Code, plan: Plan) -> bool:
+    return (
+        not plan.fixed
+        and bool(judge(code.read_history(folder), plan.rule).converged)
+        and _usable(folder, code)
+    )
+
+
+def _has_work(folder: Path, code: Code, job: Job, plan: Plan) -> bool:
+    if job.solves_left() > 0:
+        return True
+    if not judge(code.read_history(folder), plan.rule).converged:
+        plan.say(f"{folder}: the input's budget of solves is spent; raise it to go on")
+    return False
+
+
+def _launch(folder: Path, job: Job, plan: Plan, outcome: Outcome) -> bool:
+    """Run one job. Return whether it ended at our request, in which case another may follow."""
+    command, log = job.prepare(plan.command, plan.fixed)
+    before, environment = len(job.poll().solves), dict(plan.environment)
+    if plan.command is None:
+        # The cells are small, and threads only compete with the other jobs.
+        environment = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **environment}
+    try:
+        with held(solver_lock(folder), folder, "a solver") as lock:
+            solver = Solver(command, folder, log, lock, environment)
+            try:
+                asked, failure = _watch(folder, job, plan, solver.alive, adopted=False)
+            finally:
+                solver.kill()
+    finally:
+        job.finish()
+    outcome.cpu_s += solver.cpu_s
+    progressed = len(job.poll().solves) > before
+    if failure:
+        outcome.failure = failure
+    elif plan.interrupt.is_set() or solver.status in _KILLED:
+        outcome.interrupted = True
+    elif solver.status:
+        outcome.failure = f"the solver exited with status {solver.status}; see {log}"
+    elif not progressed:
+        outcome.failure = f"the solver ended without a solve; see {log}"
+    return asked and not (outcome.failure or outcome.interrupted)
+
+
+def _watch(
+    folder: Path, job: Job, plan: Plan, alive: Callable[[], bool], adopted: bool
+) -> tuple[bool, str | None]:
+    """Follow a job until it ends or must be killed. Return whether it was asked to stop, and any failure."""
+    began, seen = time.monotonic(), None if adopted else job.poll()
+    asked = ever = False
+    while True:
+        running, history = alive(), job.poll()
+        if history.failure:
+            return ever, history.failure
+        if seen is None or (history.solves, history.pending) != (seen.solves, seen.pending):
+            if seen and len(history.solves) > len(seen.solves):
+                plan.say(f"{folder}: {_describe_last(history)}")
+            wanted = _last_solve_begun(job, history) or (
+                not plan.fixed and worth_stopping(history, plan.rule)
+            )
+            if running and wanted != asked:
+                job.request_stop(wanted)
+            # A job that is ending may not see that the request was taken back.
+            seen, asked = history, wanted
+            ever = asked or ever
+        # Often enough to act within the step that follows a solve, which grows with the job.
+        if not running or plan.interrupt.wait(min(0.02 + (time.monotonic() - began) / 1000, 2)):
+            return ever, None
+
+
+def _last_solve_begun(job: Job, history: History) -> bool:
+    done = history.solves[-1].number if history.solves else 0
+    return job.solves_left() <= (history.pending.number - done if history.pending else 0)
+
+
+def _describe_last(history: History) -> str:
+    solve = history.solves[-1]
+    value = residual(solve)
+    return f"solve {solve.number}" + ("" if value is None else f", residual {value:.3f}")

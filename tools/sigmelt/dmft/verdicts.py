@@ -1,0 +1,90 @@
+"""The verdict on a run (`convergence/1`), and the comparison of runs of one structure."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from libsigio.activity import is_running
+from libsigio.codes.registry import code_of
+from libsigio.convergence import Rule, branch_difference, judge, residual
+from libsigio.errors import Exit, InputError
+from libsigio.sigma import Setup
+from libsigio.state import same_state, state_of
+from libsigio.structure import structure_hash
+from libsigio.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Assessed:
+    verdict: Verdict
+    setup: Setup | None  # None for a log that stands alone
+    n_sites: int
+
+
+def assess(path: Path, rule: Rule = Rule(), failure: str | None = None) -> Assessed:
+    """Judge a run folder or a log. `failure` is what a supervisor saw go wrong that the log does not show."""
+    name, code = code_of(path)
+    history = code.read_history(path)
+    running = is_running(path, history)
+    history = replace(history, failure=history.failure or failure)
+    setup = None
+    with suppress(InputError):
+        setup = code.read_setup(path)
+    judgement, solves = judge(history, rule), history.solves
+    if not solves and not (running or history.failure):
+        raise InputError(path, "there are no results: no impurity solve is logged", "Run the job first")
+    verdict = Verdict(
+        id=path.resolve().name if path.is_dir() else f"{path.resolve().parent.name}/{path.name}",
+        source=str(path),
+        code=name,
+        structure_hash=structure_hash(setup.structure) if setup and setup.structure else None,
+        converged=judgement.converged,
+        reason=judgement.reason,
+        running=running,
+        sustained_from=judgement.sustained_from,
+        rule_met_at=judgement.rule_met_at,
+        solves=solves[-1].number if solves else 0,
+        residuals=[residual(solve) for solve in solves],
+        solve_numbers=[solve.number for solve in solves],
+        energies_eV=[solve.energy_eV for solve in solves],
+        energy_eV=solves[-1].energy_eV if solves else None,
+        mu_eV=solves[-1].mu_eV if solves else None,
+        occupancies=(list(solves[-1].n_imp) or None) if solves else None,
+        tolerance=rule.tolerance,
+        energy_tolerance_eV_per_site=rule.energy_tolerance_eV_per_site,
+    )
+    return Assessed(verdict, setup, history.n_sites)
+
+
+def mark_branches(runs: Sequence[Assessed]) -> list[str]:
+    """Number the branches among converged runs of one structure and state, and describe distinct ones."""
+    firsts, messages = defaultdict[str, list[tuple[Verdict, Setup]]](list), []
+    for run in runs:
+        verdict = run.verdict
+        if not (verdict.converged and verdict.structure_hash and run.setup):
+            continue
+        known, state = firsts[verdict.structure_hash], state_of(run.setup)
+        peers = [other for other, setup in known if same_state(state_of(setup), state)]
+        differences = [branch_difference(other, verdict, run.n_sites) for other in peers]
+        verdict.branch = 1 + [*differences, None].index(None)
+        if verdict.branch > len(peers):
+            known.append((verdict, run.setup))
+        if verdict.branch > 1:
+            verdict.branch_difference = f"from {peers[0].source}, {differences[0]}"
+            messages.append(f"{verdict.source} and {peers[0].source} are distinct branches: {differences[0]}")
+    return messages
+
+
+def summary(verdict: Verdict) -> str:
+    word = {True: "converged", False: "not converged", None: "cannot be judged"}[verdict.converged]
+    state = ", still running" if verdict.running else ""
+    return f"{verdict.source}: {word} after {verdict.solves} solves{state}: {verdict.reason}"
+
+
+def overall(verdicts: Sequence[Verdict]) -> Exit:
+    open_runs = [verdict for verdict in verdicts if not verdict.converged]
+    if not open_runs:
+        return Exit.DONE
+    return Exit.RUNNING if all(verdict.running for verdict in open_runs) else Exit.NO

@@ -1,0 +1,51 @@
+"""sigmelt: lists the tools, and writes example campaigns."""
+
+from enum import StrEnum
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from libsigio import cli
+
+TOOLS = (
+    "sig-encode",
+    "sig-view",
+    "sig-select",
+    "sig-retrieve",
+    "sig-init",
+    "dmft-run",
+    "dmft-converged",
+    "dmft-labels",
+)
+app = cli.new_app()
+
+
+class Example(StrEnum):
+    warmstart = "warmstart"
+
+
+def _tool_list() -> str:
+    mains = {name: import_module("." + name.replace("-", "."), __package__).main for name in TOOLS}
+    return "\n".join(f"  {name:15} {main.__doc__.splitlines()[0]}" for name, main in mains.items())
+
+
+@app.callback(invoke_without_command=True, epilog="\b\nTools, each with its own --help:\n" + _tool_list())
+def main(context: typer.Context, version: cli.Version = False) -> None:
+    """Small commands that warm-start DFT+DMFT runs and stop them when they have converged."""
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+@app.command()
+def example(name: Example, folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+    """Write a small campaign that `make` runs."""
+    from .campaigns import write_example
+
+    for note in write_example(name, folder):
+        cli.say(note)
+
+
+def run() -> None:
+    cli.run_command(app)

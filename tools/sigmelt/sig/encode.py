@@ -1,0 +1,132 @@
+"""sig-encode"""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from libsigio import cli, defaults
+from libsigio.errors import Exit
+
+if TYPE_CHECKING:
+    from libsigio.sigma import Sigma
+
+
+class Frame(StrEnum):
+    wien2k = "wien2k"
+    cartesian = "cartesian"
+
+
+def main(
+    sources: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[SOURCE]...",
+            help="Run folders, self-energy files, extended XYZ with sig_file or EF, records or archives.",
+        ),
+    ] = None,
+    output: Annotated[
+        str,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="A name ending in .h5 is an archive, and is extended."
+        ),
+    ] = "-",
+    structure: cli.StructureFile = None,
+    orbital_frame: Annotated[
+        Frame | None,
+        typer.Option(case_sensitive=False, help="The axes of bare files' orbitals.  [default: the code's]"),
+    ] = None,
+    element: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SYMBOL", help="A correlated element, where that is not clear."),
+    ] = None,
+    temperature_K: Annotated[
+        float | None,
+        typer.Option("--temperature", callback=cli.positive, help="In K, for frames with EF alone."),
+    ] = None,
+    U_eV: Annotated[
+        float | None, typer.Option("--U", callback=cli.finite, help="In eV, if not stated.")
+    ] = None,
+    J_eV: Annotated[
+        float | None, typer.Option("--J", callback=cli.finite, help="In eV, if not stated.")
+    ] = None,
+    batch: Annotated[str | None, typer.Option(help="A name for sig-retrieve --method batch.")] = None,
+    include_unconverged: Annotated[
+        bool, typer.Option("--include-unconverged", help="Let unconverged runs into the archive.")
+    ] = False,
+    tolerance: cli.Tolerance = defaults.TOLERANCE,
+    energy_tolerance: cli.EnergyTolerance = defaults.ENERGY_TOLERANCE_EV_PER_SITE,
+    error: Annotated[
+        float, typer.Option(callback=cli.positive, help="The reconstruction error to aim for.")
+    ] = 1e-3,
+    n_legendre: Annotated[
+        int | None, typer.Option(min=1, max=600, help="Keep this many coefficients, whatever the error.")
+    ] = None,
+    version: cli.Version = False,
+) -> Exit:
+    """Encode self-energies as Σ(∞) and Legendre coefficients, into records or an archive."""
+    from libsigio.convergence import Rule
+    from libsigio.files import open_output
+    from libsigio.frames import read_one_structure
+    from libsigio.records import is_hdf5, to_line
+    from libsigio.units import BOLTZMANN_EV_PER_K
+
+    from .layout import Supplied
+    from .sources import Options, encode
+
+    given = Supplied(
+        read_one_structure(structure) if structure else None,
+        orbital_frame.value if orbital_frame else None,
+        tuple(symbol.capitalize() for symbol in element or []),
+        temperature_K and 1 / (BOLTZMANN_EV_PER_K * temperature_K),
+        U_eV,
+        J_eV,
+        batch,
+    )
+    tally, options = cli.Tally(), Options(given, Rule(tolerance, energy_tolerance), error, n_legendre)
+    records = encode(cli.progress(sources or [Path("-")], "source"), options, tally.fail)
+    tally.good = len(records)
+    tally.stop_if_none_good()
+    history = [cli.provenance(sources)]
+    for record in records:
+        record.history = record.history or history
+    if bare := sum(bool(r.structure and r.complete and not r.blocks) for r in records):
+        cli.say(
+            f"{bare} of the records are not whole d shells, so their columns are not tied to atoms or axes"
+        )
+    if Path(output).suffix.lower() in (".h5", ".hdf5", ".hdf") or is_hdf5(output):
+        return _store(records, output, include_unconverged, tally)
+    with open_output(output) as stream:
+        stream.writelines(map(to_line, records))
+    return tally.exit_code()
+
+
+def _store(records: "list[Sigma]", path: str, include_unconverged: bool, tally: cli.Tally) -> Exit:
+    from .collection import entry_of, extend_archive
+
+    entries, unchecked, unplaced = [], 0, 0
+    for record in cli.progress(records, "record"):
+        if record.converged is False and not include_unconverged:
+            cli.say(f"{record.source}: left out as not converged: {record.convergence_reason}")
+            continue
+        with tally.item():
+            entries.append(entry_of(record))
+            unchecked, unplaced = (
+                unchecked + (record.converged is None),
+                unplaced + (record.structure is None),
+            )
+    if not entries:
+        cli.say(f"nothing was added to {path}; --include-unconverged admits unconverged runs")
+        return Exit.BAD_INPUT if tally.bad else Exit.NO
+    counts = extend_archive(path, entries)
+    if unchecked:
+        cli.say(f"{unchecked} of the records have no log that shows whether they converged")
+    if unplaced:
+        cli.say(f"{unplaced} of the records have no structure and cannot be donors; give it with --structure")
+    cli.say(f"{path}: {counts['added']} added, {counts['replaced']} replaced, {counts['held']} there already")
+    return tally.exit_code()
+
+
+def run() -> None:
+    cli.run_command(main)

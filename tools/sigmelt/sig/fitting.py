@@ -1,0 +1,103 @@
+"""Σ(∞) and Legendre coefficients from a self-energy on a grid, at an order that the data decide."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from libsigio.legendre import basis, evaluate, matsubara_eV, matsubara_position
+from libsigio.units import Complexes, Floats
+
+from .poles import fit_poles, noise_eV
+
+TARGET_ERROR = 1e-3
+# Less than the change between two converged iterations.
+_SMALL_NOISE = 4e-3
+MIN_FREQUENCIES = 8
+MAX_LEGENDRE = 600
+# Past this row a grid adds only tail, which the rows before it have fixed.
+_MAX_ROWS = 14_000
+
+
+@lru_cache(maxsize=4)
+def _factors(n_rows: int) -> list[tuple[Floats, Floats]]:
+    """Return the QR factors for the real part (Σ(∞), odd l) and for the imaginary part (even l)."""
+    # Higher orders differ only beyond the grid, where nothing would hold them.
+    limit = min(int(5 * n_rows**0.5) + 10, n_rows, MAX_LEGENDRE) // 2 * 2
+    matrix = basis(np.arange(n_rows), limit)
+    return [np.linalg.qr(part) for part in (matrix[:, ::2].real, matrix[:, 1::2].imag)]
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """A least-squares fit at every order at once. `n_legendre` is the lowest that is good enough."""
+
+    n_rows: int
+    projections: tuple[Floats, Floats]
+    n_legendre: int
+    noise_eV: float  # root of the summed squares
+
+    def coefficients_eV(self, n_legendre: int) -> Floats:
+        """Return Σ(∞) then S_l, shape (n_functions, 1 + n_legendre). What the grid cannot fix is zero."""
+        result = np.zeros((self.projections[0].shape[1], 1 + n_legendre))
+        for part, (_, triangle) in enumerate(_factors(self.n_rows)):
+            columns = result[:, part::2]
+            count = min(columns.shape[1], len(triangle))
+            columns[:, :count] = np.linalg.solve(triangle[:count, :count], self.projections[part][:count]).T
+        return result
+
+
+def expand(
+    omega_eV: Floats, beta_per_eV: float, functions_eV: Complexes, target_error: float = TARGET_ERROR
+) -> Expansion:
+    """Fit whole self-energies (n_functions, n_frequencies) to `target_error`, or to their noise."""
+    omega_eV, functions_eV = omega_eV[:_MAX_ROWS], functions_eV[:, :_MAX_ROWS]
+    noises_eV, size_eV = noise_eV(omega_eV, functions_eV), _dynamic_size_eV(functions_eV)
+    total_eV = float(np.linalg.norm(noises_eV)) * len(functions_eV) ** 0.5
+    position = matsubara_position(omega_eV, beta_per_eV)
+    dense = np.array_equal(position, np.arange(len(position)))
+    if dense:
+        projections, errors_eV = _project(functions_eV)
+        # A series that converges shows that the solver has filtered its noise; what is left is its answer.
+        filtered = total_eV < _SMALL_NOISE * size_eV and errors_eV[-1] < 0.1 * total_eV
+        if filtered or total_eV <= target_error * size_eV:
+            return Expansion(len(omega_eV), projections, _order(errors_eV, target_error * size_eV), total_eV)
+    poles = fit_poles(omega_eV, functions_eV, noises_eV)
+    if dense and np.linalg.norm(poles.at(omega_eV) - functions_eV) > 2 * total_eV:
+        # Poles cannot follow the kink where a code attached its tail, so the order alone keeps the noise out.
+        return Expansion(len(omega_eV), projections, _order(errors_eV, 1.2 * total_eV), total_eV)
+    smooth_eV = poles.at(matsubara_eV(beta_per_eV, int(np.clip(50 * beta_per_eV, 200, _MAX_ROWS))))
+    projections, errors_eV = _project(smooth_eV)
+    order = _order(errors_eV, target_error * _dynamic_size_eV(smooth_eV))
+    return Expansion(smooth_eV.shape[1], projections, order, total_eV)
+
+
+def _project(functions_eV: Complexes) -> tuple[tuple[Floats, Floats], Floats]:
+    """Return the projections on the two factors, and the error with 2, 4, 6, ... coefficients."""
+    (real_span, _), (imag_span, _) = _factors(functions_eV.shape[1])
+    real, imag = real_span.T @ functions_eV.real.T, imag_span.T @ functions_eV.imag.T
+    rest = np.linalg.norm(functions_eV - (real_span @ real + 1j * (imag_span @ imag)).T) ** 2
+    gains = (real[1:] ** 2 + imag**2).sum(axis=1)
+    return (real, imag), np.sqrt(rest + np.append(np.cumsum(gains[::-1])[::-1][1:], 0))
+
+
+def _order(errors_eV: Floats, enough_eV: float) -> int:
+    return 2 + 2 * int((errors_eV <= max(enough_eV, 1.05 * errors_eV[-1], 1e-9)).argmax())
+
+
+def _dynamic_size_eV(functions_eV: Complexes) -> float:
+    return float(np.linalg.norm(functions_eV - functions_eV[:, -1:].real))
+
+
+def relative_errors(
+    coefficients_eV: Floats,
+    total_noise_eV: float,
+    omega_eV: Floats,
+    beta_per_eV: float,
+    functions_eV: Complexes,
+) -> tuple[float, float]:
+    """Return the reconstruction error and the noise, each as RMS over the RMS of the dynamic part."""
+    omega_eV, functions_eV = omega_eV[:_MAX_ROWS], functions_eV[:, :_MAX_ROWS]
+    size_eV = max(float(np.linalg.norm(functions_eV - coefficients_eV[:, :1])), 1e-6)
+    error_eV = float(np.linalg.norm(evaluate(coefficients_eV, beta_per_eV, omega_eV) - functions_eV))
+    return error_eV / size_eV, total_noise_eV / size_eV

@@ -1,0 +1,116 @@
+"""Putting starts into run folders, without losing anything that is there."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from libsigio.activity import require_idle
+from libsigio.codes.registry import code_of, template_target
+from libsigio.errors import InputError
+from libsigio.files import read_text, replace_keeping
+from libsigio.frames import Frame, frames_of_text
+from libsigio.records import OnError, display_name, is_hdf5, parse_sigmas, read_sigmas
+from libsigio.runs import Target
+from libsigio.sigma import Sigma
+from libsigio.state import mismatch, state_of
+from libsigio.structure import structure_hash
+
+from .starts import make_start
+
+
+@dataclass(frozen=True)
+class Settings:
+    into: str
+    template: Path | None = None
+    cold: bool = False
+    relax: bool = True
+    mu_records: Sequence[Sigma] | None = None
+    allow_mismatch: bool = False
+    assume_idle: bool = False
+
+
+def read_subjects(source: str, cold: bool, on_error: OnError) -> Iterable[Sigma | Frame]:
+    """Return records. A cold start needs only ids and structures, so frames will do for it."""
+    if not cold or is_hdf5(source):
+        return read_sigmas(source, on_error)
+    text = read_text(source)
+    if text.lstrip().startswith("{"):
+        return parse_sigmas(text, display_name(source), on_error)
+    return frames_of_text(text, source, on_error)
+
+
+def folder_for(pattern: str, subject: Sigma | Frame | None, where: str) -> Path:
+    def fill(match: re.Match[str]) -> str:
+        if subject is None or match[1] not in ("id", "structure_hash"):
+            raise InputError("--into", f"{match[0]} is not a field", "Use {id} or {structure_hash}")
+        value = subject.id if match[1] == "id" else subject.structure and structure_hash(subject.structure)
+        if not value or value in (".", "..") or "/" in value or not value.isprintable():
+            raise InputError(where, f"its {match[1]}, {value!r}, cannot name a folder", "Give it a plain id")
+        return value
+
+    return Path(re.sub(r"\{(\w*)\}", fill, pattern))
+
+
+class Writer:
+    """Call it with a record to write one folder. It returns the folder, and notes for the user."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self._written = settings, dict[Path, str]()
+        self._mu_records: dict[str, list[Sigma]] = {}
+        for record in settings.mu_records or []:
+            if record.mu_eV is not None:
+                self._mu_records.setdefault(record.structure_hash or record.id, []).append(record)
+
+    def __call__(self, subject: Sigma | Frame | None) -> tuple[Path, list[str]]:
+        settings = self.settings
+        name = f"{subject.source} (id {subject.id!r})" if subject else settings.into
+        folder = folder_for(settings.into, subject, name)
+        if earlier := self._written.get(folder.resolve()):
+            remedy = "Give each its own id, and use {id} or {structure_hash} in --into"
+            raise InputError(name, f"{folder} has just been written for {earlier}", remedy)
+        target, start, notes = self._target(folder, subject, name), None, list[str]()
+        if isinstance(subject, Sigma) and not settings.cold:
+            record = subject if settings.mu_records is None else self._with_other_mu(subject, name)
+            start, notes = make_start(record, target, f"{folder}: {name}", settings.allow_mismatch)
+        files, more = target.files(start, settings.relax)
+        folder.mkdir(parents=True, exist_ok=True)
+        if kept := replace_keeping(folder, files):
+            more.append(f"the files that were replaced are kept in {kept}")
+        self._written[folder.resolve()] = name
+        return folder, notes + more
+
+    def _target(self, folder: Path, subject: Sigma | Frame | None, name: str) -> Target:
+        template = self.settings.template
+        if not (template or folder.is_dir()):
+            raise InputError(
+                folder, "there is no such run folder", "Prepare it first, or create it with --template"
+            )
+        try:
+            _, code = code_of(folder)
+        except InputError:
+            if not template:
+                raise
+        else:
+            # A finished run is refused here, whatever the template.
+            target = code.read_target(folder)
+            require_idle(folder, code.read_history(folder), self.settings.assume_idle)
+            if not template:
+                return target
+        if not (template and subject and subject.structure):
+            raise InputError(
+                name, "a template needs a structure, and this has none", "Encode it with --structure"
+            )
+        return template_target(template, subject.structure, folder)
+
+    def _with_other_mu(self, record: Sigma, name: str) -> Sigma:
+        found = self._mu_records.get(record.structure_hash or record.id, [])
+        state = state_of(record)
+        fitting = [other for other in found if not mismatch(state_of(other), state, trust_unknown=True)]
+        values_eV = {other.mu_eV for other in (fitting or [o for o in found if o.beta_per_eV is None])}
+        if len(values_eV) != 1:
+            cause = f"--mu-from has {len(values_eV)} chemical potentials for this structure and state"
+            raise InputError(name, cause, "Give it exactly one")
+        return replace(record, mu_eV=values_eV.pop())

@@ -1,0 +1,222 @@
+"""A start for a new structure from the finished runs of an archive."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+
+from libsigio.archive import Archive, Group, stack_padded
+from libsigio.codes.registry import mu_follows_density
+from libsigio.frames import Frame
+from libsigio.sigma import Donor, Setup, Sigma, coefficient_fields
+from libsigio.state import state_of
+from libsigio.structure import structure_hash
+from libsigio.units import Floats
+
+from .chemical_potential import mu_trend_eV
+from .donors import Eligible, Hit, NoDonorError, Searcher, eligible_groups
+from .fingerprint import SAME, fingerprint
+from .options import Method
+from .placement import map_sites, target_blocks
+from .transfer import Functions, TransferError, transfer
+
+# So many donors in a row that cannot be placed show that none can.
+_MAX_REJECTED = 200
+
+
+@dataclass(frozen=True)
+class Query:
+    method: Method = Method.nearest
+    k: int = 4
+    like: Setup | None = None
+    batch: str | None = None
+    exclude_self: bool = False
+    other_cells: bool = False
+    correct_mu: bool = True
+
+
+@dataclass(frozen=True)
+class _Placed:
+    hit: Hit
+    record: Sigma
+    log_volume: float
+    functions: Functions | None
+
+
+class Retriever:
+    """Call it with a frame to get a sigma record. `notes` collects what the user should know."""
+
+    def __init__(self, archive: Archive, query: Query = Query()) -> None:
+        self.searcher, self.query, self.notes = Searcher(archive), query, dict[str, None]()
+
+    def __call__(self, frame: Frame) -> Sigma:
+        query = self.query
+        like = state_of(query.like) if query.like else None
+        eligible = eligible_groups(
+            self.searcher.archive.keys, frame.structure, like, query.other_cells, frame.where
+        )
+        self.notes |= dict.fromkeys(eligible.notes)
+        search = _Search(self.searcher, query, frame, eligible)
+        donors, weights = search.by_volume() if query.method == Method.volume else search.by_distance()
+        return _combine(search, donors, weights)
+
+
+class _Search:
+    """The donors of one frame. The first one placed gives the layout that all are projected on."""
+
+    def __init__(self, searcher: Searcher, query: Query, frame: Frame, eligible: Eligible) -> None:
+        self.searcher, self.query, self.frame, self.eligible = searcher, query, frame, eligible
+        self.fingerprint = fingerprint(frame.structure, frame.where)
+        self.log_volume = float(np.log(frame.structure.volume_A3_per_atom))
+        self.setup: Setup | None = None
+        self._objection: str | None = None
+        self._n_columns = 0
+
+    def _placed(self, mask: Callable[[Group], Any] | None) -> Iterator[_Placed]:
+        rejected = 0
+        for hit in self.searcher.ranked(self.frame.structure, self.fingerprint, self.eligible.donors, mask):
+            if self.query.exclude_self and hit.distance < SAME:
+                continue
+            try:
+                yield self._place(hit)
+            except TransferError as error:
+                self._objection, rejected = self._objection or str(error), rejected + 1
+                if rejected == _MAX_REJECTED:
+                    return
+
+    def _place(self, hit: Hit) -> _Placed:
+        group = self.searcher.group(hit.group)
+        record = self.searcher.archive[int(group.rows[hit.position])]
+        setup = self.setup or Setup(**{name: getattr(record, name) for name in Setup.__struct_fields__})
+        if self.setup is None:
+            setup.structure, setup.blocks = self.frame.structure, []
+            setup.orbital_frame = (self.query.like or record).orbital_frame
+        functions = None
+        if record.complete:
+            sites = map_sites(record, group.fingerprints[hit.position], setup, self.fingerprint)
+            if record.blocks:
+                setup.blocks = setup.blocks or target_blocks(record, setup, sites)
+                functions = transfer(record, setup, sites)
+            elif self.setup and self._n_columns != len(record.sigma_inf_eV or []):
+                raise TransferError("the donors have different numbers of components")
+            else:
+                functions = Functions.as_stored(record)
+        self.setup, self._n_columns = setup, len(record.sigma_inf_eV or [])
+        return _Placed(hit, record, float(np.log(group.volumes_A3_per_atom[hit.position])), functions)
+
+    def _nearest(
+        self, count: int, rule: str, remedy: str, mask: Callable[[Group], Any] | None = None
+    ) -> list[_Placed]:
+        if donors := list(islice(self._placed(mask), count)):
+            return donors
+        if self._objection:
+            raise NoDonorError(
+                self.frame.where, self._objection, "Describe the structure as the donors do, or run it cold"
+            )
+        raise NoDonorError(self.frame.where, rule, remedy)
+
+    def by_distance(self) -> tuple[list[_Placed], Floats]:
+        query = self.query
+        if query.method == Method.batch:
+            if not (batch := query.batch or self.frame.keys.get("batch")):
+                raise NoDonorError(
+                    self.frame.where, "the frame names no batch", "Give it a batch key, or pass --batch"
+                )
+            rule = f"donors must be of batch {batch!r}, and the archive has none"
+            donors = self._nearest(
+                1, rule, "Use --method nearest", lambda group: group.batches == batch.encode()
+            )
+        else:
+            count = query.k if query.method == Method.weighted else 1
+            donors = self._nearest(count, "the archive has only this structure", "Leave out --exclude-self")
+        if donors[0].hit.distance < SAME:
+            return donors[:1], np.ones(1)
+        weights = np.array([1 / donor.hit.distance for donor in donors])
+        return donors, weights / weights.sum()
+
+    def by_volume(self) -> tuple[list[_Placed], Floats]:
+        volume_A3 = self.frame.structure.volume_A3_per_atom
+
+        def side(sign: int, word: str) -> _Placed:
+            rule = f"interpolation needs a donor on each side, and none is {word} {volume_A3:.4g} Å³ per atom"
+            remedy = "Use --method nearest, which corrects μ for the volume"
+            return self._nearest(
+                1, rule, remedy, lambda g: sign * (g.volumes_A3_per_atom / volume_A3 - 1) > -1e-7
+            )[0]
+
+        donors = [side(-1, "below"), side(1, "above")]
+        low_A3, high_A3 = (np.exp(donor.log_volume) for donor in donors)
+        if high_A3 - low_A3 < 1e-6 * volume_A3:
+            return [min(donors, key=lambda donor: donor.hit)], np.ones(1)
+        share = np.clip((volume_A3 - low_A3) / (high_A3 - low_A3), 0, 1)
+        return donors, np.array([1 - share, share])
+
+    def mu(self, donors: list[_Placed], weights: Floats) -> tuple[float | None, str | None]:
+        known = [
+            (donor, w) for donor, w in zip(donors, weights, strict=True) if donor.record.mu_eV is not None
+        ]
+        if len(known) == len(donors):
+            copied_eV = float(sum((donor.record.mu_eV or 0) * weight for donor, weight in known))
+            if self.query.method == Method.volume:
+                return copied_eV, "interpolated in volume"
+            if not self.query.correct_mu or donors[0].hit.distance < SAME:
+                return copied_eV, "copied"
+        log_volumes, mu_eV = self._mu_data()
+        if not (len(mu_eV) and self.query.correct_mu):
+            return None, None
+        free = mu_follows_density(donors[0].record.code)
+        trend_eV = mu_trend_eV(log_volumes, mu_eV, self.log_volume, free)
+        if len(known) < len(donors):
+            return trend_eV, "the archive's trend in volume"
+        shift_eV = sum(w * (trend_eV - mu_trend_eV(log_volumes, mu_eV, d.log_volume, free)) for d, w in known)
+        return copied_eV + float(shift_eV), "corrected for volume"
+
+    def _mu_data(self) -> tuple[Floats, Floats]:
+        masks = {number: self.searcher.group(number).has_mu.copy() for number in self.eligible.for_mu}
+        if self.query.exclude_self:
+            for hit in self.searcher.ranked(self.frame.structure, self.fingerprint, self.eligible.for_mu):
+                if hit.distance >= SAME:
+                    break
+                masks[hit.group][hit.position] = False
+        groups = [(self.searcher.group(number), mask) for number, mask in masks.items()]
+        volumes_A3 = np.concatenate([group.volumes_A3_per_atom[mask] for group, mask in groups])
+        return np.log(volumes_A3), np.concatenate([group.mu_eV[mask] for group, mask in groups])
+
+
+def _combine(search: _Search, donors: list[_Placed], weights: Floats) -> Sigma:
+    setup, frame = search.setup or donors[0].record, search.frame
+    mu_eV, mu_method = search.mu(donors, weights)
+    fields: dict[str, Any] = {"sigma_inf_eV": None, "legendre_eV": None}
+    missing = "no donor has a chemical potential" if mu_eV is None else None
+    if parts := [donor.functions for donor in donors if donor.functions]:
+        coefficients_eV = np.tensordot(weights, stack_padded([part.coefficients_eV for part in parts]), 1)
+        n_components = sum(len(block.orbitals) for block in setup.blocks) or len(coefficients_eV)
+        fields = coefficient_fields(coefficients_eV, n_components)
+        counted = [part.double_counting_eV for part in parts if part.double_counting_eV is not None]
+        if len(counted) == len(parts):
+            fields["double_counting_eV"] = (weights @ np.array(counted))[:n_components].tolist()
+        filled = [part.occupancies for part in parts if part.occupancies]
+        if len(filled) == len(parts) and len(set(map(len, filled))) == 1:
+            fields["occupancies"] = (weights @ np.array(filled)).tolist()
+    else:
+        missing = "the donors have the chemical potential alone"
+    return Sigma(
+        **structs.asdict(setup),
+        **fields,
+        id=frame.id,
+        source=frame.source,
+        structure_hash=structure_hash(frame.structure),
+        batch=search.query.batch or frame.keys.get("batch"),
+        converged=False,
+        convergence_reason="this is a start, not the result of a run",
+        mu_eV=mu_eV,
+        mu_method=mu_method,
+        missing_reason=missing,
+        donors=[
+            Donor(d.record.id, d.record.source, d.record.structure_hash, d.hit.distance, float(weight))
+            for d, weight in zip(donors, weights, strict=True)
+        ],
+    )

@@ -1,0 +1,189 @@
+"""From run folders, self-energy files, labelled structures and earlier records to sigma records."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from msgspec import structs
+
+from libsigio.codes.registry import code_of
+from libsigio.convergence import Rule, judge
+from libsigio.errors import InputError
+from libsigio.files import read_head, read_text
+from libsigio.frames import Frame, looks_like_xyz, parse_frames
+from libsigio.legendre import pack_hermitian
+from libsigio.records import OnError, display_name, is_archive, parse_sigmas, raise_error, read_sigmas
+from libsigio.sigma import Setup, Sigma, coefficient_fields
+from libsigio.state import State, state_of
+from libsigio.structure import structure_hash
+from libsigio.units import Complexes, Floats
+
+from .fitting import MIN_FREQUENCIES, TARGET_ERROR, Expansion, expand, relative_errors
+from .layout import Supplied, complete_setup
+
+
+@dataclass(frozen=True)
+class Options:
+    given: Supplied = Supplied()
+    rule: Rule = Rule()
+    target_error: float = TARGET_ERROR
+    n_legendre: int | None = None
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """What turns a record into a complete one, once the order of its data set is known."""
+
+    expansion: Expansion
+    omega_eV: Floats
+    functions_eV: Complexes
+    n_components: int
+    double_counting_eV: list[float] | None
+
+
+_Draft = tuple[Sigma, _Fit | None]
+
+
+def encode(
+    sources: Iterable[str | Path], options: Options = Options(), on_error: OnError = raise_error
+) -> list[Sigma]:
+    """Return the records of all `sources`. Those of one state share the order that the hardest one needs."""
+    drafts: list[_Draft] = []
+    for source in sources:
+        try:
+            drafts += _read_source(Path(source), options, on_error)
+        except (InputError, OSError) as error:
+            on_error(error)
+    states, orders = [state_of(record) for record, _ in drafts], defaultdict[State, int](int)
+    for state, (_, fit) in zip(states, drafts, strict=True):
+        orders[state] = max(orders[state], fit.expansion.n_legendre if fit else 0)
+    return [
+        _finish(record, fit, options.n_legendre or orders[state]) if fit else record
+        for state, (record, fit) in zip(states, drafts, strict=True)
+    ]
+
+
+def _read_source(path: Path, options: Options, on_error: OnError) -> Iterator[_Draft]:
+    if is_archive(path):
+        yield from ((record, None) for record in read_sigmas(path, on_error))
+        return
+    piped = str(path) == "-" or (path.exists() and not (path.is_file() or path.is_dir()))
+    text = read_text(path) if piped else ""
+    head = read_head(path).decode("utf-8-sig", "replace") if path.is_file() and not piped else text
+    if head.lstrip().startswith("{"):
+        yield from (
+            (record, None) for record in parse_sigmas(text or read_text(path), display_name(path), on_error)
+        )
+    elif looks_like_xyz(head):
+        frames = parse_frames(text or read_text(path), display_name(path), on_error)
+        yield from _read_frames(frames, Path() if piped else path.parent, options, on_error)
+    elif piped:
+        cause = "this is not extended XYZ or sigma records" if text.strip() else "there is no input"
+        raise InputError(display_name(path), cause, "Name runs, archives and self-energy files as arguments")
+    else:
+        yield _read_run(path, options)
+
+
+def _read_frames(frames: list[Frame], folder: Path, options: Options, on_error: OnError) -> list[_Draft]:
+    drafts = []
+    for frame in frames:
+        try:
+            drafts.append(_read_frame(frame, folder, options))
+        except (InputError, OSError) as error:
+            on_error(error)
+    # Frames with μ alone take the temperature of the rest of their file, if it has just one.
+    if len(betas := {state_of(record).beta_per_eV for record, fit in drafts if fit}) == 1:
+        for record, _ in drafts:
+            record.beta_per_eV = record.beta_per_eV or min(betas, key=str)
+    return drafts
+
+
+def _read_frame(frame: Frame, folder: Path, options: Options) -> _Draft:
+    given = replace(
+        options.given, structure=frame.structure, batch=options.given.batch or frame.keys.get("batch")
+    )
+    if name := frame.keys.get("sig_file"):
+        try:
+            record, fit = _read_run(folder / name, replace(options, given=given))
+        except InputError as error:
+            raise InputError(f"{frame.where}: {error.where}", error.cause, error.remedy) from None
+    elif "ef" in frame.keys:
+        # EF is eDMFT's name for the chemical potential.
+        setup = complete_setup(
+            Setup(code="edmft", beta_per_eV=None, orbital_frame="wien2k"), None, given, frame.where
+        )
+        record, fit = _new_record(setup, frame.id, frame.source, given), None
+        record.missing_reason = "the frame gives the chemical potential alone"
+    else:
+        cause = "the frame has neither a sig_file nor an EF key"
+        raise InputError(
+            frame.where, cause, "Add sig_file=FILE, the chemical potential as EF=NUMBER (eV), or both"
+        )
+    record.id = frame.id
+    if "ef" in frame.keys:
+        record.mu_eV, record.missing_reason = _number(frame, "ef"), None if fit else record.missing_reason
+    return record, fit
+
+
+def _number(frame: Frame, key: str) -> float:
+    try:
+        if math.isfinite(value := float(frame.keys[key].lower().replace("d", "e"))):
+            return value
+    except ValueError:
+        pass
+    raise InputError(
+        frame.where, f"EF is {frame.keys[key]!r}; expected a finite number", "Correct or remove it"
+    )
+
+
+def _new_record(setup: Setup, identity: str, source: str, given: Supplied) -> Sigma:
+    return Sigma(
+        **structs.asdict(setup),
+        id=identity,
+        source=source,
+        structure_hash=structure_hash(setup.structure) if setup.structure else None,
+        batch=given.batch,
+        convergence_reason="the source has no log to judge it by",
+        mu_eV=None,
+        sigma_inf_eV=None,
+        legendre_eV=None,
+    )
+
+
+def _read_run(path: Path, options: Options) -> _Draft:
+    _, code = code_of(path)
+    grid, run = code.read_sigma(path), code.run_of(path)
+    n_components = len(grid.sigma_eV) - grid.n_couplings
+    setup = complete_setup(grid.setup, n_components, options.given, str(path))
+    if len(grid.omega_eV) < MIN_FREQUENCIES or not setup.beta_per_eV:
+        raise InputError(path, f"it has fewer than {MIN_FREQUENCIES} frequencies", "Copy the whole file")
+    record = _new_record(setup, (run or path).resolve().name, str(path), options.given)
+    record.mu_eV = grid.mu_eV
+    record.missing_reason = "the source gives no chemical potential" if grid.mu_eV is None else None
+    if run:
+        history = code.read_history(run)
+        verdict = judge(history, options.rule)
+        record.converged, record.convergence_reason = verdict.converged, verdict.reason
+        if history.solves:
+            record.energy_eV = history.solves[-1].energy_eV
+            record.occupancies = list(history.solves[-1].n_imp) or None
+    functions_eV = pack_hermitian(grid.sigma_eV, setup.blocks)
+    expansion = expand(grid.omega_eV, setup.beta_per_eV, functions_eV, options.target_error)
+    counted_eV = None if grid.double_counting_eV is None else grid.double_counting_eV.tolist()
+    return record, _Fit(expansion, grid.omega_eV, functions_eV, n_components, counted_eV)
+
+
+def _finish(record: Sigma, fit: _Fit, n_legendre: int) -> Sigma:
+    coefficients_eV = fit.expansion.coefficients_eV(n_legendre)
+    error, noise = relative_errors(
+        coefficients_eV, fit.expansion.noise_eV, fit.omega_eV, record.beta_per_eV or 0, fit.functions_eV
+    )
+    return structs.replace(
+        record,
+        **coefficient_fields(coefficients_eV, fit.n_components),
+        double_counting_eV=fit.double_counting_eV,
+        reconstruction_error=error,
+        noise_level=noise,
+    )
