@@ -53,7 +53,7 @@ def code_of(path: Path) -> tuple[str, Code]:
     raise InputError(
         path,
         "this is not a run, self-energy or log of ABINIT, eDMFT, DMFTwDFT or solid_dmft",
-        "Name the run's folder",
+        "Name a run's folder, or one of those files",
     )
 
 

@@ -26,11 +26,16 @@ def run_arm(folder, name, options, fixed):
 def main():
     folder = workdir("warmstart")
     shell("sigmelt example warmstart . && sig-encode done/* -o archive.h5", folder)
-    (folder / "fixed.abi").write_text((folder / "run.abi").read_text().replace("nstep2 25", f"nstep2 {BUDGET}"))
+    (folder / "fixed.abi").write_text(
+        (folder / "run.abi").read_text().replace("nstep2 25", f"nstep2 {BUDGET}")
+    )
     (folder / "targets.extxyz").write_text("".join(format_frame(rattled_feo(s), {"id": s}) for s in SEEDS))
     shell("sig-retrieve targets.extxyz --archive archive.h5 -o starts.jsonl", folder)
     arms = {
-        label: [run_arm(folder, f"{'fixed' if fixed else 'live'}{options}", options, fixed) for fixed in (True, False)]
+        label: [
+            run_arm(folder, f"{'fixed' if fixed else 'live'}{options}", options, fixed)
+            for fixed in (True, False)
+        ]
         for label, options in STARTS.items()
     }
     settled_eV = [mean(run["energies_eV"][-5:]) for run in arms["warm"][0]]

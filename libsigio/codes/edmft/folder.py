@@ -10,6 +10,7 @@ SIGMA = "an eDMFT self-energy"
 LOG = "eDMFT's iteration log"
 STRUCT = "a WIEN2k structure"
 SCF = "WIEN2k's log of energies and forces"
+DYNAMIC = "an array of self-energies with no static part (s_oo)"
 
 _BY_CONTENT = {
     SIGMA: r"\A\s*(#.*\n\s*){0,4}#[# ]*(s_oo *=|nf=)",
@@ -44,7 +45,18 @@ def kind_of(path: Path) -> str | None:
     for kind, pattern in _BY_NAME.items():
         if re.fullmatch(pattern, plain_name(path)):
             return kind
+    if path.suffix == ".npz" and _is_dynamic_part(path):
+        return DYNAMIC
     return SIGMA if _starts_like_matsubara_table(head) else None
+
+
+def _is_dynamic_part(path: Path) -> bool:
+    import zipfile
+
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as arrays:
+        return set(arrays.namelist()) == {"id.npy", "omega.npy", "sigma.npy"}
 
 
 def _starts_like_matsubara_table(head: str) -> bool:
@@ -80,7 +92,8 @@ def folder_of(path: Path) -> Path:
 
 def wrong_kind(path: Path, wanted: str) -> InputError:
     kind = kind_of(path) or "not one of eDMFT's files"
-    return InputError(path, f"this is {kind}, it holds no {wanted}", "Name the folder of an eDMFT run")
+    cause = f"this is {kind}" if kind == DYNAMIC else f"this is {kind}, it holds no {wanted}"
+    return InputError(path, cause, "Name the folder of an eDMFT run")
 
 
 def case_file(folder: Path, extension: str) -> Path | None:

@@ -6,13 +6,15 @@ from functools import cache
 from heapq import merge
 from typing import Any
 
+from msgspec.structs import replace
+
 from libsigio.archive import Archive, Group, GroupKey
 from libsigio.errors import InputError
-from libsigio.state import State, describe, mismatch, same_state
+from libsigio.state import BETA_TOLERANCE, State, describe, mismatch, same_state
 from libsigio.structure import Structure
 from libsigio.units import Floats
 
-from .search import Index
+from .search import Index, summarise
 
 
 class NoDonorError(InputError):
@@ -59,9 +61,15 @@ def eligible_groups(
         )
         raise NoDonorError(where, rule, "Pass --other-cells to allow them" if scaled else "Run this one cold")
     partial = [k for k in found if k not in pool and not keys[k].complete and keys[k].composition == wanted]
-    usable = [k for k in partial if not mismatch(keys[k].state, state)]
-    if any(k not in usable and keys[k].state.beta_per_eV is None for k in partial):
-        notes.append("records with μ alone and no temperature are not used; encode them with --temperature")
+    usable = [k for k in partial if not mismatch(keys[k].state, state, trust_unknown=True)]
+    if undated := [k for k in partial if k not in usable and keys[k].state.beta_per_eV is None]:
+        # With one temperature in the archive there is no other that they could be confused with.
+        betas = [beta for k in found if (beta := keys[k].state.beta_per_eV)]
+        if max(betas) < (1 + BETA_TOLERANCE) * min(betas):
+            at_ours = {k: replace(keys[k].state, beta_per_eV=state.beta_per_eV) for k in undated}
+            usable += [k for k, other in at_ours.items() if not mismatch(other, state, trust_unknown=True)]
+        verb = "are taken to be at the donors'" if set(undated) & set(usable) else "are not used"
+        notes.append(f"records with μ alone and no temperature {verb}; sig-encode takes --temperature")
     return Eligible(donors, donors + usable, notes)
 
 
@@ -110,6 +118,11 @@ class Searcher:
         self.archive = archive
         self.group: Callable[[int], Group] = cache(archive.group)
         self._index: Callable[[int], Index] = cache(self._new_index)
+        self.summaries: Callable[[int], Floats] = cache(self._summarise)
+
+    def _summarise(self, number: int) -> Floats:
+        index = self._index(number)
+        return summarise(index.fingerprints, index.counts, self.group(number).volumes_A3_per_atom)
 
     def _new_index(self, number: int) -> Index:
         group = self.group(number)

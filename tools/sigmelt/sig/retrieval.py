@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,12 @@ from libsigio.state import state_of
 from libsigio.structure import structure_hash
 from libsigio.units import Floats
 
-from .chemical_potential import mu_trend_eV
+from .chemical_potential import mu_model_eV
 from .donors import Eligible, Hit, NoDonorError, Searcher, eligible_groups
 from .fingerprint import SAME, fingerprint
 from .options import Method
 from .placement import map_sites, target_blocks
+from .search import summarise
 from .transfer import Functions, TransferError, transfer
 
 # So many donors in a row that cannot be placed show that none can.
@@ -42,7 +43,7 @@ class Query:
 class _Placed:
     hit: Hit
     record: Sigma
-    log_volume: float
+    volume_A3_per_atom: float
     functions: Functions | None
 
 
@@ -70,7 +71,6 @@ class _Search:
     def __init__(self, searcher: Searcher, query: Query, frame: Frame, eligible: Eligible) -> None:
         self.searcher, self.query, self.frame, self.eligible = searcher, query, frame, eligible
         self.fingerprint = fingerprint(frame.structure, frame.where)
-        self.log_volume = float(np.log(frame.structure.volume_A3_per_atom))
         self.setup: Setup | None = None
         self._objection: str | None = None
         self._n_columns = 0
@@ -105,7 +105,7 @@ class _Search:
             else:
                 functions = Functions.as_stored(record)
         self.setup, self._n_columns = setup, len(record.sigma_inf_eV or [])
-        return _Placed(hit, record, float(np.log(group.volumes_A3_per_atom[hit.position])), functions)
+        return _Placed(hit, record, float(group.volumes_A3_per_atom[hit.position]), functions)
 
     def _nearest(
         self, count: int, rule: str, remedy: str, mask: Callable[[Group], Any] | None = None
@@ -147,48 +147,55 @@ class _Search:
                 1, rule, remedy, lambda g: sign * (g.volumes_A3_per_atom / volume_A3 - 1) > -1e-7
             )[0]
 
+        def brackets(groups: list[int]) -> bool:
+            volumes_A3 = np.concatenate([self.searcher.group(k).volumes_A3_per_atom for k in groups])
+            return bool(volumes_A3.min() < volume_A3 < volumes_A3.max())
+
+        # Σ changes little with volume, so it is enough that records with μ alone lie on the far side.
+        if brackets(self.eligible.for_mu) and not brackets(self.eligible.donors):
+            return self.by_distance()
         donors = [side(-1, "below"), side(1, "above")]
-        low_A3, high_A3 = (np.exp(donor.log_volume) for donor in donors)
+        low_A3, high_A3 = (donor.volume_A3_per_atom for donor in donors)
         if high_A3 - low_A3 < 1e-6 * volume_A3:
             return [min(donors, key=lambda donor: donor.hit)], np.ones(1)
         share = np.clip((volume_A3 - low_A3) / (high_A3 - low_A3), 0, 1)
         return donors, np.array([1 - share, share])
 
-    def mu(self, donors: list[_Placed], weights: Floats) -> tuple[float | None, str | None]:
-        known = [
-            (donor, w) for donor, w in zip(donors, weights, strict=True) if donor.record.mu_eV is not None
-        ]
-        if len(known) == len(donors):
-            copied_eV = float(sum((donor.record.mu_eV or 0) * weight for donor, weight in known))
-            if self.query.method == Method.volume:
-                return copied_eV, "interpolated in volume"
-            if not self.query.correct_mu or donors[0].hit.distance < SAME:
-                return copied_eV, "copied"
-        log_volumes, mu_eV = self._mu_data()
-        if not (len(mu_eV) and self.query.correct_mu):
-            return None, None
-        free = mu_follows_density(donors[0].record.code)
-        trend_eV = mu_trend_eV(log_volumes, mu_eV, self.log_volume, free)
-        if len(known) < len(donors):
-            return trend_eV, "the archive's trend in volume"
-        shift_eV = sum(w * (trend_eV - mu_trend_eV(log_volumes, mu_eV, d.log_volume, free)) for d, w in known)
-        return copied_eV + float(shift_eV), "corrected for volume"
 
-    def _mu_data(self) -> tuple[Floats, Floats]:
-        masks = {number: self.searcher.group(number).has_mu.copy() for number in self.eligible.for_mu}
-        if self.query.exclude_self:
-            for hit in self.searcher.ranked(self.frame.structure, self.fingerprint, self.eligible.for_mu):
-                if hit.distance >= SAME:
-                    break
-                masks[hit.group][hit.position] = False
-        groups = [(self.searcher.group(number), mask) for number, mask in masks.items()]
-        volumes_A3 = np.concatenate([group.volumes_A3_per_atom[mask] for group, mask in groups])
-        return np.log(volumes_A3), np.concatenate([group.mu_eV[mask] for group, mask in groups])
+def _chemical_potential(
+    search: _Search, donors: list[_Placed], weights: Floats
+) -> tuple[float | None, str | None]:
+    """Return μ and how it was found."""
+    query, values_eV = search.query, [donor.record.mu_eV for donor in donors]
+    copied_eV = None if None in values_eV else float(weights @ np.array(values_eV, float))
+    if copied_eV is not None and query.method == Method.volume and len(donors) == 2:
+        return copied_eV, "interpolated"
+    if not query.correct_mu or (copied_eV is not None and donors[0].hit.distance < SAME):
+        return copied_eV, None if copied_eV is None else "copied"
+    searcher, groups = search.searcher, search.eligible.for_mu
+    known = {number: searcher.group(number).has_mu.copy() for number in groups}
+    if query.exclude_self:
+        hits = searcher.ranked(search.frame.structure, search.fingerprint, groups)
+        for hit in takewhile(lambda hit: hit.distance < SAME, hits):
+            known[hit.group][hit.position] = False
+    mu_eV = np.concatenate([searcher.group(number).mu_eV[mask] for number, mask in known.items()])
+    if not len(mu_eV):
+        return None, None
+    counts = list(search.frame.structure.composition.values())
+    target = summarise(
+        search.fingerprint[None], counts, np.array([search.frame.structure.volume_A3_per_atom])
+    )
+    offsets = np.concatenate([searcher.summaries(number)[mask] for number, mask in known.items()]) - target
+    at = np.vstack([target, *(searcher.summaries(d.hit.group)[d.hit.position] for d in donors)]) - target
+    model_eV = mu_model_eV(offsets, mu_eV, at, mu_follows_density(donors[0].record.code))
+    if copied_eV is None:
+        return float(model_eV[0]), "fitted"
+    return copied_eV + float(model_eV[0] - weights @ model_eV[1:]), "corrected"
 
 
 def _combine(search: _Search, donors: list[_Placed], weights: Floats) -> Sigma:
     setup, frame = search.setup or donors[0].record, search.frame
-    mu_eV, mu_method = search.mu(donors, weights)
+    mu_eV, mu_method = _chemical_potential(search, donors, weights)
     fields: dict[str, Any] = {"sigma_inf_eV": None, "legendre_eV": None}
     missing = "no donor has a chemical potential" if mu_eV is None else None
     if parts := [donor.functions for donor in donors if donor.functions]:

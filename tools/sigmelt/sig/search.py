@@ -13,6 +13,23 @@ from libsigio.units import Floats
 
 from .fingerprint import by_element, distances
 
+# Later eigenvalues are a thousandth of the first.
+_SUMMARY_LENGTH = 32
+
+
+def _mean_fingerprints(fingerprints: Floats, counts: Sequence[int]) -> list[Floats]:
+    return [
+        np.einsum("kal->kl", part) / np.float32(part.shape[1]) for part in by_element(fingerprints, counts)
+    ]
+
+
+def summarise(fingerprints: Floats, counts: Sequence[int], volumes_A3_per_atom: Floats) -> Floats:
+    """Return one row per structure: ln V, then the leading mean eigenvalues of each element."""
+    means = _mean_fingerprints(fingerprints[:, :, :_SUMMARY_LENGTH], counts)
+    return np.column_stack(
+        [np.log(volumes_A3_per_atom, dtype=np.float32), *stack_padded(means, _SUMMARY_LENGTH)]
+    )
+
 
 @dataclass(frozen=True)
 class Index:
@@ -23,8 +40,7 @@ class Index:
 
     @cached_property
     def _means(self) -> list[Floats]:
-        parts = by_element(self.fingerprints, self.counts)
-        return [np.einsum("kal->kl", part) / np.float32(part.shape[1]) for part in parts]
+        return _mean_fingerprints(self.fingerprints, self.counts)
 
     def _lower_bounds(self, query: Floats, counts: Sequence[int]) -> Floats:
         """No pairing brings the atoms closer, on average, than their mean fingerprints are."""
