@@ -4,15 +4,15 @@ import gzip
 import re
 import shutil
 
-from bench.common import ROOT, shell, workdir
-from feo import rattled_feo
+from bench.common import workdir
+from commands import EXAMPLE, shell
+from crystals import rattled_feo
 from libsigio.frames import format_frame
 
-EXAMPLE = ROOT / "tools" / "sigmelt" / "examples" / "warmstart"
 VOLUMES_A3 = (12.6, 12.9, 13.2, 13.5)
 WANTED = re.compile(
-    r"\.Version \S+ of ABINIT|== DATASET|Correlated Atom *\d+\s*$|Nb of Corr\. elec\. from G\(|=  Solve impurity"
-    r"|Final  value for Fermi level|^ ETOT|Calculation completed"
+    r"\.Version \S+ of ABINIT|== DATASET|Correlated Atom *\d+\s*$|Nb of Corr\. elec\. from G\("
+    r"|=  Solve impurity|Final  value for Fermi level|^ ETOT|Calculation completed"
 )
 
 

@@ -3,8 +3,9 @@
 import shutil
 from statistics import mean, median
 
-from bench.common import read_records, shell, table, workdir
-from feo import rattled_feo
+from bench.common import table, workdir
+from commands import read_records, shell
+from crystals import rattled_feo
 from libsigio.frames import format_frame
 
 SEEDS = range(101, 109)

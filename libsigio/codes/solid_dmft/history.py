@@ -34,8 +34,11 @@ def read_labels(path: Path) -> Labels:
 
 
 def _read(path: Path) -> tuple[History, dict[int, Iteration]]:
+    begun = []
     if file := find_archive(path):
         with open_archive(file) as archive:
+            # A job records its settings first. Without them the file is just the converter's.
+            begun = [file] * ("DMFT_input" in archive)
             if has_results(archive):
                 iterations = _observables(archive)
                 return _saved_history(archive, file, iterations), iterations
@@ -43,7 +46,7 @@ def _read(path: Path) -> tuple[History, dict[int, Iteration]]:
     iterations = read_tables(tables) if tables else {}
     solves = [Solve(n, row.n_imp, (), row.energy_eV, row.mu_eV) for n, row in iterations.items()]
     n_impurities = len(solves[0].n_imp) if solves else 0
-    return History(solves, tables or ([file] if file else []), n_sites=n_impurities or 1), iterations
+    return History(solves, tables or begun, n_sites=n_impurities or 1), iterations
 
 
 def _find_tables(path: Path) -> list[Path]:

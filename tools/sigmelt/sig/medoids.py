@@ -42,4 +42,6 @@ def choose_medoids(matrix: Floats, count: int, to_archive: Floats | None = None)
         losses[chosen] = np.inf
         chosen.append(int(losses.argmin()))
         nearest = np.minimum(nearest, matrix[:, chosen[-1]])
+    if count == 1:  # exact already, and kmedoids reads the matrix transposed in this case
+        return chosen
     return sorted(kmedoids.fastpam1(matrix, np.array(chosen)).medoids.tolist())

@@ -1,0 +1,94 @@
+import csv
+import gzip
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from commands import EXAMPLE
+from crystals import rattled_feo
+from libsigio.codes import abinit
+from libsigio.codes.abinit.log import LogReader
+from libsigio.codes.abinit.selfenergy import format_self_file, read_self_file
+from libsigio.codes.abinit.settings import frequencies_eV, setup_of, stages_of, with_structure
+from libsigio.codes.abinit.start import with_frozen_stage
+from libsigio.codes.abinit.variables import Input
+from libsigio.convergence import judge
+from libsigio.errors import InputError
+from libsigio.units import BOHR_A, HARTREE_EV
+
+DONE = EXAMPLE / "done" / "feo-12.6"
+LOG = gzip.decompress((DONE / "run.log.gz").read_bytes())
+TEMPLATE = (EXAMPLE / "run.abi").read_text()
+
+
+def solves_of(*pieces):
+    reader = LogReader([])
+    for piece in pieces:
+        reader.feed(piece)
+    reader.feed(b"", last=True)
+    return reader.history().solves
+
+
+@pytest.mark.parametrize("name", ["feo_t2_cold", "feo_t2_warm", "fe2_cold", "fe2_warm"])
+def test_the_log_gives_the_published_table(shared, name):
+    with (shared / "abinit/iterations.csv").open() as stream:
+        rows = [row for row in csv.DictReader(stream) if row["run"] == name]
+    solves = abinit.read_history(shared / "abinit" / name).solves
+    ours = [(*pair, s.energy_eV, s.mu_eV) for s in solves for pair in zip(s.n_imp, s.n_lat, strict=True)]
+    theirs = [[float(row[key]) for key in ("n_imp", "n_lat", "etot_eV", "mu_eV")] for row in rows]
+    np.testing.assert_allclose(ours, theirs, atol=1e-3)
+
+
+def test_a_cold_run_cut_after_its_first_solve_passes_and_has_not_converged(shared, tmp_path):
+    log = gzip.decompress((shared / "abinit/feo_t2_cold/run.log.gz").read_bytes())
+    first = log.index(b"Start of DMFT calculation")
+    (tmp_path / "run.log").write_bytes(log[: log.index(b"Start of DMFT calculation", first + 1)])
+    verdict = judge(abinit.read_history(tmp_path / "run.log"))
+    assert (verdict.sustained_from, verdict.converged) == (1, False)
+
+
+@given(st.lists(st.integers(0, len(LOG)), min_size=1, max_size=40))
+def test_a_growing_log_reads_as_a_whole_one_and_a_cut_one_as_its_start(cuts):
+    edges, whole = [0, *sorted(cuts), len(LOG)], solves_of(LOG)
+    assert solves_of(*(LOG[a:b] for a, b in pairwise(edges))) == whole
+    assert (cut := solves_of(LOG[: cuts[0]])) == whole[: len(cut)]
+
+
+def test_a_restart_continues_the_count():
+    assert [solve.number for solve in solves_of(LOG, LOG)] == list(range(1, 51))
+
+
+def test_the_grid_is_the_one_that_abinit_wrote_and_its_file_comes_back(tmp_path):
+    file = read_self_file(next(DONE.glob("*Self-omega*")))
+    np.testing.assert_allclose(frequencies_eV(Input(TEMPLATE, "run.abi")), file.omega_eV, rtol=1e-5)
+    (tmp_path / "copy").write_bytes(format_self_file(file))
+    np.testing.assert_allclose(read_self_file(tmp_path / "copy").sigma_eV, file.sigma_eV)
+
+
+def test_numbers_as_abinit_allows_them():
+    variables = Input("ACELL 2*3.0 1.5d0 Angstr ! note\nxred=1/3 -sqrt(0.25) *2 ecut 1 ecut2 27.2 eV", "a")
+    np.testing.assert_allclose(variables.numbers("acell", 0, 3) * BOHR_A, [3, 3, 1.5])
+    np.testing.assert_allclose(variables.numbers("xred", 0, 4), [1 / 3, -0.5, 2, 2])
+    assert [variables.numbers("ecut", k, 1)[0] for k in (1, 2)] == pytest.approx([1, 27.2 / HARTREE_EV])
+
+
+@pytest.mark.parametrize(
+    ("extra", "cause"), [("ecut 9", "set twice"), ('include "a"', "not supported"), ("nspinor 2", "spinor")]
+)
+def test_an_input_that_would_be_misread_is_refused(extra, cause):
+    with pytest.raises(InputError, match=cause):
+        setup_of(Input(f"{TEMPLATE}\n{extra}", "run.abi"))
+
+
+def test_the_frozen_stage_goes_before_an_unchanged_solving_one():
+    structure = rattled_feo(3)
+    before = with_structure(Input(TEMPLATE, "run.abi"), structure)
+    after = with_frozen_stage(before)
+    assert (stages_of(after).frozen, stages_of(after).solving) == (2, 3)
+    assert setup_of(after) == setup_of(before)
+    assert [after.integer(name, 3) for name in ("nstep", "getden", "getwfk", "nline")] == [25, 2, 2, 5]
+    assert with_frozen_stage(after).text == after.text
+    np.testing.assert_allclose(setup_of(after).structure.positions, structure.positions, atol=1e-9)

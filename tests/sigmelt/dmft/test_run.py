@@ -1,0 +1,134 @@
+"""dmft-run against the stand-in for eDMFT, and against ABINIT itself."""
+
+import os
+import shlex
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+import toy
+from commands import ENVIRONMENT, read_records, records_of, shell
+from crystals import rattled_feo
+from edmft_fixtures import FAKE_COMMAND, iron, write_run
+from libsigio.codes import abinit, edmft
+from libsigio.codes.abinit.job import find_program
+from libsigio.records import read_sigmas
+from libsigio.structure import Structure
+
+FAKE_RUN = f"dmft-run --command {shlex.quote(shlex.join([*FAKE_COMMAND, '0.1']))}"
+needs_abinit = pytest.mark.skipif(
+    not (find_program() or os.environ.get("SIGMELT_REQUIRE_ABINIT")), reason="ABINIT is not installed"
+)
+
+
+def started(command, folder, code, solves):
+    """Return a dmft-run whose job in `folder` has logged so many solves."""
+    words, deadline = [*shlex.split(command), str(folder)], time.monotonic() + 120
+    process = subprocess.Popen(words, env=ENVIRONMENT, start_new_session=True, stdout=subprocess.DEVNULL)
+    while len(code.read_history(folder).solves) < solves:
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.05)
+    return process
+
+
+def test_a_warm_edmft_run_stops_early_and_is_not_run_twice(tmp_path):
+    write_run(tmp_path / "done", structure=iron(1, 12))
+    for name in ("cold", "warm"):
+        write_run(tmp_path / name, structure=iron(1, 12.1), finished=False, finish=30)
+    shell(
+        "sig-encode done -o a.h5; sig-retrieve warm/case.struct --archive a.h5 | sig-init --into warm",
+        tmp_path,
+    )
+    cold, warm = records_of(f"{FAKE_RUN} -j 2 cold warm", tmp_path)
+    assert warm["sustained_from"] == 1 < cold["sustained_from"] and warm["solves"] < cold["solves"] < 12
+    assert records_of(f"{FAKE_RUN} warm", tmp_path)[0]["solves"] == warm["solves"]
+    assert "finish = 30  # outer cycles" in (tmp_path / "warm/params.dat").read_text()
+
+
+@pytest.mark.parametrize(
+    ("send", "number", "status"),
+    [(os.kill, signal.SIGTERM, 75), (os.killpg, signal.SIGKILL, -9), (os.kill, signal.SIGKILL, -9)],
+    ids=["asked", "all killed", "solver orphaned"],
+)
+def test_an_interrupted_run_resumes(tmp_path, send, number, status):
+    process = started(FAKE_RUN, write_run(tmp_path, finished=False, finish=30), edmft, 1)
+    send(process.pid, number)
+    assert process.wait() == status
+    (verdict,) = records_of(f"{FAKE_RUN} {tmp_path}")
+    assert verdict["converged"] and verdict["solves"] < 12
+
+
+def test_a_running_job_is_left_alone(tmp_path):
+    process = started(f"{FAKE_RUN} --fixed", write_run(tmp_path, finished=False, finish=900), edmft, 1)
+    try:
+        assert "at work here" in shell(f"{FAKE_RUN} --fixed .", tmp_path, ok=(2,)).stderr
+        assert "left alone" in shell("sig-init --cold --into .", tmp_path, ok=(2,)).stderr
+        assert "still running" in shell("dmft-labels --include-unconverged .", tmp_path, ok=(4,)).stderr
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def test_a_failing_solver_is_reported(tmp_path):
+    write_run(tmp_path, finished=False)
+    assert "exited with status 1" in records_of("dmft-run --command false .", tmp_path, ok=(1,))[0]["reason"]
+
+
+@pytest.fixture
+def example(tmp_path):
+    shell("sigmelt example warmstart . && make runs/new-warm/run.abi", tmp_path)
+    return tmp_path
+
+
+@needs_abinit
+def test_the_example_converges_from_the_first_solve_when_warm(example):
+    shell("make", example)
+    cold, warm = read_records((example / "verdicts.jsonl").read_text())[:2]
+    assert warm["sustained_from"] == 1 and cold["sustained_from"] >= 5 and warm["solves"] <= 4
+    # The cold run stops while it still drifts by 10 meV a solve.
+    assert warm["energy_eV"] == pytest.approx(cold["energy_eV"], abs=0.1)
+    assert abinit.read_history(example / "runs/new-warm").ended
+    assert "1 added" in shell("sig-encode runs/new-warm -o archive.h5", example).stderr
+
+
+@needs_abinit
+def test_abinit_resumes_after_a_kill_that_halved_its_self_energy(example):
+    folder = example / "runs/new-warm"
+    process = started("dmft-run --fixed", folder, abinit, 1)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    os.truncate(next(folder.glob("*DS3Self-omega*")), 5000)
+    (verdict,) = records_of(f"dmft-run {folder}")
+    assert verdict["converged"] and verdict["sustained_from"] == 1
+
+
+@needs_abinit
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [("rm *Self-omega*", "ignored its start"), ('sed -i "/#dc/d" *Self-omega*', "misread")],
+)
+def test_a_start_that_abinit_did_not_take_is_noticed(example, damage, cause):
+    (example / "launch").write_text(f'#!/bin/sh\n{damage}\nexec {find_program()} "$@"\n')
+    (example / "launch").chmod(0o755)
+    (verdict,) = records_of("OMP_NUM_THREADS=1 dmft-run runs/new-warm --command ./launch", example, ok=(1,))
+    assert cause in verdict["reason"]
+
+
+@needs_abinit
+def test_abinits_orbitals_turn_as_we_take_them_to(example):
+    """Hubbard I has no noise, so a wrong sign or order of the harmonics would show in the couplings."""
+    template, structure = example / "run.abi", rattled_feo(5)
+    template.write_text(template.read_text().replace("solv 5", "solv 2").replace("nstep2 25", "nstep2 1"))
+    turn = Rotation.random(rng=3).as_matrix()
+    turned = Structure.of(structure.symbols, structure.cell @ turn, structure.positions @ turn)
+    toy.save(example / "two.extxyz", [structure, turned])
+    shell("sig-init --cold two.extxyz --template run.abi --into '{id}' | dmft-run", example, ok=(1,))
+    shell("sig-encode 0 --include-unconverged -o a.h5 && sig-encode 1 -o truth.jsonl", example)
+    shell("sig-retrieve two.extxyz --archive a.h5 -o starts.jsonl", example)
+    records = [*read_sigmas(example / "starts.jsonl"), *read_sigmas(example / "truth.jsonl")]
+    unturned, start, truth = map(toy.matrices_eV, records)
+    assert np.linalg.norm(start - truth) < 0.05 * np.linalg.norm(unturned - truth)

@@ -1,0 +1,75 @@
+"""What every command promises to a shell."""
+
+import re
+import shutil
+
+import pytest
+
+import toy
+from commands import ENVIRONMENT, EXAMPLE, ROOT, records_of, shell
+from crystals import rattled_fe
+from libsigio.version import VERSION
+from sigmelt.overview import TOOLS
+
+NEEDS = {"sig-select": "-n 1", "sig-retrieve": "--archive a.h5", "sig-init": "--into run"}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    records = [toy.record(rattled_fe(seed), seed) for seed in range(3)]
+    toy.save(tmp_path / "a.h5", records)
+    toy.save(tmp_path / "a.jsonl", records)
+    return tmp_path
+
+
+@pytest.mark.parametrize("tool", [*TOOLS, "sigmelt"])
+def test_help_imports_nothing_heavy(tool):
+    done = shell(f"PYTHONPROFILEIMPORTTIME=1 {tool} --help && {tool} --version")
+    assert done.stdout.startswith(f"Usage: {tool}") and done.stdout.endswith(f"{tool} {VERSION}\n")
+    assert "typer" in done.stderr and not re.search(r"\| +(torch|numba|ase|numpy|h5py|rich)\b", done.stderr)
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_empty_input_is_an_error(folder, tool):
+    done = shell(f"{tool} {NEEDS.get(tool, '')}", folder, ok=(2,))
+    assert done.stderr.startswith(f"{tool}: error: <stdin>: ") and not done.stdout
+
+
+def test_a_cut_off_line_is_named_and_the_rest_is_kept(folder):
+    done = shell("head -c -100 a.jsonl | sig-view", folder, ok=(3,))
+    assert len(done.stdout.splitlines()) == 2 and "<stdin>:3" in done.stderr
+
+
+def test_a_closed_pipe_is_silent(folder):
+    assert shell("sig-view a.h5 --matsubara 2000 | head -c 1", folder, ok=(141,)).stderr == ""
+
+
+def test_a_failed_command_leaves_its_earlier_output(folder):
+    before = (folder / "a.jsonl").read_bytes()
+    shell("echo nonsense | sig-view -o a.jsonl", folder, ok=(2,))
+    assert (folder / "a.jsonl").read_bytes() == before
+
+
+def test_unknown_fields_pass_through_an_archive(folder):
+    command = """sed 's/^{/{"mine":[1,"é"],/' a.jsonl | sig-encode -o b.h5 && sig-view b.h5"""
+    assert records_of(command, folder) == [{**r, "mine": [1, "é"]} for r in records_of("cat a.jsonl", folder)]
+
+
+def test_the_example_writes_its_starts_without_abinit(tmp_path):
+    shell("sigmelt example warmstart .", tmp_path)
+    done = shell("make ABINIT=", tmp_path)
+    assert "micromamba install" in done.stdout and list(tmp_path.glob("runs/new-warm/*Self-omega*"))
+
+
+def test_the_example_does_not_replace_a_changed_file(tmp_path):
+    (tmp_path / "run.abi").write_text("mine")
+    shell("sigmelt example warmstart .", tmp_path, ok=(2,))
+    assert [path.name for path in tmp_path.iterdir()] == ["run.abi"]
+
+
+def test_the_python_in_the_manual_runs(tmp_path):
+    shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    assert blocks and shutil.which("python", path=ENVIRONMENT["PATH"])
+    shell("python -", tmp_path, stdin="\n".join(blocks))
+    assert list(tmp_path.glob("runs/new/*Self-omega*"))
