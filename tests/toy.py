@@ -1,4 +1,4 @@
-"""A made-up self-energy that is a closed form of the structure, so that any start has a known right answer."""
+"""A made-up self-energy that is a closed form of the structure, so that a start has a known right answer."""
 
 import numpy as np
 from ase import Atoms

@@ -16,7 +16,7 @@ NEEDS = {"sig-select": "-n 1", "sig-retrieve": "--archive a.h5", "sig-init": "--
 
 @pytest.fixture
 def folder(tmp_path):
-    records = [toy.record(rattled_fe(seed), seed) for seed in range(3)]
+    records = [toy.record(rattled_fe(seed), seed, history=[{"tool": "toy"}]) for seed in range(3)]
     toy.save(tmp_path / "a.h5", records)
     toy.save(tmp_path / "a.jsonl", records)
     return tmp_path

@@ -1,0 +1,63 @@
+"""Wall time of the commands as whole processes, and of the same work called from Python."""
+
+import sys
+
+import toy
+from bench.common import SHARED, best_seconds, table, workdir
+from commands import shell
+from crystals import rattled_fe
+from libsigio.archive import Archive
+from sigmelt.overview import TOOLS
+from sigmelt.sig.fingerprint import distances, fingerprint
+from sigmelt.sig.retrieval import Retriever
+from sigmelt.sig.sources import encode
+
+IRON = SHARED / "edmft" / "Fe_5000K_md" / "structures.extxyz"
+
+
+def row(label, command, folder, function=None, count=1):
+    in_python = f"{1e3 * best_seconds(function) / count:.1f}" if function else ""
+    return [label, f"{1e3 * best_seconds(lambda: shell(command, folder)) / count:.1f}", in_python]
+
+
+def query(path, structure):
+    with Archive(path) as archive:
+        return Retriever(archive)(toy.frame(structure))
+
+
+def count_exact(path, structures):
+    with Archive(path) as archive:
+        prints = archive.group(0).fingerprints
+    nearest = [distances(fingerprint(structure), prints, [4]).argmin() for structure in structures]
+    return sum(query(path, s).donors[0].id == str(k) for s, k in zip(structures, nearest, strict=True))
+
+
+def main():
+    folder, new = workdir("speed"), [rattled_fe(seed) for seed in range(20_000, 21_000)]
+    large = folder / "large.h5"
+    if not large.exists():
+        toy.save(large, (toy.record(rattled_fe(seed), seed, diagonal=True) for seed in range(10_000)))
+    toy.save(folder / "one.extxyz", new[:1])
+    toy.save(folder / "many.extxyz", new)
+    slowest = max(TOOLS, key=lambda tool: best_seconds(lambda: shell(f"{tool} --help")))
+    rows = [
+        row(f"`{slowest} --help`, the slowest", f"{slowest} --help", folder),
+        row("encode 60 Fe structures, each", f"sig-encode {IRON}", folder, lambda: encode([IRON]), 60),
+        row("the same into a new archive, each", f"rm -f a.h5; sig-encode {IRON} -o a.h5", folder, count=60),
+    ]
+    run = SHARED / "edmft" / "LaNiO2_500K"
+    rows.append(row("read one run, LaNiO2", f"sig-encode {run}", folder, lambda: encode([run])))
+    retrieve = "sig-retrieve --archive large.h5"
+    rows += [
+        row("one query against 10,000", f"{retrieve} one.extxyz", folder, lambda: query(large, new[0])),
+        row("1,000 queries, each", f"{retrieve} many.extxyz", folder, count=1000),
+        row("select 50 of 1,000", "sig-select many.extxyz -n 50", folder),
+    ]
+    table(["job", "command, ms", "from Python, ms"], rows)
+    print(f"The donor is the nearest of all 10,000 in {count_exact(large, new[:100])} of 100 queries.\n")
+
+
+if __name__ == "__main__":
+    if not SHARED.is_dir():
+        sys.exit("../shared/data is absent")
+    main()

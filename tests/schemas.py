@@ -1,0 +1,27 @@
+"""The JSON Schemas in formats/ that follow from the record types. Run this file to write them again."""
+
+import json
+
+import msgspec
+
+from commands import ROOT
+from libsigio.archive import GroupKey
+from libsigio.sigma import Sigma
+from libsigio.verdict import Verdict
+
+TYPES = {"sigma": Sigma, "sigma-archive": GroupKey, "convergence": Verdict}
+
+
+def schema_of(kind):
+    schema = msgspec.json.schema(kind)
+    fields = schema["$defs"][kind.__name__]
+    fields["properties"].pop("extra", None)
+    if "format" in fields["properties"]:
+        fields["required"].insert(0, "format")
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
+if __name__ == "__main__":
+    for name, kind in TYPES.items():
+        text = json.dumps(schema_of(kind), indent=1, ensure_ascii=False)
+        (ROOT / "formats" / f"{name}.schema.json").write_text(text + "\n")
