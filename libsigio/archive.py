@@ -90,6 +90,9 @@ class Group:
     has_mu: Any
     batches: Any
 
+    def subset(self, mask: Any) -> "Group":
+        return Group(self.key, *(values[mask] for name, values in vars(self).items() if name != "key"))
+
 
 class Archive:
     """An archive open for reading: a sequence of records, and their index."""

@@ -93,19 +93,20 @@ def unpack_hermitian(functions_eV: Complexes, blocks: Sequence[Block]) -> Comple
 
 
 def reconstruct(record: Sigma, omega_eV: Floats) -> Complexes:
-    """Return the full Σ of a complete record, shape (n_components + n_couplings, n_frequencies)."""
-    if not (record.complete and record.beta_per_eV):
-        raise ValueError(f"record {record.id!r} does not hold a whole self-energy")
+    """Return Σ, shape (n_components + n_couplings, n_frequencies): the dynamic part if Σ(∞) is unknown."""
+    if not (record.legendre_eV and record.beta_per_eV):
+        raise ValueError(f"record {record.id!r} does not hold a self-energy")
     return unpack_hermitian(evaluate(coefficients_eV(record), record.beta_per_eV, omega_eV), record.blocks)
 
 
 def matsubara_fields(record: Sigma, count: int) -> dict[str, object] | None:
     """Return a record's `matsubara` field for the first `count` frequencies; None if it has no Σ."""
-    if not (record.complete and record.beta_per_eV):
+    if not (record.legendre_eV and record.beta_per_eV):
         return None
     omega_eV = matsubara_eV(record.beta_per_eV, count)
-    main, couplings = np.split(reconstruct(record, omega_eV), [len(record.sigma_inf_eV or [])])
-    fields = {"omega_eV": omega_eV, "real_eV": main.real, "imag_eV": main.imag}
+    main, couplings = np.split(reconstruct(record, omega_eV), [len(record.legendre_eV)])
+    real = "real_eV" if record.complete else "real_dynamic_eV"
+    fields = {"omega_eV": omega_eV, real: main.real, "imag_eV": main.imag}
     if len(couplings):
-        fields |= {"couplings_real_eV": couplings.real, "couplings_imag_eV": couplings.imag}
+        fields |= {f"couplings_{real}": couplings.real, "couplings_imag_eV": couplings.imag}
     return {name: values.tolist() for name, values in fields.items()}

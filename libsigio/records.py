@@ -22,7 +22,7 @@ def to_dict(record: msgspec.Struct) -> dict[str, Any]:
     """Return the fields of a line, `format` and `id` first."""
     fields = msgspec.to_builtins(record)
     extra = fields.pop("extra", {})
-    return {"format": fields["format"], "id": fields["id"], **extra, **fields}
+    return {**{name: fields[name] for name in ("format", "id") if name in fields}, **extra, **fields}
 
 
 def to_line(record: msgspec.Struct) -> bytes:
@@ -36,7 +36,7 @@ def sigma_from_dict(fields: Any, where: str) -> Sigma:
         raise InputError(
             where,
             f"the record's format is {found!r}, and this release reads {SIGMA_FORMAT!r}",
-            "Give the output of sig-encode or sig-retrieve, or upgrade sigmelt",
+            "Give the output of sig-encode, sig-retrieve or sig-predict, or upgrade sigmelt",
         )
     known = set(Sigma.__struct_fields__) - {"extra"}
     extra = {name: value for name, value in fields.items() if name not in known}

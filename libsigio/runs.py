@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
+from .errors import InputError
 from .sigma import Setup
 from .structure import Structure
 from .units import Complexes, Floats
@@ -20,6 +21,14 @@ class GridSigma:
     n_couplings: int = 0
     double_counting_eV: Floats | None = None  # (n_components,)
     mu_eV: float | None = None
+
+
+class NoStaticPartError(InputError):
+    """A file holds only the dynamic part, which is in `found` for those who can use it."""
+
+    def __init__(self, where: Path, cause: str, remedy: str, found: GridSigma) -> None:
+        super().__init__(where, cause, remedy)
+        self.found = found
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ class Setup(Struct, kw_only=True):
 class Couplings(Struct, frozen=True):
     """Off-diagonal elements of full matrices. They continue the numbering of the components."""
 
-    sigma_inf_eV: list[float]
+    sigma_inf_eV: list[float] | None
     legendre_eV: list[list[float]]
 
 
@@ -73,6 +73,26 @@ class Donor(Struct, frozen=True):
     structure_hash: str | None
     distance: float
     weight: float
+
+
+class Uncertainty(Struct, frozen=True):
+    """The RMS errors that 68% of held-out predictions stayed within. Null if validation could not tell."""
+
+    band_eV: float | None = None
+    sigma_inf_eV: float | None = None
+    mu_eV: float | None = None
+
+
+class MeanOrbital(Struct, frozen=True):
+    sigma_inf_eV: float | None
+    legendre_eV: list[float]
+
+
+class TrainingMean(Struct, frozen=True):
+    """The mean label of a set of records: μ, and the diagonal of Σ by element and orbital."""
+
+    mu_eV: float | None
+    orbitals: dict[str, MeanOrbital]
 
 
 class Sigma(Setup, kw_only=True):
@@ -97,6 +117,9 @@ class Sigma(Setup, kw_only=True):
     legendre_eV: list[list[float]] | None
     couplings: Couplings | None = None
     donors: list[Donor] | None = None
+    coverage: Annotated[float, Meta(ge=0, le=1)] | None = None
+    uncertainty: Uncertainty | None = None
+    training_mean: TrainingMean | None = None
     history: list[dict[str, Any]] = []
     # Fields that other programs added; `records` folds them back into the line.
     extra: dict[str, Any] = {}
@@ -107,7 +130,7 @@ class Sigma(Setup, kw_only=True):
             if (values := getattr(self, name)) is not None and len(values) != len(rows):
                 raise ValueError(f"{name} has {len(values)} components and legendre_eV has {len(rows)}")
         if self.couplings:
-            if len(self.couplings.sigma_inf_eV) != len(self.couplings.legendre_eV):
+            if self.complete and len(self.couplings.sigma_inf_eV or []) != len(self.couplings.legendre_eV):
                 raise ValueError("the two arrays of couplings differ in length")
             rows = rows + self.couplings.legendre_eV
         if len({len(row) for row in rows}) > 1:
@@ -126,18 +149,23 @@ class Sigma(Setup, kw_only=True):
 
 
 def coefficients_eV(record: Sigma) -> Floats:
-    """Return Σ(∞) then S_l of a complete record, shape (n_components + n_couplings, 1 + n_legendre)."""
+    """Return Σ(∞), or 0 if it is unknown, then S_l; shape (n_components + n_couplings, 1 + n_legendre)."""
     parts: list[Sigma | Couplings] = [record, record.couplings] if record.couplings else [record]
-    return np.vstack([np.column_stack([np.array(p.sigma_inf_eV), np.array(p.legendre_eV)]) for p in parts])
+    series_eV = np.array([row for part in parts for row in part.legendre_eV or []])
+    static_eV = [value for part in parts for value in part.sigma_inf_eV or []]
+    return np.column_stack([static_eV if record.complete else np.zeros(len(series_eV)), series_eV])
 
 
-def coefficient_fields(coefficients_eV: Floats, n_components: int) -> dict[str, Any]:
-    """Return the record fields that hold `coefficients_eV`: the inverse of the function of that name."""
-    main, rest = coefficients_eV[:n_components], coefficients_eV[n_components:]
+def coefficient_fields(coefficients_eV: Floats, n_components: int, static: bool = True) -> dict[str, Any]:
+    """Return the record fields that hold `coefficients_eV`, with Σ(∞) null unless `static`."""
+    main, rest = (
+        (part[:, 0].tolist() if static else None, part[:, 1:].tolist())
+        for part in (coefficients_eV[:n_components], coefficients_eV[n_components:])
+    )
     return {
-        "sigma_inf_eV": main[:, 0].tolist(),
-        "legendre_eV": main[:, 1:].tolist(),
-        "couplings": Couplings(rest[:, 0].tolist(), rest[:, 1:].tolist()) if len(rest) else None,
+        "sigma_inf_eV": main[0],
+        "legendre_eV": main[1],
+        "couplings": Couplings(*rest) if rest[1] else None,
     }
 
 

@@ -1,8 +1,12 @@
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+# The matrices are small, and the tests already run side by side.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")

@@ -68,6 +68,13 @@ def template_target(template: Path, structure: Structure, folder: Path) -> Targe
     return abinit.template_target(template, structure, folder)
 
 
+def read_dynamic_parts(path: Path) -> dict[str, GridSigma]:
+    """Return the self-energies of a NumPy file by id. They have eDMFT's orbitals and no static part."""
+    from .edmft import arrays
+
+    return arrays.read_dynamic_parts(path)
+
+
 def default_orbitals(code: str) -> list[str]:
     """Return the usual order of a d shell's columns, for a file that comes without its column map."""
     return ["z^2", "x^2-y^2", "xz", "yz", "xy"] if code == "edmft" else []

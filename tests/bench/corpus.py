@@ -26,12 +26,15 @@ class Material:
     first_A3: float
     solves: int
     first_seed: int
+    settling: int = (
+        1  # the first runs get twice the solves, or 16 if cold, since all the rest start from them
+    )
 
 
 MATERIALS = {
-    "feo": Material("run.abi", rattled_feo, np.linspace(10, 18, 100), 13, 16, 1000),
-    "fe": Material("corpus/fe.abi", rattled_fe, np.linspace(27, 31, 25), 29, 7, 2000),
-    "nio": Material("corpus/nio.abi", rattled_nio, np.linspace(17.2, 19, 16), 18.1, 8, 3000),
+    "feo": Material("run.abi", rattled_feo, np.linspace(10, 18, 100), 13, 8, 1000, settling=15),
+    "fe": Material("corpus/fe.abi", rattled_fe, np.linspace(27, 31, 25), 29, 5, 2000),
+    "nio": Material("corpus/nio.abi", rattled_nio, np.linspace(17.2, 19, 16), 18.1, 6, 3000),
 }
 
 
@@ -45,14 +48,16 @@ def write_template(folder, name, solves, file_name):
 
 def calculate(name, folder):
     material = MATERIALS[name]
-    for k in np.argsort(abs(material.volumes_A3 - material.first_A3)):
+    for done, k in enumerate(np.argsort(abs(material.volumes_A3 - material.first_A3))):
         run = f"{name}-{k:02d}"
         if (folder / f"{run}.jsonl").exists():
             continue
         structure = material.make(material.first_seed + k, material.volumes_A3[k])
         (folder / "next.extxyz").write_text(format_frame(structure, {"id": run}))
         warm = (folder / "archive.h5").exists()
-        write_template(folder, name, material.solves * (1 if warm else 2), "run.abi")
+        write_template(
+            folder, name, max(material.solves * (1 + (done < material.settling)), 16 * (not warm)), "run.abi"
+        )
         start = "sig-retrieve next.extxyz --archive archive.h5 --method weighted | sig-init"
         if not (folder / run / "run.abi").exists():
             shell(

@@ -11,7 +11,14 @@ from crystals import rattled_fe
 from libsigio.version import VERSION
 from sigmelt.overview import TOOLS
 
-NEEDS = {"sig-select": "-n 1", "sig-retrieve": "--archive a.h5", "sig-init": "--into run"}
+NEEDS = {
+    "sig-select": "-n 1",
+    "sig-retrieve": "--archive a.h5",
+    "sig-init": "--into run",
+    "sig-train": "-o model",
+    "sig-predict": f"--model {ROOT}/formats/samples/sigma-model/valid-ridge.model",
+    "sig-score": "- a.h5",
+}
 
 
 @pytest.fixture

@@ -23,6 +23,7 @@ _EVENTS = {
     "energy": re.compile(rb"\n ETOT *\d+" + _NUMBER * 4 + rb"[^\n]*(?=\n)"),
     "self": re.compile(rb"Self file does not exist or is incomplete"),
     "dimensions": re.compile(rb"Dimensions in self are not correct"),
+    "input": re.compile(rb": ERROR -\s(.{,500}?)\n\r?\n", re.DOTALL),
     "error": re.compile(rb"--- !(?:ERROR|BUG)"),
     "end": re.compile(rb"Calculation completed\."),
 }
@@ -97,8 +98,9 @@ class LogReader:
         elif name in ("self", "dimensions"):
             cause = "is incomplete" if name == "self" else "has the wrong dimensions (natom, spins or grid)"
             self._failure = f"ABINIT misread its start: the self-energy file {cause}"
-        elif name == "error":
-            message = following.partition(b"message: |")[2].partition(b"\n...")[0].decode(errors="replace")
+        elif name in ("input", "error"):
+            found = match[1] if name == "input" else following.partition(b"message: |")[2]
+            message = found.partition(b"\n...")[0].decode(errors="replace")
             self._failure = self._failure or f"ABINIT aborted: {' '.join(message.split())}"
             self.ended = True
         elif name == "end":

@@ -92,8 +92,9 @@ def folder_of(path: Path) -> Path:
 
 def wrong_kind(path: Path, wanted: str) -> InputError:
     kind = kind_of(path) or "not one of eDMFT's files"
-    cause = f"this is {kind}" if kind == DYNAMIC else f"this is {kind}, it holds no {wanted}"
-    return InputError(path, cause, "Name the folder of an eDMFT run")
+    if kind == DYNAMIC:
+        return InputError(path, f"this is {kind}", "To train on it: sig-encode STRUCTURES --dynamic FILE")
+    return InputError(path, f"this is {kind}, it holds no {wanted}", "Name the folder of an eDMFT run")
 
 
 def case_file(folder: Path, extension: str) -> Path | None:

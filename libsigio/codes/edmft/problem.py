@@ -15,7 +15,7 @@ from ..wien2k import Crystal, read_struct, to_float
 from .folder import SCF, SIGMA, STRUCT, case_file, folder_of, kind_of, plain_name, wrong_kind
 from .layout import Cix, Layout, Shell, find_layout
 from .params import Params, find_params
-from .sigfile import read_sig_file
+from .sigfile import bare_setup, read_sig_file
 
 
 def read_setup(path: Path) -> Setup:
@@ -26,7 +26,7 @@ def read_setup(path: Path) -> Setup:
     if kind in (STRUCT, SCF) and not path.with_suffix(".indmfl").exists():
         if kind == SCF:
             raise wrong_kind(path, "DMFT settings")
-        return replace(_bare_setup(None), structure=read_struct(path).structure)
+        return replace(bare_setup(None), structure=read_struct(path).structure)
     params = find_params(folder)
     if not (params and params.beta_per_eV) and find_compressed(folder / "sig.inp"):
         return read_sigma(folder).setup
@@ -45,7 +45,7 @@ def read_sigma(path: Path) -> GridSigma:
     if not path.name.startswith(("sig.inp", "Sig.average")):
         found = read_sig_file(path)
         return GridSigma(
-            _bare_setup(found.beta_per_eV), found.omega_eV, found.sigma_eV, 0, found.double_counting_eV
+            bare_setup(found.beta_per_eV), found.omega_eV, found.sigma_eV, 0, found.double_counting_eV
         )
     layout = find_layout(folder)
     found = read_sig_file(path, layout)
@@ -67,13 +67,9 @@ def read_mu_eV(folder: Path) -> float | None:
         raise InputError(path, "it does not hold exactly one finite number", "Correct or remove it") from None
 
 
-def _bare_setup(beta_per_eV: float | None) -> Setup:
-    return Setup(code="edmft", beta_per_eV=beta_per_eV, orbital_frame="wien2k")
-
-
 def describe(folder: Path, layout: Layout | None, params: Params | None) -> Setup:
     """Return the setup that a folder's input files give, at the temperature of `params.dat`."""
-    setup = _bare_setup(params.beta_per_eV if params else None)
+    setup = bare_setup(params.beta_per_eV if params else None)
     crystal = read_struct(path) if (path := case_file(folder, "struct")) else None
     setup.structure = crystal.structure if crystal else None
     if layout:

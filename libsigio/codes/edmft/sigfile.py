@@ -9,6 +9,8 @@ import numpy as np
 
 from ...errors import InputError
 from ...files import read_text
+from ...runs import GridSigma, NoStaticPartError
+from ...sigma import Setup
 from ...tables import parse_table
 from ...units import Complexes, Floats
 from ..wien2k import to_float
@@ -32,6 +34,10 @@ class SigFile:
         return float(f"{(2 * len(self.omega_eV) - 1) * math.pi / self.omega_eV[-1]:.10g}")
 
 
+def bare_setup(beta_per_eV: float | None) -> Setup:
+    return Setup(code="edmft", beta_per_eV=beta_per_eV, orbital_frame="wien2k")
+
+
 def standard_length(beta_per_eV: float) -> int:
     """Return the number of frequencies in eDMFT's own grid, which ends just below 300 eV."""
     return math.ceil((300 * beta_per_eV - 1) / (2 * math.pi)) - 1
@@ -52,12 +58,12 @@ def read_sig_file(path: Path, layout: Layout | None = None) -> SigFile:
     if omega_eV[-1] == 5000 and not head:
         cause = "this is a scratch copy of one block, Σ - Edc on a thinned grid; it has no static part s_oo"
         raise InputError(path, cause, "Use the run's sig.inp")
-    _check_grid(path, omega_eV)
+    check_grid(path, omega_eV)
     if not text[-1].isspace() and not math.isclose(table[-1, -1], table[-2, -1], rel_tol=0.5, abs_tol=1e-6):
         raise InputError(path, "it is cut off within its last number", _CUT_OFF)
     if (static_eV := _header_list(path, head, "s_oo")) is None:
-        _check_solver_output(path, head, omega_eV[-1], columns_eV[:, -1])
-        return SigFile(omega_eV, columns_eV, None, None)
+        _check_solver_output(path, head, found := SigFile(omega_eV, columns_eV, None, None))
+        return found
     if (counted_eV := _header_list(path, head, "Edc")) is None or len(counted_eV) != len(static_eV):
         raise InputError(path, "its header lacks an Edc list as long as s_oo", "Restore the second line")
     header_eV = np.array([static_eV, counted_eV])
@@ -82,7 +88,7 @@ def read_sig_file(path: Path, layout: Layout | None = None) -> SigFile:
     return found
 
 
-def _check_grid(path: Path, omega_eV: Floats) -> None:
+def check_grid(path: Path, omega_eV: Floats) -> None:
     if len(omega_eV) < 3:
         raise InputError(path, "it is cut off after its first rows", _CUT_OFF)
     steps = np.diff(omega_eV, prepend=-omega_eV[0]) / (2 * omega_eV[0])
@@ -94,14 +100,17 @@ def _check_grid(path: Path, omega_eV: Floats) -> None:
         raise InputError(path, cause, "Use a file that has every Matsubara frequency, such as sig.inp")
 
 
-def _check_solver_output(path: Path, head: str, omega_eV: float, last_eV: Complexes) -> None:
+def _check_solver_output(path: Path, head: str, found: SigFile) -> None:
     """Let through only the solver's `Sig.out`, whose columns hold the static part themselves."""
+    omega_eV, last_eV = found.omega_eV[-1], found.sigma_eV[:, -1]
     # Gf.out has the same header, and falls off as 1/iω.
     if abs(1j * omega_eV * last_eV[0] - 1) < 0.3:
         raise InputError(path, "this is a Green's function, not a self-energy", "Use Sig.out or sig.inp")
     if "nf=" not in head or abs(last_eV.real).max() < _ZERO_EV:
         cause = "this self-energy has no static part: there is no s_oo in its header"
-        raise InputError(path, cause, "Use the run's sig.inp, or restore the lines '# s_oo=' and '# Edc='")
+        remedy = "Use the run's sig.inp. To train on the dynamic part alone, pass --partial to sig-encode"
+        grid = GridSigma(bare_setup(found.beta_per_eV), found.omega_eV, found.sigma_eV)
+        raise NoStaticPartError(path, cause, remedy, grid)
 
 
 def _header_list(path: Path, head: str, name: str) -> Floats | None:

@@ -51,7 +51,7 @@ def test_every_real_file_is_read_or_refused_with_its_reason(shared):
         name = str(path.relative_to(shared / "edmft"))
         if path.is_dir() or re.search("dmftwdft|zero_start", name):
             continue
-        assert edmft.claims(path) == (path.suffix not in (".md", ".extxyz", ".npz")), name
+        assert edmft.claims(path) == (path.suffix not in (".md", ".extxyz")), name
         if name not in refusals and re.search(r"[sS]ig\.", path.name):
             assert edmft.read_sigma(path).sigma_eV[0].imag.max() < 0
         elif edmft.claims(path):

@@ -119,6 +119,12 @@ def test_a_start_that_abinit_did_not_take_is_noticed(example, damage, cause):
 
 
 @needs_abinit
+def test_an_input_that_abinit_refuses_is_reported_with_its_reason(example):
+    shell("sed -i 's/dmft_nwlo 100/dmft_nwlo 50/' run.abi && make runs/new-cold/run.abi", example)
+    assert "dmft_nwlo is 50" in records_of("dmft-run runs/new-cold", example, ok=(1,))[0]["reason"]
+
+
+@needs_abinit
 def test_abinits_orbitals_turn_as_we_take_them_to(example):
     """Hubbard I has no noise, so a wrong sign or order of the harmonics would show in the couplings."""
     template, structure = example / "run.abi", rattled_feo(5)

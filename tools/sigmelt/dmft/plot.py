@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from libsigio.errors import InputError
-from libsigio.files import atomic_path
+from libsigio.figures import new_figure
 from libsigio.verdict import Verdict
 
 
 def plot_runs(verdicts: Sequence[Verdict], path: Path) -> None:
-    if (kind := path.suffix[1:].lower()) not in FigureCanvasBase.get_supported_filetypes():
-        raise InputError(path, "its ending is not that of an image", "Use .png, .pdf or .svg")
-    figure = Figure(figsize=(7, 6), layout="constrained")
+    with new_figure(path, (7, 6)) as figure:
+        _draw(figure, verdicts)
+
+
+def _draw(figure: Figure, verdicts: Sequence[Verdict]) -> None:
     top, bottom = figure.subplots(2, sharex=True, height_ratios=[3, 2])
     for verdict in verdicts:
         residuals, energies_eV = (
@@ -32,5 +32,3 @@ def plot_runs(verdicts: Sequence[Verdict], path: Path) -> None:
     bottom.xaxis.set_major_locator(MaxNLocator(integer=True))
     if len(verdicts) <= 12:
         top.legend(fontsize="small")
-    with atomic_path(path) as temporary:
-        figure.savefig(temporary, format=kind, dpi=130)

@@ -92,20 +92,21 @@ class _Stored:
         return "added"
 
 
-def _rank(record: Sigma) -> tuple[bool, int, bool]:
-    return record.complete, {False: 0, None: 1, True: 2}[record.converged], record.mu_eV is not None
+def _rank(record: Sigma) -> tuple[int, int, bool]:
+    held = record.complete + bool(record.legendre_eV)
+    return held, {False: 0, None: 1, True: 2}[record.converged], record.mu_eV is not None
 
 
 def _content(record: Sigma) -> tuple[object, ...]:
-    return record.sigma_inf_eV, record.mu_eV, record.batch, record.blocks
+    return record.sigma_inf_eV, record.legendre_eV, record.mu_eV, record.batch, record.blocks
 
 
 def _same_result(first: Sigma, second: Sigma) -> bool:
     ours, theirs = state_of(first), state_of(second)
-    if first.complete == second.complete:
+    if _rank(first)[0] == _rank(second)[0]:
         if not same_state(ours, theirs):
             return False
-    elif mismatch(*((theirs, ours) if first.complete else (ours, theirs))):
+    elif mismatch(*((theirs, ours) if _rank(first) > _rank(second) else (ours, theirs))):
         return False
     if first.structure and second.structure:
         if not match_structures(first.structure, second.structure, SAME_POSITION_A):

@@ -50,7 +50,7 @@ def eligible_groups(
         )
         raise NoDonorError(where, rule, "Encode a finished run of this material, with its structure")
     pool = [k for k in found if keys[k].complete] or found
-    state, notes = _one_state([keys[k].state for k in pool], like, where)
+    state, notes = one_state([keys[k].state for k in pool], like, where)
     pool = [k for k in pool if same_state(keys[k].state, state)]
     scaled = [k for k in pool if _same_proportions(keys[k].composition, wanted)]
     donors = scaled if other_cells else [k for k in pool if keys[k].composition == wanted]
@@ -77,7 +77,7 @@ def _same_proportions(first: Sequence[tuple[str, int]], second: Sequence[tuple[s
     return all(a * second[0][1] == b * first[0][1] for (_, a), (_, b) in zip(first, second, strict=True))
 
 
-def _one_state(offered: list[State], like: State | None, where: str) -> tuple[State, list[str]]:
+def one_state(offered: list[State], like: State | None, where: str) -> tuple[State, list[str]]:
     states, notes = list[State](), []
     for state in offered:
         if not any(same_state(state, other) for other in states):
@@ -112,11 +112,15 @@ class Hit:
 
 
 class Searcher:
-    """An archive whose groups are loaded when first asked for."""
+    """An archive whose groups are loaded when first asked for, cut down to the records `admitted`."""
 
-    def __init__(self, archive: Archive) -> None:
-        self.archive = archive
+    def __init__(self, archive: Archive, admitted: Callable[[Group], Any] | None = None) -> None:
+        self.archive, self.keys = archive, archive.keys
         self.group: Callable[[int], Group] = cache(archive.group)
+        if admitted:
+            groups = [group.subset(admitted(group)) for group in map(archive.group, range(len(self.keys)))]
+            groups = [group for group in groups if len(group.rows)]
+            self.keys, self.group = [group.key for group in groups], groups.__getitem__
         self._index: Callable[[int], Index] = cache(self._new_index)
         self.summaries: Callable[[int], Floats] = cache(self._summarise)
 

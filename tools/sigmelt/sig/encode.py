@@ -1,21 +1,17 @@
 """sig-encode"""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from libsigio import cli, defaults
-from libsigio.errors import Exit
+from libsigio.errors import Exit, InputError
+
+from .options import OrbitalFrame
 
 if TYPE_CHECKING:
     from libsigio.sigma import Sigma
-
-
-class Frame(StrEnum):
-    wien2k = "wien2k"
-    cartesian = "cartesian"
 
 
 def main(
@@ -34,7 +30,7 @@ def main(
     ] = "-",
     structure: cli.StructureFile = None,
     orbital_frame: Annotated[
-        Frame | None,
+        OrbitalFrame | None,
         typer.Option(case_sensitive=False, help="The axes of bare files' orbitals.  [default: the code's]"),
     ] = None,
     element: Annotated[
@@ -52,6 +48,14 @@ def main(
         float | None, typer.Option("--J", callback=cli.finite, help="In eV, if not stated.")
     ] = None,
     batch: Annotated[str | None, typer.Option(help="A name for sig-retrieve --method batch.")] = None,
+    partial: Annotated[
+        bool,
+        typer.Option("--partial", help="Admit files with no static part. They train, and start nothing."),
+    ] = False,
+    dynamic: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.npz", help="The frames' dynamic parts, as arrays id, omega and sigma."),
+    ] = None,
     include_unconverged: Annotated[
         bool, typer.Option("--include-unconverged", help="Let unconverged runs into the archive.")
     ] = False,
@@ -66,6 +70,7 @@ def main(
     version: cli.Version = False,
 ) -> Exit:
     """Encode self-energies as Σ(∞) and Legendre coefficients, into records or an archive."""
+    from libsigio.codes.registry import read_dynamic_parts
     from libsigio.convergence import Rule
     from libsigio.files import open_output
     from libsigio.frames import read_one_structure
@@ -84,14 +89,17 @@ def main(
         J_eV,
         batch,
     )
-    tally, options = cli.Tally(), Options(given, Rule(tolerance, energy_tolerance), error, n_legendre)
+    if dynamic and len(sources or []) > 1:
+        raise InputError(dynamic, "its ids belong to one file of structures", "Encode that file by itself")
+    parts, rule = read_dynamic_parts(dynamic) if dynamic else None, Rule(tolerance, energy_tolerance)
+    tally, options = cli.Tally(), Options(given, rule, error, n_legendre, partial, parts)
     records = encode(cli.progress(sources or [Path("-")], "source"), options, tally.fail)
     tally.good = len(records)
     tally.stop_if_none_good()
     history = [cli.provenance(sources)]
     for record in records:
         record.history = record.history or history
-    if bare := sum(bool(r.structure and r.complete and not r.blocks) for r in records):
+    if bare := sum(bool(r.structure and r.legendre_eV and not r.blocks) for r in records):
         cli.say(
             f"{bare} of the records are not whole d shells, so their columns are not tied to atoms or axes"
         )

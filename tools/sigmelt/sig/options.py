@@ -13,6 +13,22 @@ Like = Annotated[
     ),
 ]
 
+Manifest = Annotated[
+    Path | None, typer.Option("--holdout", metavar="MANIFEST", help="A window of volumes to leave out.")
+]
+Device = Annotated[str, typer.Option(help="Where the network runs: cpu, cuda or cuda:N.")]
+
+
+class OrbitalFrame(StrEnum):
+    wien2k = "wien2k"
+    cartesian = "cartesian"
+
+
+class Network(StrEnum):
+    auto = "auto"
+    always = "always"
+    never = "never"
+
 
 class Method(StrEnum):
     nearest = "nearest"

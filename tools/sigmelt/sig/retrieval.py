@@ -37,6 +37,7 @@ class Query:
     exclude_self: bool = False
     other_cells: bool = False
     correct_mu: bool = True
+    admitted: Callable[[Group], Any] | None = None  # masks the records that may be used
 
 
 @dataclass(frozen=True)
@@ -51,14 +52,12 @@ class Retriever:
     """Call it with a frame to get a sigma record. `notes` collects what the user should know."""
 
     def __init__(self, archive: Archive, query: Query = Query()) -> None:
-        self.searcher, self.query, self.notes = Searcher(archive), query, dict[str, None]()
+        self.searcher, self.query, self.notes = Searcher(archive, query.admitted), query, dict[str, None]()
 
     def __call__(self, frame: Frame) -> Sigma:
         query = self.query
         like = state_of(query.like) if query.like else None
-        eligible = eligible_groups(
-            self.searcher.archive.keys, frame.structure, like, query.other_cells, frame.where
-        )
+        eligible = eligible_groups(self.searcher.keys, frame.structure, like, query.other_cells, frame.where)
         self.notes |= dict.fromkeys(eligible.notes)
         search = _Search(self.searcher, query, frame, eligible)
         donors, weights = search.by_volume() if query.method == Method.volume else search.by_distance()

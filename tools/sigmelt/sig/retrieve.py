@@ -8,7 +8,7 @@ import typer
 from libsigio import cli
 from libsigio.errors import Exit
 
-from .options import Like, Method
+from .options import Like, Manifest, Method
 
 
 def main(
@@ -18,6 +18,10 @@ def main(
         Method, typer.Option(case_sensitive=False, help="How donors are chosen.")
     ] = Method.nearest,
     like: Like = None,
+    fallback: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="Predict wherever no donor is close and compatible.")
+    ] = None,
+    manifest: Manifest = None,
     k: Annotated[int, typer.Option("-k", "--donors", min=1, help="Donors for --method weighted.")] = 4,
     batch: Annotated[
         str | None, typer.Option(help="The batch for --method batch.  [default: the frame's]")
@@ -43,18 +47,27 @@ def main(
     from libsigio.frames import read_frames
     from libsigio.records import to_line
 
+    from .holdout import read_holdout
     from .retrieval import Query, Retriever
 
-    setup = code_of(like)[1].read_setup(like) if like else None
-    query, tally = Query(method, k, setup, batch, exclude_self, other_cells, not copy_mu), cli.Tally()
+    setup, tally = code_of(like)[1].read_setup(like) if like else None, cli.Tally()
+    holdout = read_holdout(manifest) if manifest else None
+    admitted = (lambda group: ~holdout.holds(group.volumes_A3_per_atom)) if holdout else None
+    query = Query(method, k, setup, batch, exclude_self, other_cells, not copy_mu, admitted)
+    history = [cli.provenance() | ({"holdout_sha256": holdout.sha256} if holdout else {})]
     with Archive(archive) as opened, open_output(output) as stream:
-        retrieve = Retriever(opened, query)
+        retrieve, either = Retriever(opened, query), None
+        if fallback:
+            from .fallback import Fallback
+            from .learn.model import read_model
+
+            either = Fallback(retrieve, read_model(fallback), setup, holdout)
         for frame in cli.progress(read_frames(structures, tally.fail), "structure"):
             with tally.item():
-                record = retrieve(frame)
-                record.history = [cli.provenance()]
+                record = (either or retrieve)(frame)
+                record.history = history
                 stream.write(to_line(record))
-        for note in retrieve.notes:
+        for note in [*retrieve.notes, *(either.predict.notes if either else [])]:
             cli.say(note)
         tally.stop_if_none_good()
     return tally.exit_code()

@@ -83,7 +83,7 @@ def _fair_order(frames: Sequence[Frame], random: np.random.Generator) -> list[in
 
 
 def _distance_to_archive(searcher: Searcher, frame: Frame, values: Floats, like: Setup | None) -> float:
-    keys = searcher.archive.keys
+    keys = searcher.keys
     try:
         found = eligible_groups(keys, frame.structure, state_of(like) if like else None, False, frame.where)
     except NoDonorError:

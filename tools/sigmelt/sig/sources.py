@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from libsigio.files import read_head, read_text
 from libsigio.frames import Frame, looks_like_xyz, parse_frames
 from libsigio.legendre import pack_hermitian
 from libsigio.records import OnError, display_name, is_archive, parse_sigmas, raise_error, read_sigmas
+from libsigio.runs import GridSigma, NoStaticPartError
 from libsigio.sigma import Setup, Sigma, coefficient_fields
 from libsigio.state import State, state_of
 from libsigio.structure import structure_hash
@@ -30,6 +31,8 @@ class Options:
     rule: Rule = Rule()
     target_error: float = TARGET_ERROR
     n_legendre: int | None = None
+    partial: bool = False  # admit files that lack the static part
+    dynamic: Mapping[str, GridSigma] | None = None  # dynamic parts, by the id of their frame
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class _Fit:
     functions_eV: Complexes
     n_components: int
     double_counting_eV: list[float] | None
+    static: bool
 
 
 _Draft = tuple[Sigma, _Fit | None]
@@ -109,6 +113,11 @@ def _read_frame(frame: Frame, folder: Path, options: Options) -> _Draft:
             record, fit = _read_run(folder / name, replace(options, given=given))
         except InputError as error:
             raise InputError(f"{frame.where}: {error.where}", error.cause, error.remedy) from None
+    elif options.dynamic is not None:
+        if frame.id not in options.dynamic:
+            raise InputError(frame.where, "the file of dynamic parts lacks this id", "Check the pairing")
+        grid = options.dynamic[frame.id]
+        record, fit = _draft(grid, frame.id, frame.source, replace(options, given=given), static=False)
     elif "ef" in frame.keys:
         # EF is eDMFT's name for the chemical potential.
         setup = complete_setup(
@@ -123,7 +132,8 @@ def _read_frame(frame: Frame, folder: Path, options: Options) -> _Draft:
         )
     record.id = frame.id
     if "ef" in frame.keys:
-        record.mu_eV, record.missing_reason = _number(frame, "ef"), None if fit else record.missing_reason
+        record.mu_eV = _number(frame, "ef")
+        record.missing_reason = None if fit and fit.static else record.missing_reason
     return record, fit
 
 
@@ -154,14 +164,13 @@ def _new_record(setup: Setup, identity: str, source: str, given: Supplied) -> Si
 
 def _read_run(path: Path, options: Options) -> _Draft:
     _, code = code_of(path)
-    grid, run = code.read_sigma(path), code.run_of(path)
-    n_components = len(grid.sigma_eV) - grid.n_couplings
-    setup = complete_setup(grid.setup, n_components, options.given, str(path))
-    if len(grid.omega_eV) < MIN_FREQUENCIES or not setup.beta_per_eV:
-        raise InputError(path, f"it has fewer than {MIN_FREQUENCIES} frequencies", "Copy the whole file")
-    record = _new_record(setup, (run or path).resolve().name, str(path), options.given)
-    record.mu_eV = grid.mu_eV
-    record.missing_reason = "the source gives no chemical potential" if grid.mu_eV is None else None
+    try:
+        grid, run = code.read_sigma(path), code.run_of(path)
+    except NoStaticPartError as error:
+        if not options.partial:
+            raise
+        return _draft(error.found, path.name, str(path), options, static=False)
+    record, fit = _draft(grid, (run or path).resolve().name, str(path), options, static=True)
     if run:
         history = code.read_history(run)
         verdict = judge(history, options.rule)
@@ -169,10 +178,22 @@ def _read_run(path: Path, options: Options) -> _Draft:
         if history.solves:
             record.energy_eV = history.solves[-1].energy_eV
             record.occupancies = list(history.solves[-1].n_imp) or None
+    return record, fit
+
+
+def _draft(grid: GridSigma, identity: str, source: str, options: Options, static: bool) -> _Draft:
+    n_components = len(grid.sigma_eV) - grid.n_couplings
+    setup = complete_setup(grid.setup, n_components, options.given, source)
+    if len(grid.omega_eV) < MIN_FREQUENCIES or not setup.beta_per_eV:
+        raise InputError(source, f"it has fewer than {MIN_FREQUENCIES} frequencies", "Copy the whole file")
+    record = _new_record(setup, identity, source, options.given)
+    record.mu_eV = grid.mu_eV
+    if not static or grid.mu_eV is None:
+        record.missing_reason = f"the source gives no {'chemical potential' if static else 'static part'}"
     functions_eV = pack_hermitian(grid.sigma_eV, setup.blocks)
     expansion = expand(grid.omega_eV, setup.beta_per_eV, functions_eV, options.target_error)
     counted_eV = None if grid.double_counting_eV is None else grid.double_counting_eV.tolist()
-    return record, _Fit(expansion, grid.omega_eV, functions_eV, n_components, counted_eV)
+    return record, _Fit(expansion, grid.omega_eV, functions_eV, n_components, counted_eV, static)
 
 
 def _finish(record: Sigma, fit: _Fit, n_legendre: int) -> Sigma:
@@ -182,7 +203,7 @@ def _finish(record: Sigma, fit: _Fit, n_legendre: int) -> Sigma:
     )
     return structs.replace(
         record,
-        **coefficient_fields(coefficients_eV, fit.n_components),
+        **coefficient_fields(coefficients_eV, fit.n_components, fit.static),
         double_counting_eV=fit.double_counting_eV,
         reconstruction_error=error,
         noise_level=noise,

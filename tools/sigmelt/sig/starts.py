@@ -43,7 +43,7 @@ def make_start(
         raise InputError(where, cause, "Give a whole one; a chemical potential alone goes in --mu-from")
     notes = _check_state(record, target.setup, where, allow_mismatch)
     try:
-        functions = _project(record, target.setup, notes)
+        functions = project(record, target.setup, notes, component_count(target.setup.blocks))
     except TransferError as error:
         raise InputError(where, str(error), "Get a record for this run with sig-retrieve --like") from None
     blocks = target.setup.blocks
@@ -80,7 +80,8 @@ def _check_state(record: Sigma, setup: Setup, where: str, allow_mismatch: bool) 
     return ["the record does not state U and J, so those are not checked"] if mismatch(ours, theirs) else []
 
 
-def _project(record: Sigma, setup: Setup, notes: list[str]) -> Functions:
+def project(record: Sigma, setup: Setup, notes: list[str], n_components: int) -> Functions:
+    """Put a record on another description of its own problem, and add to `notes` what had to be assumed."""
     sites = None
     if record.structure and setup.structure:
         if (sites := match_structures(record.structure, setup.structure)) is None:
@@ -89,12 +90,10 @@ def _project(record: Sigma, setup: Setup, notes: list[str]) -> Functions:
         notes.append(
             f"the {'run' if record.structure else 'record'} has no structure, so sites are taken in order"
         )
-    if not record.blocks:
+    if not (record.blocks and setup.blocks):
         rows = record.legendre_eV or []
-        if len(rows) != component_count(setup.blocks):
-            raise TransferError(
-                f"the record has {len(rows)} components and the run {component_count(setup.blocks)}"
-            )
+        if len(rows) != n_components:
+            raise TransferError(f"the record has {len(rows)} components and the run {n_components}")
         if sites and (sites.atoms != np.arange(len(sites.atoms))).any():
             raise TransferError(
                 "the atoms are in another order, and the record does not say whose its columns are"

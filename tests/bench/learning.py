@@ -1,0 +1,97 @@
+"""The learned self-energy, scored with default options on the iron data in ../shared. 3 minutes."""
+
+import sys
+
+import numpy as np
+
+import toy
+from bench.common import SHARED, table
+from libsigio.codes.registry import read_dynamic_parts
+from sigmelt.sig.audit import audit
+from sigmelt.sig.learn.prediction import Predictor
+from sigmelt.sig.learn.training import train
+from sigmelt.sig.sources import Options, encode
+
+WINDOWS_A3 = [(10.4, 11.8), (7.55, 10.2)]
+
+
+def iron():
+    md, rattled, others = (SHARED / "edmft" / f"Fe_5000K_{name}" for name in ("md", "rattled", "fermi_only"))
+    options = Options(dynamic=read_dynamic_parts(rattled / "sigma_dynamic.npz"))
+    name = "structures.extxyz"
+    return encode([md / name]), encode([rattled / name], options), encode([others / name])
+
+
+def predicted(seen, unseen):
+    return list(Predictor(train(seen))(toy.frame(record.structure, record.id) for record in unseen))
+
+
+def by_blocks(records, extra=()):
+    blocks = np.array_split(np.arange(len(records)), 5)
+    seen = [[record for k, record in enumerate(records) if k not in block] + list(extra) for block in blocks]
+    return [
+        start
+        for s, block in zip(seen, blocks, strict=True)
+        for start in predicted(s, [records[k] for k in block])
+    ]
+
+
+def row(label, starts, truths):
+    found = audit(starts, truths)
+
+    def both(name, style):
+        sides = [side[name] for side in (found.predicted, found.baseline)]
+        return f"{sides[0]['median']:{style}} ({sides[1]['median']:{style}})" if all(sides) else ""
+
+    def inside(bound, error):
+        pairs = [
+            (getattr(s.uncertainty, bound), getattr(x.predicted, error))
+            for s, x in zip(starts, found.structures, strict=True)
+        ]
+        known = [gap <= limit for limit, gap in pairs if None not in (limit, gap)]
+        return f"{np.mean(known):.0%}" if known else "-"
+
+    errors = both("band_error", ".2%"), both("sigma_inf_mae_eV", ".2f"), both("mu_error_eV", ".3f")
+    bounds = f"{inside('band_eV', 'band_eV')}, {inside('mu_eV', 'mu_error_eV')}"
+    coverage = f"{np.median([start.coverage for start in starts]):.2f}"
+    return [label, len(starts), *errors, f"{found.causal} of {found.audited}", bounds, coverage]
+
+
+def main():
+    md, rattled, others = iron()
+    rows = []
+    # The features were chosen on two thirds of each set. These are the other third.
+    untouched = {
+        "MD": [r for r in md if int(r.id) <= 7 or 58 <= int(r.id) <= 73],
+        "rattled": [r for k, r in enumerate(rattled) if k // 6 % 3 == 1],
+    }
+    for name, records, other in (("MD", md, rattled), ("rattled", rattled, md)):
+        rest = [record for record in records if record not in untouched[name]]
+        ten = [rest[k] for k in np.linspace(0, len(rest) - 1, 10).astype(int)]
+        rows += [
+            row(f"{name}, five blocks", by_blocks(records), records),
+            row(
+                f"{name}, untouched third from the other {len(rest)}",
+                predicted(rest, untouched[name]),
+                records,
+            ),
+            row(f"{name}, untouched third from 10", predicted(ten, untouched[name]), records),
+            row(
+                f"{name}, untouched third, all sets pooled",
+                predicted(rest + other + others, untouched[name]),
+                records,
+            ),
+        ]
+    for low_A3, high_A3 in WINDOWS_A3:
+        everything = md + rattled + others
+        inside = [r for r in everything if low_A3 <= r.structure.volume_A3_per_atom <= high_A3]
+        starts = predicted([r for r in everything if r not in inside], inside)
+        rows.append(row(f"window {low_A3} to {high_A3} Å³ per atom", starts, inside))
+    header = ["held out", "structures", "band error", "Σ(∞), eV", "μ, eV", "causal"]
+    table([*header, "within uncertainty: Σ, μ", "coverage"], rows)
+
+
+if __name__ == "__main__":
+    if not SHARED.is_dir():
+        sys.exit("../shared/data is absent")
+    main()

@@ -1,0 +1,1 @@
+"""The learned self-energy: features, fits, validation and prediction."""

@@ -1,0 +1,146 @@
+"""The covariant ridge fit: the whole model while labels are few, and the network's base after that."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from libsigio.units import Floats, Ints
+
+from .design import Design, Sites, cell_means
+from .examples import COUNTED, DYNAMIC, LEVEL, Example, labels_by_row
+from .features import Described
+from .ridge import Ridge, Rows, fit_ridge
+
+
+@dataclass(frozen=True)
+class Head:
+    """One quantity: a multiple of the unit matrix from invariants, plus a traceless part from matrices."""
+
+    mean: Floats  # (n_outputs,)
+    isotropic: Ridge
+    traceless: Ridge | None = None
+
+
+@dataclass(frozen=True)
+class ShellFit:
+    design: Design
+    heads: dict[str, Head]
+
+
+@dataclass(frozen=True)
+class Base:
+    shells: dict[str, ShellFit]
+    mu_designs: dict[str, Design]
+    mu: Head | None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """One quantity on the sites of one element, over the Cartesian real harmonics."""
+
+    isotropic: Floats  # (n_sites, n_outputs)
+    traceless: Floats  # (n_sites, size², n_outputs)
+    variance: Floats  # (n_sites,)
+
+
+@dataclass
+class Estimates:
+    """For several cells. The sites of an element are end to end, as in `Sites`."""
+
+    sites: dict[str, dict[str, Estimate]] = field(default_factory=dict)
+    mu_eV: Floats | None = None
+    mu_variance: Floats | None = None
+
+    def __add__(self, correction: "Estimates") -> "Estimates":
+        sites = {element: dict(own) for element, own in self.sites.items()}
+        for element, own in sites.items():
+            for name, more in correction.sites.get(element, {}).items():
+                ours = own[name]
+                own[name] = Estimate(
+                    ours.isotropic + more.isotropic, ours.traceless + more.traceless, ours.variance
+                )
+        mu_eV = (
+            self.mu_eV if self.mu_eV is None or correction.mu_eV is None else self.mu_eV + correction.mu_eV
+        )
+        return Estimates(sites, mu_eV, self.mu_variance)
+
+
+def fit_base(examples: Sequence[Example], shells: Sequence[str], n_elements: int) -> Base:
+    """Fit each quantity to the examples that have it."""
+    fits = {
+        element: _fit_shell(own, element, n_elements)
+        for element in shells
+        if (own := [example for example in examples if example.labels.get(element)])
+    }
+    known = [example for example in examples if example.mu_eV is not None]
+    cells, mu_eV = [example.described for example in known], np.array([[example.mu_eV] for example in known])
+    designs = {e: Design.of(cells, e, n_elements) for e in shells if any(e in cell.atoms for cell in cells)}
+    if not designs:
+        return Base(fits, {}, None)
+    columns, groups = _cell_columns(cells, designs)
+    ridge = fit_ridge([Rows(columns, mu_eV - mu_eV.mean(), len(cells))], groups, robust=True)
+    return Base(fits, designs, Head(mu_eV.mean(axis=0), ridge))
+
+
+def _cell_columns(cells: Sequence[Described], designs: Mapping[str, Design]) -> tuple[Floats, Ints]:
+    """Average the invariants over a cell's correlated sites, which makes μ intensive."""
+    counts = np.array([sum(map(len, cell.atoms.values())) for cell in cells])
+    blocks, groups = [], []
+    for element, design in designs.items():
+        if any(element in cell.atoms for cell in cells):
+            sites = Sites.of(cells, element)
+        else:
+            sites = Sites(np.zeros((0, len(design.mean), 1)), np.zeros(0, int), np.zeros(0))
+        columns, own = design.scalars(sites)
+        blocks.append(np.zeros((len(cells), len(own))))
+        np.add.at(blocks[-1], sites.cells, columns)
+        groups.append(own)
+    return np.hstack(blocks) / np.maximum(counts, 1)[:, None], np.concatenate(groups)
+
+
+def _fit_shell(examples: Sequence[Example], element: str, n_elements: int) -> ShellFit:
+    cells = [example.described for example in examples]
+    design, sites = Design.of(cells, element, n_elements), Sites.of(cells, element)
+    (scalars, scalar_groups), (tensors, tensor_groups) = design.scalars(sites), design.tensors(sites)
+    labels, heads = labels_by_row(examples, element), {}
+    for name in (DYNAMIC, LEVEL, COUNTED):
+        if not (rows := sorted(row for row, label in labels.items() if name in label.means)):
+            continue
+        means, owners = np.array([labels[row].means[name] for row in rows]), sites.cells[rows]
+        columns, targets = scalars[rows], means - means.mean(axis=0)
+        # The sites of one run share much of their error, so cells and sites have a noise each.
+        shared, firsts = [cell_means(x, owners) for x in (columns, targets)], np.unique(owners, True)[1]
+        strata = [
+            Rows(shared[0][firsts], shared[1][firsts], len(firsts)),
+            Rows(columns - shared[0], targets - shared[1], len(rows) - len(firsts)),
+        ]
+        traceless, freedom = None, sum(len(labels[row].probes) - 1 for row in rows)
+        if name != COUNTED and freedom:
+            observed = np.concatenate([labels[row].probes @ tensors[row] for row in rows])
+            deviations = np.concatenate([labels[row].deviations[name] for row in rows])
+            traceless = fit_ridge([Rows(observed, deviations, freedom)], tensor_groups)
+        heads[name] = Head(means.mean(axis=0), fit_ridge(strata, scalar_groups, robust=True), traceless)
+    return ShellFit(design, heads)
+
+
+def estimate(base: Base, cells: Sequence[Described]) -> Estimates:
+    found = Estimates()
+    for element, fit in base.shells.items():
+        if any(element in cell.atoms for cell in cells):
+            sites = Sites.of(cells, element)
+            scalars, tensors = fit.design.scalars(sites)[0], fit.design.tensors(sites)[0]
+            found.sites[element] = {name: _apply(head, scalars, tensors) for name, head in fit.heads.items()}
+    if base.mu:
+        columns = _cell_columns(cells, base.mu_designs)[0]
+        found.mu_eV = (base.mu.mean + columns @ base.mu.isotropic.weights)[:, 0]
+        found.mu_variance = base.mu.isotropic.variance(columns)
+    return found
+
+
+def _apply(head: Head, scalars: Floats, tensors: Floats) -> Estimate:
+    variance, traceless = head.isotropic.variance(scalars), np.zeros((*tensors.shape[:2], len(head.mean)))
+    if head.traceless:
+        variance += head.traceless.variance(tensors).mean(axis=1)
+        traceless = tensors @ head.traceless.weights
+    return Estimate(head.mean + scalars @ head.isotropic.weights, traceless, variance)

@@ -1,0 +1,90 @@
+"""A record as the fits see it: the features of its sites, and the matrix elements that it knows."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from libsigio.sigma import Block, Sigma, coefficients_eV
+from libsigio.units import Floats
+
+from ..transfer import orbitals_of
+from .causal import projection
+from .features import Described, describe
+
+# What is learned of a site. The level is Σ at low frequency minus the double counting: that is what the
+# lattice sees, and it is far better determined than Σ(∞).
+DYNAMIC, LEVEL, COUNTED = "dynamic", "level", "double_counting"
+_projection = lru_cache(maxsize=16)(projection)
+
+
+@dataclass(frozen=True)
+class Label:
+    """One site. `mean` and `probes` take a flattened Cartesian matrix to what the label shows of it."""
+
+    probes: Floats  # (n_observed, size²): elements, less the mean of the diagonal
+    means: Mapping[str, Floats]  # by quantity, (n_outputs,)
+    deviations: Mapping[str, Floats]  # by quantity, (n_observed, n_outputs)
+
+
+@dataclass(frozen=True)
+class Example:
+    record: Sigma
+    described: Described
+    labels: Mapping[str, Mapping[int, Label]]  # by element, then by position among its sites
+    mu_eV: float | None
+
+
+def example_of(
+    record: Sigma, elements: Sequence[str], shells: Mapping[str, int], beta_per_eV: float, counted: bool
+) -> Example:
+    """`counted` says that levels are measured from the double counting, so a record without one has none."""
+    if record.structure is None:
+        raise ValueError("an example needs a structure")
+    described = describe(record.structure, elements, shells, f"{record.source} (id {record.id!r})")
+    labels: dict[str, dict[int, Label]] = defaultdict(dict)
+    if record.legendre_eV:
+        table = coefficients_eV(record)
+        to_coordinates, to_level = _projection(beta_per_eV, table.shape[1] - 1)
+        values = {DYNAMIC: table[:, 1:] @ to_coordinates.T}
+        if record.complete and (record.double_counting_eV or not counted):
+            counted_eV = np.zeros((len(table), 1))
+            counted_eV[: len(record.double_counting_eV or []), 0] = record.double_counting_eV or []
+            values[LEVEL] = table[:, :1] + table[:, 1:] @ to_level[:, None] - counted_eV
+            if counted:
+                values[COUNTED] = counted_eV
+        for block in record.blocks:
+            element = record.structure.symbols[block.atoms[0]]
+            labels[element][int(np.searchsorted(described.atoms[element], block.atoms[0]))] = _label(
+                block, values
+            )
+    return Example(record, described, dict(labels), record.mu_eV)
+
+
+def labels_by_row(examples: Sequence[Example], element: str) -> dict[int, Label]:
+    """Return the labels of one element's sites, by their position when those are put end to end."""
+    labels, first = dict[int, Label](), 0
+    for example in examples:
+        labels |= {first + k: label for k, label in example.labels.get(element, {}).items()}
+        first += len(example.described.atoms.get(element, ()))
+    return labels
+
+
+def _label(block: Block, values: Mapping[str, Floats]) -> Label:
+    numbers, orbitals = np.array(block.components), orbitals_of(block, np.eye(3))
+    rows, columns = np.nonzero(np.triu((numbers > 0) & (numbers.T > 0)))
+    diagonal, ours, mirrored = rows == columns, numbers[rows, columns] - 1, numbers[columns, rows] - 1
+    # Elements that share a number were averaged by the code. A coupling stands for two elements.
+    alike = ours[:, None] == ours
+    centre = (np.eye(len(rows)) - np.outer(diagonal, diagonal) / diagonal.sum()) * np.sqrt(2 - diagonal)[
+        :, None
+    ]
+    dyads = (orbitals[rows, :, None] * orbitals[columns, None]).reshape(len(rows), -1)
+    found = {name: (table[ours] + table[mirrored]) / 2 for name, table in values.items()}
+    return Label(
+        centre @ (alike / alike.sum(axis=1)) @ dyads,
+        {name: table[diagonal].mean(axis=0) for name, table in found.items()},
+        {name: centre @ table for name, table in found.items() if name != COUNTED},
+    )

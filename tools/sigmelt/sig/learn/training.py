@@ -1,0 +1,108 @@
+"""From records to a validated model."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from libsigio.errors import InputError
+from libsigio.sigma import Setup, Sigma
+from libsigio.state import State
+
+from ..holdout import Holdout
+from ..options import Network
+from ..scoring import Errors, mean_of
+from .base import Base
+from .causal import Poles
+from .examples import example_of
+from .model import Fitted, Model
+from .scope import FEWEST_STRUCTURES, choose_records, scope_of, unusable
+from .validation import (
+    Trial,
+    baseline_errors,
+    calibrate,
+    donor_switch,
+    folds_of,
+    known_positions,
+    refitted,
+    similar_groups,
+    split,
+    try_on,
+    within,
+)
+
+# With fewer self-energies, validation cannot tell whether the network helps.
+NETWORK_FROM = 80
+
+
+@dataclass(frozen=True)
+class Settings:
+    like: Setup | None = None
+    holdout: Holdout | None = None
+    include_unconverged: bool = False
+    network: Network = Network.auto
+    epochs: int = 100
+    seed: int = 0
+    device: str = "cpu"
+    say: Callable[[str], None] = lambda _: None
+
+
+def train(records: Iterable[Sigma], settings: Settings = Settings()) -> Model:
+    kept, state = _admit(records, settings)
+    scope, random = scope_of(kept, state), np.random.default_rng(settings.seed)
+    examples = [
+        example_of(r, scope.elements, scope.momenta, state.beta_per_eV or 0, scope.counted) for r in kept
+    ]
+    n_labelled = sum(bool(example.labels) for example in examples)
+    poles = Poles.of(state.beta_per_eV) if n_labelled and state.beta_per_eV else None
+    fitted = refitted(Fitted(scope, poles, Base({}, {}, None)), examples)
+    groups = similar_groups(fitted, examples, random)
+    if len(set(groups.tolist())) < FEWEST_STRUCTURES:
+        raise _too_few(kept)
+    settings.say(f"fitted to {len(kept)} records, {n_labelled} of them with a self-energy")
+    folds, trials, baseline = folds_of(groups), list[Trial](), list[Errors]()
+    for fold in np.unique(folds):
+        seen, unseen = split(examples, folds == fold)
+        unseen = within(seen, unseen)
+        trials += try_on(refitted(fitted, seen), seen, unseen) if unseen else []
+        baseline += baseline_errors(seen, unseen)
+    switch_distance = donor_switch(fitted, examples, random)
+    if settings.network == Network.always or (
+        settings.network == Network.auto and n_labelled >= NETWORK_FROM
+    ):
+        from .correction import add_network
+
+        if found := add_network(fitted, examples, folds, settings):
+            fitted, trials, baseline = found
+    calibration = calibrate(trials, baseline, switch_distance)
+    return Model(fitted, calibration, known_positions(fitted, examples), mean_of(kept), settings.holdout)
+
+
+def _admit(records: Iterable[Sigma], settings: Settings) -> tuple[list[Sigma], State]:
+    kept, reasons, holdout = [], Counter[str](), settings.holdout
+    for record in records:
+        reason = unusable(record)
+        if not reason and record.converged is False and not settings.include_unconverged:
+            reason = "have not converged (--include-unconverged admits them)"
+        if not reason and holdout and record.structure and holdout.holds(record.structure.volume_A3_per_atom):
+            reason = "are in the held-out window"
+        if reason:
+            reasons[reason] += 1
+        else:
+            kept.append(record)
+    for reason, count in reasons.items():
+        settings.say(f"{count} records are left out: they {reason}")
+    if not kept:
+        raise _too_few(kept)
+    kept, state, notes = choose_records(kept, settings.like)
+    for note in notes:
+        settings.say(note)
+    if len(kept) < FEWEST_STRUCTURES:
+        raise _too_few(kept)
+    return kept, state
+
+
+def _too_few(records: Sequence[Sigma]) -> InputError:
+    cause = f"there are fewer than {FEWEST_STRUCTURES} distinct usable structures, so no fit can be validated"
+    return InputError(records[0].source if records else "the records", cause, "Add runs, or use sig-retrieve")

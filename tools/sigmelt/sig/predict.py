@@ -1,0 +1,64 @@
+"""sig-predict"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from libsigio import cli
+from libsigio.errors import Exit
+
+from .options import Device, Like, OrbitalFrame
+
+# Twice as far from the training sites as validation reached.
+_BLIND = 0.5
+
+
+def main(
+    model: Annotated[Path, typer.Option("--model", metavar="MODEL", help="From sig-train.")],
+    structures: cli.Structures = "-",
+    like: Like = None,
+    orbital_frame: Annotated[
+        OrbitalFrame | None,
+        typer.Option(case_sensitive=False, help="[default: that of --like, or the model's]"),
+    ] = None,
+    min_coverage: Annotated[
+        float, typer.Option(min=0, max=1, help="Withhold predictions whose coverage is lower.")
+    ] = 0,
+    device: Device = "cpu",
+    output: cli.Output = "-",
+    version: cli.Version = False,
+) -> Exit:
+    """Predict a start for each structure, with its coverage and uncertainty."""
+    from libsigio.codes.registry import code_of
+    from libsigio.files import open_output
+    from libsigio.frames import read_frames
+    from libsigio.records import to_line
+
+    from .learn.model import read_model
+    from .learn.prediction import Predictor
+
+    setup = code_of(like)[1].read_setup(like) if like else None
+    predict = Predictor(read_model(model), setup, orbital_frame.value if orbital_frame else None, device)
+    tally, history, blind, withheld = cli.Tally(), [cli.provenance()], 0, 0
+    with open_output(output) as stream:
+        for record in predict(cli.progress(read_frames(structures, tally.fail), "structure"), tally.fail):
+            tally.good, record.history, coverage = tally.good + 1, history, record.coverage or 0
+            if coverage < min_coverage:
+                cli.say(f"withheld {record.source} (id {record.id!r}): its coverage is {coverage:.2f}")
+                withheld += 1
+            else:
+                blind += coverage < _BLIND
+                stream.write(to_line(record))
+        tally.stop_if_none_good()
+    for note in predict.notes:
+        cli.say(note)
+    if blind:
+        cli.say(
+            f"{blind} of the structures are far from all that the model has seen (coverage below {_BLIND})"
+        )
+    return tally.exit_code(Exit.NO if withheld else Exit.DONE)
+
+
+def run() -> None:
+    cli.run_command(main)
