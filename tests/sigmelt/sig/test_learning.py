@@ -14,7 +14,7 @@ from libsigio.sigma import coefficient_fields, coefficients_eV, full_matrix_comp
 from libsigio.structure import Structure
 from sigmelt.sig.audit import audit
 from sigmelt.sig.learn import training
-from sigmelt.sig.learn.causal import Poles
+from sigmelt.sig.learn.causal import guard_of
 from sigmelt.sig.learn.examples import example_of
 from sigmelt.sig.learn.model import read_model, write_model
 from sigmelt.sig.learn.prediction import Predictor
@@ -97,14 +97,23 @@ def test_the_network_has_a_say_in_the_couplings(network):
     assert abs(gap_eV[:, 0, 1]).max() > 1e-4
 
 
-@pytest.mark.parametrize("beta", [0.3, 2.32, 19, 100, 400])
-def test_each_poles_series_is_causal_at_every_frequency(beta):
-    series = Poles.of(beta).legendre
-    n = np.unique(np.append(np.arange(1500), np.geomspace(1, 1e9, 500)).astype(int))
-    values = series @ basis(n, series.shape[1])[:, 1:].T
-    assert values.imag.max() < 0
-    # Of the form 1/(iω - ε).
-    np.testing.assert_allclose((1 / values[:, :3]).imag / matsubara_eV(beta, 3), 1, atol=1e-3)
+@given(st.integers(0, 999), st.sampled_from([12, 23, 84, 200]), st.sampled_from([1, 3]))
+def test_the_guard_makes_any_series_causal_at_every_frequency(seed, n_legendre, size):
+    random = np.random.default_rng(seed)
+    series = (
+        random.normal(size=(3, n_legendre, size, size))
+        * random.uniform(0.5, 1) ** np.c_[:n_legendre][:, None]
+    )
+    n = np.unique(np.append(np.arange(1500), np.geomspace(1, 1e9, 1500)).astype(int))
+    guarded = guard_of(n_legendre)(series + series.mT)
+    values = np.einsum("nl,slab->snab", basis(n, n_legendre)[:, 1:].imag, guarded, optimize=True)
+    assert np.linalg.eigvalsh(values).max() < 0
+
+
+def test_the_guard_leaves_a_causal_series_alone():
+    truth = toy.record(rattled_feo(0))
+    series = coefficients_eV(truth)[np.array(truth.blocks[0].components) - 1, 1:].T[None]
+    np.testing.assert_array_equal(guard_of(24)(series), series)
 
 
 @given(st.integers(0, 999), st.floats(3, 3000), st.floats(0, 1.5))
@@ -199,7 +208,7 @@ def test_near_copies_stay_in_one_group(ridge):
     copies = [
         Structure.of(s.symbols, s.cell, s.positions + random.normal(0, 0.005, (4, 3))) for s in originals * 3
     ]
-    examples = [example_of(toy.record(s), ["Fe"], {"Fe": 2}, toy.BETA, True) for s in copies]
+    examples = [example_of(toy.record(s), ["Fe"], {"Fe": 2}, 24, True) for s in copies]
     groups = similar_groups(ridge.fitted, examples, random).reshape(3, 10)
     assert (groups == groups[0]).all() and len(set(groups[0])) >= 5
 

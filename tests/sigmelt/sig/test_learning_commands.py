@@ -12,7 +12,7 @@ from crystals import rattled_fe, rattled_feo
 from libsigio.sigma import coefficient_fields, coefficients_eV
 from sigmelt.sig.learn.model import read_model
 
-MANIFEST = '{"format": "holdout/1", "volume_A3_per_atom": [6.2, 6.8]}'
+MANIFEST = '{"format": "holdout/1", "volume_A3_per_atom": [6.15, 6.85]}'
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +38,7 @@ def test_a_held_out_window_neither_trains_nor_donates(trained):
 
 
 def test_a_changed_manifest_is_refused(trained, tmp_path):
-    shell(f"cp {trained}/* . && sed -i s/6.8/6.7/ gap.json", tmp_path)
+    shell(f"cp {trained}/* . && sed -i s/6.85/6.75/ gap.json", tmp_path)
     retrieve = "sig-retrieve new.extxyz --archive a.h5 --holdout gap.json"
     for command in ("sig-train a.h5 --holdout gap.json -o other", retrieve):
         assert "has changed" in shell(command, tmp_path, ok=(2,)).stderr

@@ -1,107 +1,66 @@
-"""Self-energies as sums of poles with positive semidefinite weights, which makes them causal."""
+"""The model's last layer: it adds just enough poles of positive weight that Im Σ is negative everywhere."""
 
 from dataclasses import dataclass
-from typing import Self
+from functools import lru_cache
 
 import numpy as np
 
-from libsigio.legendre import basis, matsubara_eV
-from libsigio.units import Floats
+from libsigio.legendre import basis
+from libsigio.units import Floats, Ints
 
-_REACH_EV = 60.0
-# Doubling a pole's weight costs as much as a misfit of this share of the self-energy.
-_SOFTNESS = 2e-3
-_STEPS = 3
-# In one step no eigenvalue of a weight falls below this share of its earlier mean.
-_FLOOR = 0.01
+# Far out, Im Σ is a smooth polynomial in 1/ω. It is sampled there, with this share of its size to spare.
+_RATIO, _MARGIN = 1.07, 0.005
 
 
 @dataclass(frozen=True)
-class Poles:
-    """The poles of one temperature, and coordinates for their span in which distance is RMS error in eV."""
+class Guard:
+    """Pairs of poles at ±ε, each of which looks after one band of frequencies. Their real part is zero."""
 
-    legendre: Floats  # (n_poles, n_legendre): the series of 1/(iω - ε)
-    coordinates: Floats  # (n_coordinates, n_poles)
-    levels: Floats  # (n_poles,): the mean real part at low frequency
+    damping: Floats  # (n_frequencies, n_legendre): takes coefficients to -ω Im Σ, up to a factor
+    margins: Floats  # (n_frequencies,)
+    pairs: Floats  # (n_pairs, n_legendre)
+    bands: Ints  # (n_frequencies,), the pair of each
 
-    @classmethod
-    def of(cls, beta_per_eV: float) -> Self:
-        series = _series(beta_per_eV)
-        to_coordinates, to_level = projection(beta_per_eV, series.shape[1])
-        return cls(series, to_coordinates @ series.T, series @ to_level)
-
-    def start(self, mean: Floats) -> Floats:
-        """Return smooth weights (n_poles,) for the mean label, from which `weights` sets out."""
-        flat = (np.linalg.norm(mean) + 1e-9) / np.linalg.norm(self.coordinates.sum(axis=1))
-        weights = np.full(len(self.levels), flat)
-        for softness in (0.05, 0.01, 0.01, 0.01):
-            weights = self.weights(mean[None, :, None, None], weights, 1, softness).ravel()
-        return weights
-
-    def weights(
-        self, wanted: Floats, start: Floats, steps: int = _STEPS, softness: float = _SOFTNESS
-    ) -> Floats:
-        """Return positive definite weights (n_sites, n_poles, size, size) that come close to `wanted`.
-
-        wanted: (n_sites, n_coordinates, size, size), symmetric. start: (n_poles,), positive.
-        Each step changes the weights in proportion to their size. All of it commutes with rotations.
-        """
-        count, rank, size, _ = wanted.shape
-        unit, wanted = np.eye(size).ravel(), wanted.reshape(count, rank, -1)
-        weights = np.tile(start[:, None] * unit, (count, 1, 1))
-        slack = softness**2 * ((wanted**2).sum(axis=(1, 2)) / size + 1e-12)
-        for _ in range(steps):
-            means = weights @ unit / size
-            scaled = self.coordinates * means[:, None]
-            # The second term keeps the system regular however far `wanted` is from any self-energy.
-            damping = slack + 1e-12 * (scaled**2).sum(axis=(1, 2))
-            system = scaled @ scaled.mT + damping[:, None, None] * np.eye(rank)
-            misfit = wanted - self.coordinates @ weights
-            relative = weights / means[..., None] + scaled.mT @ np.linalg.solve(system, misfit)
-            weights = _floored(relative, size) * means[..., None]
-        return weights.reshape(count, -1, size, size)
+    def __call__(self, series_eV: Floats) -> Floats:
+        """Make symmetric series (n_sites, n_legendre, size, size) causal. This commutes with rotations."""
+        count, _, size, _ = series_eV.shape
+        values = self.damping @ series_eV.reshape(count, -1, size * size)
+        means, squares = values[..., :: size + 1].mean(axis=2), np.einsum("snk,snk->sn", values, values)
+        needed = (self.margins + 1e-9) * np.sqrt(squares) + 1e-9
+        # No eigenvalue is below this bound, which settles most matrices cheaply.
+        lowest = means - np.sqrt(np.maximum(squares - size * means**2, 0) * (size - 1) / size)
+        if not (doubtful := lowest < needed).any():
+            return series_eV
+        lowest[doubtful] = np.linalg.eigvalsh(values[doubtful].reshape(-1, size, size))[:, 0]
+        lacking, added_eV = needed - lowest, np.zeros(series_eV.shape[:2])
+        # A pair only helps the other bands, so one sweep is enough.
+        for band, pair in reversed(list(enumerate(self.pairs))):
+            gains, own = self.damping @ pair, self.bands == band
+            weights = (lacking[:, own] / gains[own]).max(axis=1, initial=0, keepdims=True)
+            lacking, added_eV = lacking - weights * gains, added_eV + weights * pair
+        return np.asarray(series_eV + added_eV[..., None, None] * np.eye(size))
 
 
-def _floored(matrices: Floats, size: int) -> Floats:
-    unit = np.eye(size).ravel()
-    means = matrices @ unit / size
-    spread = np.sqrt(np.maximum((matrices**2).sum(axis=-1) - size * means**2, 0) * (size - 1) / size)
-    # No eigenvalue is further than `spread` from the mean, which settles most matrices cheaply.
-    below, doubtful = means + spread <= _FLOOR, abs(means - _FLOOR) < spread
-    values, vectors = np.linalg.eigh(matrices[doubtful].reshape(-1, size, size))
-    matrices[doubtful] = ((vectors * np.maximum(values, _FLOOR)[:, None]) @ vectors.mT).reshape(
-        -1, size * size
+@lru_cache(maxsize=4)
+def guard_of(n_legendre: int) -> Guard:
+    """In units of the temperature the basis is the same at every temperature."""
+    dense = 2 * n_legendre
+    steps = np.arange(1, np.log(20 * n_legendre) / np.log(_RATIO))
+    n = np.concatenate([np.arange(dense), dense * _RATIO**steps, [1e12]]).astype(np.int64)
+    x = (n + 0.5) * np.pi
+    # βε/2 of the poles. A series of this order holds those up to the last to better than a percent.
+    halves = np.append(0, 2.0 ** np.arange(1, np.log2(max(n_legendre**2 / 16, 3))))
+    pairs = np.array([_pole_pair(half, n_legendre) for half in halves])
+    damping = -x[:, None] * basis(n, n_legendre)[:, 1:].imag
+    return Guard(damping, _MARGIN * (n >= dense), pairs, np.searchsorted(halves, x) - 1)
+
+
+def _pole_pair(half: float, n_legendre: int) -> Floats:
+    """Return the Legendre coefficients of -cosh(x βε/2) over -1 < x < 1, up to a positive factor."""
+    x, weights = np.polynomial.legendre.leggauss(2 * n_legendre + 20)
+    values = weights * (np.exp(half * (x - 1)) + np.exp(-half * (x + 1)))
+    series = -np.sqrt(2 * np.arange(n_legendre) + 1) * (
+        values @ np.polynomial.legendre.legvander(x, n_legendre - 1)
     )
-    matrices[below] = _FLOOR * unit
-    return matrices
-
-
-def _series(beta_per_eV: float) -> Floats:
-    """Return each pole's exact Legendre coefficients, to an order at which Im stays negative for every n."""
-    from scipy.special import ive
-
-    first_eV = min(np.pi / beta_per_eV, 2.0)
-    reach = np.arcsinh(_REACH_EV / first_eV)
-    halves = (
-        beta_per_eV * first_eV * np.sinh(np.linspace(-reach, reach, 2 * int(2.5 * reach) + 1))[:, None] / 2
-    )
-    orders = np.arange(2 * int(np.sqrt(2 * beta_per_eV * _REACH_EV)) + 4)
-    sizes = np.maximum(abs(halves), 1e-12)
-    # i_l(x) / (2 cosh x), from the scaled Bessel function, which does not overflow.
-    ratios = np.sqrt(np.pi / (2 * sizes)) * ive(orders + 0.5, sizes) / (1 + np.exp(-2 * sizes))
-    return np.asarray(-beta_per_eV * np.sqrt(2 * orders + 1) * np.where(halves > 0, -1, 1) ** orders * ratios)
-
-
-def projection(beta_per_eV: float, n_legendre: int) -> tuple[Floats, Floats]:
-    """Return what takes Legendre coefficients to the coordinates of `Poles`, and to its levels."""
-    omega_eV = matsubara_eV(beta_per_eV, int(np.clip(50 * beta_per_eV, 100, 5000)))
-    # The first frequencies decide the occupancy, and are where labels are scored.
-    shares = (1 + np.arange(len(omega_eV)) / 8) ** -2
-    shares /= shares.sum()
-    series = _series(beta_per_eV)
-    table = basis(np.arange(len(omega_eV)), max(n_legendre, series.shape[1]))[:, 1:]
-    weighted = np.vstack([table.real, table.imag]) * np.sqrt(np.tile(shares, 2))[:, None]
-    poles = weighted[:, : series.shape[1]] @ series.T
-    span, strengths, _ = np.linalg.svd(poles / np.linalg.norm(poles, axis=0), full_matrices=False)
-    span = span[:, strengths > 1e-4 * strengths[0]]
-    return span.T @ weighted[:, :n_legendre], shares @ table.real[:, :n_legendre]
+    series[1::2] = 0
+    return np.asarray(series)

@@ -3,21 +3,20 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
+from libsigio.archive import stack_padded
 from libsigio.sigma import Block, Sigma, coefficients_eV
 from libsigio.units import Floats
 
 from ..transfer import orbitals_of
-from .causal import projection
 from .features import Described, describe
+from .metric import metric_of
 
 # What is learned of a site. The level is Σ at low frequency minus the double counting: that is what the
 # lattice sees, and it is far better determined than Σ(∞).
 DYNAMIC, LEVEL, COUNTED = "dynamic", "level", "double_counting"
-_projection = lru_cache(maxsize=16)(projection)
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Example:
 
 
 def example_of(
-    record: Sigma, elements: Sequence[str], shells: Mapping[str, int], beta_per_eV: float, counted: bool
+    record: Sigma, elements: Sequence[str], shells: Mapping[str, int], n_legendre: int, counted: bool
 ) -> Example:
     """`counted` says that levels are measured from the double counting, so a record without one has none."""
     if record.structure is None:
@@ -46,13 +45,12 @@ def example_of(
     described = describe(record.structure, elements, shells, f"{record.source} (id {record.id!r})")
     labels: dict[str, dict[int, Label]] = defaultdict(dict)
     if record.legendre_eV:
-        table = coefficients_eV(record)
-        to_coordinates, to_level = _projection(beta_per_eV, table.shape[1] - 1)
-        values = {DYNAMIC: table[:, 1:] @ to_coordinates.T}
+        table, metric = stack_padded([coefficients_eV(record)], 1 + n_legendre)[0], metric_of(n_legendre)
+        values = {DYNAMIC: table[:, 1:] @ metric.to_coordinates}
         if record.complete and (record.double_counting_eV or not counted):
             counted_eV = np.zeros((len(table), 1))
             counted_eV[: len(record.double_counting_eV or []), 0] = record.double_counting_eV or []
-            values[LEVEL] = table[:, :1] + table[:, 1:] @ to_level[:, None] - counted_eV
+            values[LEVEL] = table[:, :1] + table[:, 1:] @ metric.to_level[:, None] - counted_eV
             if counted:
                 values[COUNTED] = counted_eV
         for block in record.blocks:

@@ -12,7 +12,6 @@ from libsigio.units import Floats
 from ..alignment import Site
 from ..holdout import Holdout
 from .base import Base
-from .causal import Poles
 
 MODEL_FORMAT = "sigma-model/1"
 
@@ -33,6 +32,7 @@ class Scope:
     orbital_frame: OrbitalFrame
     systems: list[list[str]]  # the sets of elements that occurred together
     shells: dict[str, Shell]
+    n_legendre: int
     counted: bool  # whether the labels have a double counting
 
     @property
@@ -59,7 +59,6 @@ class Fitted:
     """All that gives a self-energy."""
 
     scope: Scope
-    poles: Poles | None
     base: Base
     correction: Correction | None = None
 

@@ -26,10 +26,11 @@ from ..alignment import Site, align
 from ..neighbours import surroundings
 from ..transfer import orbitals_of
 from .base import Estimate, Estimates, estimate
-from .causal import Poles
+from .causal import guard_of
 from .design import Sites, squared_distances
 from .examples import COUNTED, DYNAMIC, LEVEL
 from .features import Described, describe
+from .metric import metric_of
 from .model import Fitted, Model
 from .scope import check_frame, check_like
 
@@ -128,9 +129,7 @@ def predict(
     """Return one record per cell, with no id yet."""
     blocks = [_blocks(fitted, cell, orbital_frame) for cell in cells]
     results = {
-        element: _site_results(
-            fitted, element, own, [b for row in blocks for b in row if b.element == element]
-        )
+        element: _site_results(own, [b for row in blocks for b in row if b.element == element])
         for element, own in found.sites.items()
     }
     predictions = []
@@ -148,13 +147,8 @@ def predict(
     return predictions
 
 
-def _site_results(
-    fitted: Fitted, element: str, own: dict[str, Estimate], blocks: Sequence[Block]
-) -> Iterator[_SiteResult]:
-    if fitted.poles is None:
-        raise ValueError("a model of the self-energy needs its poles")
-    mean = fitted.base.shells[element].heads[DYNAMIC].mean
-    for row, values_eV in enumerate(_coefficients_eV(own, _orbitals(blocks), fitted.poles, mean)):
+def _site_results(own: dict[str, Estimate], blocks: Sequence[Block]) -> Iterator[_SiteResult]:
+    for row, values_eV in enumerate(_coefficients_eV(own, _orbitals(blocks))):
         yield _SiteResult(
             values_eV.reshape(-1, values_eV.shape[2]),
             float(own[COUNTED].isotropic[row, 0]) if COUNTED in own else None,
@@ -194,13 +188,16 @@ def _on_orbitals(found: Estimate, orbitals: Floats) -> Floats:
     count, size, whole = orbitals.shape
     matrices = orbitals[:, None] @ found.traceless.mT.reshape(count, -1, whole, whole) @ orbitals[:, None].mT
     shift = found.isotropic - np.trace(matrices, axis1=2, axis2=3) / size
-    return np.asarray(matrices + shift[..., None, None] * np.eye(size))
+    return np.asarray((matrices + matrices.mT) / 2 + shift[..., None, None] * np.eye(size))
 
 
-def _coefficients_eV(own: dict[str, Estimate], orbitals: Floats, poles: Poles, mean: Floats) -> Floats:
+def _coefficients_eV(own: dict[str, Estimate], orbitals: Floats) -> Floats:
     """Return Σ(∞) then S_l, shape (n_sites, n_orbitals, n_orbitals, 1 + n_legendre)."""
-    weights = poles.weights(_on_orbitals(own[DYNAMIC], orbitals), poles.start(mean)).transpose(0, 2, 3, 1)
-    values_eV = (weights + weights.swapaxes(1, 2)) / 2 @ np.column_stack([-poles.levels, poles.legendre])
+    found = own[DYNAMIC]
+    metric, guard = metric_of(found.isotropic.shape[1]), guard_of(found.isotropic.shape[1])
+    series = Estimate(found.isotropic @ metric.to_series, found.traceless @ metric.to_series, found.variance)
+    series_eV = guard(_on_orbitals(series, orbitals)).transpose(0, 2, 3, 1)
+    values_eV = np.concatenate([-series_eV @ metric.to_level[:, None], series_eV], axis=3)
     if LEVEL in own:
         values_eV[..., 0] += _on_orbitals(own[LEVEL], orbitals)[:, 0]
     if COUNTED in own:

@@ -7,7 +7,7 @@ import numpy as np
 
 from libsigio.units import Floats, Ints
 
-_STEPS = 16
+_STEPS = 12
 # Further principal components of the targets are noise, and are left at zero.
 _COMPONENTS = 6
 # Keeps a group's variance from collapsing on few labels: it counts as so many features of a modest size.
@@ -30,7 +30,7 @@ class Ridge:
     noise: float  # the variance that the features do not explain, summed likewise
 
     def variance(self, design: Floats) -> Floats:
-        return np.asarray(((design @ self.covariance) * design).sum(axis=-1) + self.noise)
+        return np.asarray(abs(((design @ self.covariance) * design).sum(axis=-1)) + self.noise)
 
 
 def fit_ridge(strata: Sequence[Rows], groups: Ints, robust: bool = False) -> Ridge:
@@ -51,34 +51,49 @@ def fit_ridge(strata: Sequence[Rows], groups: Ints, robust: bool = False) -> Rid
 
 
 def _fit(strata: Sequence[Rows], groups: Ints) -> Ridge:
-    grams = np.array([rows.design.T @ rows.design for rows in strata])
+    evidence = _Evidence(strata, groups)
     spread, axes = np.linalg.eigh(sum(rows.targets.T @ rows.targets for rows in strata))
-    freedoms = np.array([rows.freedom for rows in strata])
-    weights, covariance = np.zeros((len(groups), len(axes))), np.zeros(grams.shape[1:])
-    noise = max(float(spread[:-_COMPONENTS].sum() / freedoms.sum()), 0)
+    weights, covariance = np.zeros((len(groups), len(axes))), np.zeros((len(groups),) * 2)
+    noise = max(float(spread[:-_COMPONENTS].sum() / evidence.freedoms.sum()), 0)
     for axis in axes.T[-_COMPONENTS:]:
-        values = [rows.targets @ axis for rows in strata]
-        moments = np.array([rows.design.T @ y for rows, y in zip(strata, values, strict=True)])
-        found = _maximise_evidence(grams, moments, np.array([y @ y for y in values]), freedoms, groups)
+        found = evidence.maximise(axis)
         weights += np.outer(found[0], axis)
         covariance += found[1]
         noise += found[2]
     return Ridge(weights, covariance, noise)
 
 
-def _maximise_evidence(
-    grams: Floats, moments: Floats, squares: Floats, freedoms: Floats, groups: Ints
-) -> tuple[Floats, Floats, float]:
-    """Return the weights, their covariance and the first stratum's noise. The arrays are by stratum."""
-    total = squares.sum() / freedoms.sum() + 1e-20
-    variances, noises = total / np.maximum(np.bincount(groups), 1), np.full(len(grams), 0.3 * total)
-    prior = _PRIOR_SHARE * variances
-    for _ in range(_STEPS):
-        covariance = np.linalg.inv(np.tensordot(1 / noises, grams, 1) + np.diag(1 / variances[groups]))
-        weights = covariance @ (moments.T @ (1 / noises))
-        determined = np.bincount(groups, 1 - covariance.diagonal() / variances[groups])
-        variances = (np.bincount(groups, weights**2) + _PRIOR_COUNT * prior) / (determined + _PRIOR_COUNT)
-        rest = squares - 2 * moments @ weights + grams @ weights @ weights
-        used = np.tensordot(grams, covariance, 2) / noises
-        noises = np.maximum(rest / np.maximum(freedoms - used, 1), 1e-6 * total)
-    return weights, covariance, float(noises[0])
+class _Evidence:
+    """Each stratum is reduced to its rank, so the cost follows the fewer of rows and features."""
+
+    def __init__(self, strata: Sequence[Rows], groups: Ints) -> None:
+        designs, targets, self.unreachable = [], [], []
+        for rows in strata:
+            span, triangle = np.linalg.qr(rows.design)
+            designs.append(triangle)
+            targets.append(span.T @ rows.targets)
+            rest = rows.targets - span @ targets[-1]
+            self.unreachable.append(rest.T @ rest)
+        self.design, self.targets, self.groups = np.vstack(designs), np.vstack(targets), groups
+        self.strata = np.repeat(range(len(strata)), [len(design) for design in designs])
+        self.freedoms = np.array([rows.freedom for rows in strata])
+        self.kernels = np.array([(x := self.design[:, groups == g]) @ x.T for g in range(groups.max() + 1)])
+
+    def maximise(self, axis: Floats) -> tuple[Floats, Floats, float]:
+        """Return, for one combination of the targets: the weights, their covariance and the first noise."""
+        values, lost = self.targets @ axis, np.array(self.unreachable) @ axis @ axis
+        total = (values @ values + lost.sum()) / self.freedoms.sum() + 1e-20
+        variances, noises = total / np.maximum(np.bincount(self.groups), 1), np.full(len(lost), 0.3 * total)
+        prior, flat = _PRIOR_COUNT * _PRIOR_SHARE * variances, self.kernels.reshape(len(variances), -1)
+        for step in range(_STEPS + 1):
+            diagonal = noises[self.strata]
+            inverse = np.linalg.inv((variances @ flat).reshape(len(values), -1) + np.diag(diagonal))
+            dual = inverse @ values
+            if step < _STEPS:
+                determined, squares = variances * (flat @ inverse.ravel()), self.kernels @ dual @ dual
+                variances = (variances**2 * squares + prior) / (determined + _PRIOR_COUNT)
+                rest = lost + np.bincount(self.strata, (diagonal * dual) ** 2)
+                used = np.bincount(self.strata, 1 - diagonal * inverse.diagonal())
+                noises = np.maximum(rest / np.maximum(self.freedoms - used, 1), 1e-6 * total)
+        scaled = self.design * variances[self.groups]
+        return dual @ scaled, np.diag(variances[self.groups]) - scaled.T @ inverse @ scaled, float(noises[0])

@@ -104,6 +104,7 @@ def scope_of(records: Sequence[Sigma], state: State) -> Scope:
         Counter(record.orbital_frame for record in leading).most_common(1)[0][0],
         [list(system) for system in sorted({tuple(r.structure.composition) for r in records if r.structure})],
         shells,
+        max(12, *(len(record.legendre_eV[0]) if record.legendre_eV else 0 for record in records)),
         any(record.double_counting_eV for record in leading),
     )
     for count, limit, name in (

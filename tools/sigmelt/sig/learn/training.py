@@ -14,7 +14,6 @@ from ..holdout import Holdout
 from ..options import Network
 from ..scoring import Errors, mean_of
 from .base import Base
-from .causal import Poles
 from .examples import example_of
 from .model import Fitted, Model
 from .scope import FEWEST_STRUCTURES, choose_records, scope_of, unusable
@@ -51,12 +50,9 @@ class Settings:
 def train(records: Iterable[Sigma], settings: Settings = Settings()) -> Model:
     kept, state = _admit(records, settings)
     scope, random = scope_of(kept, state), np.random.default_rng(settings.seed)
-    examples = [
-        example_of(r, scope.elements, scope.momenta, state.beta_per_eV or 0, scope.counted) for r in kept
-    ]
+    examples = [example_of(r, scope.elements, scope.momenta, scope.n_legendre, scope.counted) for r in kept]
     n_labelled = sum(bool(example.labels) for example in examples)
-    poles = Poles.of(state.beta_per_eV) if n_labelled and state.beta_per_eV else None
-    fitted = refitted(Fitted(scope, poles, Base({}, {}, None)), examples)
+    fitted = refitted(Fitted(scope, Base({}, {}, None)), examples)
     groups = similar_groups(fitted, examples, random)
     if len(set(groups.tolist())) < FEWEST_STRUCTURES:
         raise _too_few(kept)

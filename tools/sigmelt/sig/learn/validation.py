@@ -63,7 +63,7 @@ def folds_of(groups: Ints) -> Ints:
 
 def refitted(fitted: Fitted, examples: Sequence[Example]) -> Fitted:
     scope = fitted.scope
-    return Fitted(scope, fitted.poles, fit_base(examples, list(scope.shells), len(scope.elements)))
+    return Fitted(scope, fit_base(examples, list(scope.shells), len(scope.elements)))
 
 
 def known_positions(fitted: Fitted, examples: Sequence[Example]) -> dict[str, Floats]:
