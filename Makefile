@@ -6,7 +6,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # `make CONDA= ...` leaves ABINIT out.
 CONDA ?= $(firstword $(shell command -v micromamba mamba conda))
-BENCHMARKS ?= speed accuracy warmstart
+BENCHMARKS ?= speed accuracy learning warmstart study
 
 .PHONY: install demo test lint bench
 install: .venv/installed $(if $(CONDA),$(if $(shell command -v abinit),,$(BIN)/abinit))
@@ -35,4 +35,4 @@ lint: .venv/installed
 	$(BIN)/mypy
 
 bench: install
-	for name in $(BENCHMARKS); do PYTHONPATH=tests $(BIN)/python -m bench.$$name || exit; done
+	for name in $(BENCHMARKS); do OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python -m bench.$$name || exit; done

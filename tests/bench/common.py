@@ -13,7 +13,7 @@ def workdir(name):
     return path
 
 
-def best_seconds(function, repeats=5):
+def best_seconds(function, repeats=3):
     times = []
     for _ in range(repeats):
         start = time.perf_counter()

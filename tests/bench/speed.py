@@ -1,6 +1,7 @@
 """Wall time of the commands as whole processes, and of the same work called from Python."""
 
 import sys
+from functools import partial
 
 import toy
 from bench.common import SHARED, best_seconds, table, workdir
@@ -9,6 +10,8 @@ from crystals import rattled_fe
 from libsigio.archive import Archive
 from sigmelt.overview import TOOLS
 from sigmelt.sig.fingerprint import distances, fingerprint
+from sigmelt.sig.learn.model import read_model
+from sigmelt.sig.learn.prediction import Predictor
 from sigmelt.sig.retrieval import Retriever
 from sigmelt.sig.sources import encode
 
@@ -23,6 +26,10 @@ def row(label, command, folder, function=None, count=1):
 def query(path, structure):
     with Archive(path) as archive:
         return Retriever(archive)(toy.frame(structure))
+
+
+def predict(path, structures):
+    return sum(1 for _ in Predictor(read_model(path))(map(toy.frame, structures)))
 
 
 def count_exact(path, structures):
@@ -50,8 +57,26 @@ def main():
     retrieve = "sig-retrieve --archive large.h5"
     rows += [
         row("one query against 10,000", f"{retrieve} one.extxyz", folder, lambda: query(large, new[0])),
-        row("1,000 queries, each", f"{retrieve} many.extxyz", folder, count=1000),
+        row("1,000 queries, each", f"{retrieve} many.extxyz > /dev/null", folder, count=1000),
         row("select 50 of 1,000", "sig-select many.extxyz -n 50", folder),
+    ]
+    shell(
+        f"sig-encode {IRON} -o iron.h5; sig-train iron.h5 -o ridge; sig-train iron.h5 --network always -o net",
+        folder,
+    )
+    rows += [
+        row("train on 60 Fe structures", "sig-train iron.h5 -o ridge", folder),
+        row("predict one structure", "sig-predict one.extxyz --model ridge", folder),
+        *(
+            row(
+                f"predict 1,000{label}, each",
+                f"sig-predict many.extxyz --model {name} > /dev/null",
+                folder,
+                partial(predict, folder / name, new),
+                1000,
+            )
+            for name, label in (("ridge", ""), ("net", " with the network"))
+        ),
     ]
     table(["job", "command, ms", "from Python, ms"], rows)
     print(f"The donor is the nearest of all 10,000 in {count_exact(large, new[:100])} of 100 queries.\n")

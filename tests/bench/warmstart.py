@@ -1,4 +1,4 @@
-"""Solves and CPU time of cold and warm starts in ABINIT, on 8 new FeO structures. Resumable; 7 minutes."""
+"""Solves and CPU time of cold and warm starts in ABINIT, on 8 new FeO structures. Resumable; 15 minutes."""
 
 import shutil
 from statistics import mean, median
@@ -13,14 +13,14 @@ BUDGET = 13
 STARTS = {"cold": "--cold", "warm, density not relaxed": "--no-relax", "warm": ""}
 
 
-def run_arm(folder, name, options, fixed):
+def run_arm(folder, name, init, options):
+    """Return the verdicts on the runs that the sig-init command `init` prepares."""
     result = folder / f"{name}.jsonl"
     if not result.exists():
         # An arm that was cut off starts again, so that its CPU times are whole.
         shutil.rmtree(folder / name, ignore_errors=True)
-        template = "fixed.abi" if fixed else "run.abi"
-        shell(f"sig-init starts.jsonl {options} --template {template} --into '{name}/{{id}}'", folder)
-        shell(f"dmft-run -j 2 {'--fixed' * fixed} {name}/* -o {result.name}", folder, ok=(0, 1))
+        shell(f"{init} --into '{name}/{{id}}'", folder)
+        shell(f"dmft-run -j 2 {options} {name}/* -o {result.name}", folder, ok=(0, 1))
     return read_records(result.read_text())
 
 
@@ -34,8 +34,10 @@ def main():
     shell("sig-retrieve targets.extxyz --archive archive.h5 -o starts.jsonl", folder)
     arms = {
         label: [
-            run_arm(folder, f"{'fixed' if fixed else 'live'}{options}", options, fixed)
-            for fixed in (True, False)
+            run_arm(
+                folder, f"{name}{options}", f"sig-init starts.jsonl {options} --template {template}", stop
+            )
+            for name, template, stop in (("fixed", "fixed.abi", "--fixed"), ("live", "run.abi", ""))
         ]
         for label, options in STARTS.items()
     }

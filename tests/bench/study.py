@@ -1,0 +1,114 @@
+"""Cold, one-number, donor and learned starts in ABINIT, from the example's corpus. Resumable; 1.5 core-hours.
+
+Usage: python -m bench.study [inside] [gap] [fe] [nio]
+"""
+
+import sys
+from dataclasses import dataclass
+from statistics import mean, median
+
+import numpy as np
+from msgspec.structs import replace
+
+import toy
+from bench.common import table, workdir
+from bench.corpus import MATERIALS, write_template
+from bench.warmstart import run_arm
+from commands import EXAMPLE, records_of, shell
+from libsigio.records import read_sigmas
+
+
+@dataclass(frozen=True)
+class Case:
+    material: str
+    seeds: range
+    volumes_A3: tuple[float, float]  # per cell
+    cold_solves: int = 13
+    warm_solves: int = 8
+    holdout: str = ""
+    every_arm: int = 0  # so many of the targets also get the minor arms
+
+
+CASES = {
+    "inside": Case("feo", range(5000, 5012), (10, 18), every_arm=6),
+    "gap": Case("feo", range(6000, 6012), (13, 15), holdout="--holdout gap.json", every_arm=6),
+    "fe": Case("fe", range(7000, 7003), (27, 31), 5, 5),
+    "nio": Case("nio", range(8000, 8003), (17.2, 19), 13, 5),
+}
+# The records to start from, and the options of sig-init.
+MAIN_ARMS = {"cold": ("learned", "--cold"), "donor": ("donor", ""), "learned": ("learned", "")}
+MINOR_ARMS = {
+    "one number": ("number", ""),
+    "one number, not relaxed": ("number", "--no-relax"),
+    "donor, not relaxed": ("donor", "--no-relax"),
+    "learned, not relaxed": ("learned", "--no-relax"),
+}
+
+
+def prepare(case, folder):
+    make, (low_A3, high_A3) = MATERIALS[case.material].make, case.volumes_A3
+    volumes_A3 = [np.random.default_rng([seed, 1]).uniform(low_A3, high_A3) for seed in case.seeds]
+    toy.save(folder / "targets.extxyz", list(map(make, case.seeds, volumes_A3)))
+    shell(
+        f"cp {EXAMPLE}/corpus/gap.json* .; sig-encode {EXAMPLE}/corpus/{case.material}.jsonl.gz -o a.h5",
+        folder,
+    )
+    shell(f"sig-retrieve targets.extxyz --archive a.h5 {case.holdout} -o donor", folder)
+    donors = list(read_sigmas(folder / "donor"))
+    flat = [
+        replace(r, sigma_inf_eV=r.double_counting_eV, legendre_eV=[[0.0]] * len(r.legendre_eV))
+        for r in donors
+    ]
+    for record in flat:
+        count = len(record.couplings.legendre_eV)
+        record.couplings = replace(record.couplings, sigma_inf_eV=[0.0] * count, legendre_eV=[[0.0]] * count)
+    toy.save(folder / "number.jsonl", flat).rename(folder / "number")
+    shell(
+        f"sig-train a.h5 {case.holdout} -o model && sig-predict targets.extxyz --model model -o learned",
+        folder,
+    )
+
+
+def run_case(name):
+    case, folder = CASES[name], workdir(f"study/{name}")
+    if not (folder / "learned").exists():
+        prepare(case, folder)
+    write_template(folder, case.material, case.cold_solves, "cold.abi")
+    write_template(folder, case.material, case.warm_solves, "warm.abi")
+    arms = {}
+    for label, (starts, options) in (MAIN_ARMS | (MINOR_ARMS if case.every_arm else {})).items():
+        count = len(case.seeds) if label in MAIN_ARMS else case.every_arm
+        init = f"head -{count} {starts} | sig-init {options} --template {'cold' if label == 'cold' else 'warm'}.abi"
+        arms[label] = sorted(
+            run_arm(folder, f"{starts}{options}", init, "--fixed"), key=lambda run: int(run["id"])
+        )
+    settled_eV = [mean(run["energies_eV"][-3:]) for run in arms["learned"]]
+    branches = records_of("dmft-converged $(ls -d */[0-9]*/)", folder, ok=(0, 1))
+    print(
+        f"{name}: {sum((run['branch'] or 1) > 1 for run in branches)} of {len(branches)} runs on a second branch"
+    )
+    print("coverage", *(f"{record.coverage:.2f}" for record in read_sigmas(folder / "learned")), "\n")
+    header = ["start", "sustained from solve", "median", "first-solve energy error, meV: median, worst"]
+    rows = [describe(label, runs, settled_eV) for label, runs in arms.items()]
+    table([*header, "CPU s, median", "for solves"], rows)
+
+
+def describe(label, runs, settled_eV):
+    budget = max(run["solves"] for run in runs)
+    counts = [run["sustained_from"] or budget + 1 for run in runs]
+    gaps_meV = [
+        1e3 * abs(r["energies_eV"][0] - e) for r, e in zip(runs, settled_eV, strict=False) if r["solves"]
+    ]
+    return [
+        label,
+        " ".join(f">{budget}" if count > budget else str(count) for count in counts),
+        f">{budget}" if median(counts) > budget else f"{median(counts):g}",
+        f"{median(gaps_meV):.0f}, {max(gaps_meV):.0f}",
+        f"{median(run['cpu_s'] for run in runs):.0f}",
+        budget,
+    ]
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or CASES:
+        run_case(name)
