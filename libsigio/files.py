@@ -43,6 +43,17 @@ def read_text(path: str | Path) -> str:
     return io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding="utf-8-sig", errors="replace").read()
 
 
+def is_hdf5(path: str | Path) -> bool:
+    if not Path(path).is_file():
+        return False
+    with Path(path).open("rb") as stream:
+        return stream.read(4) == b"\x89HDF"
+
+
+def names_hdf5(path: str | Path) -> bool:
+    return Path(path).suffix.lower() in (".h5", ".hdf5", ".hdf") or is_hdf5(path)
+
+
 def find_compressed(path: Path) -> Path | None:
     """Return `path` or its compressed copy, whichever exists."""
     names = (path.with_name(path.name + suffix) for suffix in ("", ".gz", ".bz2", ".xz", ".zst"))
@@ -80,6 +91,9 @@ def open_output(target: str | Path) -> Iterator[IO[bytes]]:
     elif Path(target).exists() and not Path(target).is_file():
         with Path(target).open("wb") as device:
             yield device
+    elif names_hdf5(target):
+        cause = "this is an HDF5 file or name, and the output is text"
+        raise InputError(target, cause, "Choose another name; only sig-encode -o writes archives")
     else:
         from xopen import xopen
 
@@ -87,26 +101,30 @@ def open_output(target: str | Path) -> Iterator[IO[bytes]]:
             yield stream
 
 
-def replace_keeping(folder: Path, files: Mapping[str, bytes | None]) -> Path | None:
+def replace_keeping(folder: Path, files: Mapping[str, bytes | Path | None]) -> Path | None:
     """Write `files` into `folder` in order (None removes one), after copying aside all that they replace.
 
-    Return the folder that holds the copies, if any were needed.
+    A path makes a link to it. Return the folder that holds the copies, if any were needed.
     """
-    changes = {
-        name: content
-        for name, content in files.items()
-        if content != ((folder / name).read_bytes() if (folder / name).is_file() else None)
-    }
+    changes = {name: content for name, content in files.items() if not _holds(folder / name, content)}
     kept = keep_copies(folder, [name for name in changes if (folder / name).is_file()])
     for name, content in changes.items():
         path = folder / name
         # A link may lead to a file that other runs share.
-        if content is None or path.is_symlink():
-            path.unlink()
-        if content is not None:
-            path.parent.mkdir(parents=True, exist_ok=True)
+        if not isinstance(content, bytes) or path.is_symlink():
+            path.unlink(missing_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, Path):
+            path.symlink_to(content)
+        elif content is not None:
             write_bytes(path, content)
     return kept
+
+
+def _holds(path: Path, content: bytes | Path | None) -> bool:
+    if isinstance(content, Path):
+        return path.is_symlink() and path.readlink() == content
+    return content == (path.read_bytes() if path.is_file() else None)
 
 
 def keep_copies(folder: Path, names: Iterable[str]) -> Path | None:

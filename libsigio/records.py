@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from .errors import InputError
-from .files import read_text
+from .files import is_hdf5, read_text
 from .sigma import SIGMA_FORMAT, Sigma
 
 OnError = Callable[[InputError | OSError], None]
@@ -77,13 +77,6 @@ def parse_sigmas(text: str, name: str, on_error: OnError = raise_error) -> Itera
 
 def display_name(path: str | Path) -> str:
     return "<stdin>" if str(path) == "-" else str(path)
-
-
-def is_hdf5(path: str | Path) -> bool:
-    if not Path(path).is_file():
-        return False
-    with Path(path).open("rb") as stream:
-        return stream.read(4) == b"\x89HDF"
 
 
 def is_archive(path: str | Path) -> bool:

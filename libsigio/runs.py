@@ -77,8 +77,9 @@ class Start:
     occupancies: list[float] | None = None  # the donor's, per impurity
 
 
-# File name, relative to the run folder, to content; None removes the file. Written in this order.
-Files = dict[str, bytes | None]
+# File name, relative to the run folder, to content; a path makes a link, and None removes the file.
+# They are written in this order.
+Files = dict[str, bytes | Path | None]
 
 
 @dataclass(frozen=True)

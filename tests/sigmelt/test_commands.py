@@ -57,6 +57,13 @@ def test_a_failed_command_leaves_its_earlier_output(folder):
     assert (folder / "a.jsonl").read_bytes() == before
 
 
+@pytest.mark.parametrize("name", ["a.h5", "link", "new.h5"])
+def test_text_is_not_written_over_an_archive(folder, name):
+    before = (folder / "a.h5").read_bytes()
+    shell(f"ln -s a.h5 link; sig-view a.h5 -o {name}", folder, ok=(2,))
+    assert (folder / "a.h5").read_bytes() == before
+
+
 def test_unknown_fields_pass_through_an_archive(folder):
     command = """sed 's/^{/{"mine":[1,"é"],/' a.jsonl | sig-encode -o b.h5 && sig-view b.h5"""
     assert records_of(command, folder) == [{**r, "mine": [1, "é"]} for r in records_of("cat a.jsonl", folder)]

@@ -1,7 +1,9 @@
 """Finding and reading the files of an ABINIT run."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from glob import escape
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,7 @@ from ...sigma import Setup, component_count, full_matrix_components
 from ...state import BETA_TOLERANCE
 from .log import BANNER, LogReader, echoed_input, energies_only
 from .selfenergy import HEADER, SelfFile, read_self_file
-from .settings import setup_of, shell_block, sigma_names, stages_of
+from .settings import is_template, setup_of, shell_block, sigma_names, stages_of, template_setup
 from .variables import Input
 
 
@@ -58,7 +60,11 @@ class Run:
     @cached_property
     def variables(self) -> Input:
         """What the latest job ran with or, before any job, the input."""
-        return echoed_input(self.output, self.log_path or self.abo_path or self.folder) or self.input
+        where = self.log_path or self.abo_path or self.folder
+        given = None
+        with suppress(InputError):
+            given = self.input
+        return echoed_input(self.output, where, given) or self.input
 
     @cached_property
     def setup(self) -> Setup:
@@ -93,6 +99,8 @@ def find_run(path: Path) -> Run:
     else:
         stem = path.name.removesuffix(".gz").rpartition(".")[0] or path.name
     files = {name: find_compressed(folder / f"{stem}.{name}") for name in ("abi", "log", "abo")}
+    # ABINIT numbers the main outputs of later jobs.
+    files["abo"] = max(folder.glob(f"{escape(stem)}.abo[0-9]*"), default=files["abo"])
     if kind:
         files["abi" if kind == "input" else kind] = path
     if not files["log"] and kind is None:
@@ -112,15 +120,33 @@ def _shared_run(run: Run, stamps: object) -> Run:
     return run
 
 
+def _is_sigma(path: Path) -> bool:
+    return path.is_file() and _kind(path) == "sigma"
+
+
 def run_of(path: Path) -> Path | None:
-    return None if path.is_file() and _kind(path) == "sigma" else path
+    if not _is_sigma(path):
+        return path
+    with suppress(InputError):
+        if claims(path.parent) and any(map(path.name.startswith, _final_names(find_run(path.parent)))):
+            return path.parent
+    return None
+
+
+def _final_names(run: Run) -> list[str]:
+    naming = (
+        run.input if run.input_path and b"outdata_prefix" in read_bytes(run.input_path) else run.variables
+    )
+    return sigma_names(naming, run.stem, run.setup, stages_of(run.variables).solving)
 
 
 def read_setup(path: Path) -> Setup:
-    if run_of(path) is None:
+    if _is_sigma(path):
         return read_sigma(path).setup
     run = find_run(path)
-    return setup_of(run.input) if path == run.input_path else run.setup
+    if path != run.input_path:
+        return run.setup
+    return template_setup(run.input) if is_template(run.input) else setup_of(run.input)
 
 
 def read_history(path: Path) -> History:
@@ -136,16 +162,13 @@ def read_labels(path: Path) -> Labels:
 
 
 def read_sigma(path: Path) -> GridSigma:
-    if run_of(path) is None:
+    if _is_sigma(path):
         return _lone_file(path)
     run = find_run(path)
     if not run.history.solves:
         cause = f"there are no results: {run.history.failure or 'no impurity solve is logged'}"
         raise InputError(path, cause, "Run it with dmft-run, and keep its log")
-    naming = (
-        run.input if run.input_path and b"outdata_prefix" in read_bytes(run.input_path) else run.variables
-    )
-    names = sigma_names(naming, run.stem, run.setup, stages_of(run.variables).solving)
+    names = _final_names(run)
     paths = [find_compressed(run.folder / name) for name in names]
     if None in paths:
         cause = f"there are no results: {run.history.failure or names[paths.index(None)] + ' is missing'}"
@@ -180,9 +203,11 @@ def _lone_file(path: Path) -> GridSigma:
         raise InputError(path, f"{size} orbitals are not a shell", "Name the run's folder")
     # Three orbitals are t2g far more often than p, and only the run's input can tell.
     momentum, harmonics = (2, [0, 1, 3]) if size == 3 else (size // 2, list(range(size)))
-    block = shell_block(0, momentum, harmonics, components=full_matrix_components([size])[0])
+    spin = None if file.n_spins == 1 else "down" if "isppol2" in path.name else "up"
+    block = shell_block(0, momentum, harmonics, components=full_matrix_components([size])[0], spin=spin)
+    beta_per_eV = float(np.pi / file.omega_eV[0])
     return _assemble(
-        Setup(code="abinit", beta_per_eV=float(np.pi / file.omega_eV[0]), blocks=[block]), [file]
+        Setup(code="abinit", beta_per_eV=beta_per_eV, blocks=[block], spin_polarised=bool(spin)), [file]
     )
 
 

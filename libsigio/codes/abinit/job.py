@@ -15,7 +15,7 @@ from ...structure import structure_hash
 from .folder import find_run, read_self_files
 from .log import LogReader
 from .settings import frequencies_eV, pseudo_paths, setup_of, sigma_names, stages_of
-from .start import WARM_MARK, start_datasets, warm_input
+from .start import WARM_MARK, input_links, start_datasets, warm_input
 
 
 def find_program() -> str | None:
@@ -59,7 +59,8 @@ class AbinitJob:
         start = self._latest_sigma(resuming)
         files: Files = {}
         if start:
-            self.variables = warm_input(self.variables, relax=resuming)
+            before, self.variables = self.variables, warm_input(self.variables, relax=resuming)
+            files |= input_links(before, self.variables, self.stem)
             for dataset in start_datasets(self.variables):
                 names = (str(path.relative_to(self.folder)) for path in self._sigma_paths(dataset))
                 files |= dict(zip(names, start, strict=True))

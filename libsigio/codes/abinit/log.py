@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ...runs import History, Solve
 from ...units import HARTREE_EV
+from .settings import UNKNOWN_SCHEME
 from .variables import Input
 
 BANNER = re.compile(rb"\.Version \S+ of ABINIT")
@@ -131,7 +132,7 @@ def energies_only(content: bytes, path: Path, n_sites: int, per_step: int) -> Hi
     return History(solves, [path], n_sites, ended=bool(_EVENTS["end"].search(last)))
 
 
-def echoed_input(content: bytes, where: Path) -> Input | None:
+def echoed_input(content: bytes, where: Path, given: Input | None) -> Input | None:
     """Return the variables that the latest job ran with: the input file may have been changed since."""
     start = content.rfind(b"echo values of preprocessed input variables")
     end = content.find(b"=" * 40, start)
@@ -149,4 +150,11 @@ def echoed_input(content: bytes, where: Path) -> Input | None:
             keeping = bool(wanted.match(line))
         if keeping:
             kept.append(line[1:])
+    echo = Input("\n".join(kept), where)
+    # ABINIT leaves some out of its echo (dmft_dc, dmft_t2g), and only the input can give those.
+    silent = {"dmft_dc", "dmft_t2g"} - {name for name, _ in echo.variables}
+    if given is None and "dmft_dc" in silent:
+        kept.append(f"dmft_dc {UNKNOWN_SCHEME}")
+    for (name, dataset), variable in given.variables.items() if given else []:
+        kept += [f"{name}{dataset or ''} {' '.join(variable.words)}"] * (name in silent)
     return Input("\n".join(kept), f"{where} (echo of the input)")

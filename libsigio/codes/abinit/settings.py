@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from ase.data import chemical_symbols
+from msgspec.structs import replace
 
 from ...errors import InputError
 from ...orbitals import REAL_HARMONICS
@@ -13,7 +14,15 @@ from ...structure import MAX_ATOMS, Structure
 from ...units import BOHR_A, HARTREE_EV, Floats
 from .variables import Input
 
-_DOUBLE_COUNTING = {0: "none", 1: "fll", 2: "amf", 5: "fll non-magnetic", 6: "amf non-magnetic"}
+UNKNOWN_SCHEME = -99
+_DOUBLE_COUNTING = {
+    UNKNOWN_SCHEME: None,
+    0: "none",
+    1: "fll",
+    2: "amf",
+    5: "fll non-magnetic",
+    6: "amf non-magnetic",
+}
 _GEOMETRY = ("acell", "rprim", "angdeg", "scalecart", "natom", "typat", "xred", "xcart", "xangst")
 
 
@@ -129,6 +138,22 @@ def shell_block(atom: int, angular_momentum: int, harmonics: list[int], **fields
         axes=np.eye(3).tolist(),
         **fields,  # type: ignore[arg-type]
     )
+
+
+def is_template(variables: Input) -> bool:
+    """Say whether the cell is left for sig-init to fill in."""
+    return not any(name in ("acell", "rprim", "scalecart") for name, _ in variables.variables)
+
+
+def template_setup(template: Input) -> Setup:
+    """Return the state of a template, with one atom of each type standing in for the structure."""
+    elements = _elements(template, dataset := stages_of(template).solving)
+    stated = template.find("natom", dataset)
+    symbols = [elements[kind] for kind in _types(template, dataset)] if stated else elements
+    stand_in = Structure.of(symbols, np.eye(3) * len(symbols), np.zeros((len(symbols), 3)))
+    setup = setup_of(with_structure(template, stand_in))
+    # The window is compared per site, which needs the number of atoms.
+    return replace(setup, structure=None, subspace=setup.subspace if stated else None)
 
 
 def setup_of(variables: Input) -> Setup:

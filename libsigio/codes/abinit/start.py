@@ -1,5 +1,6 @@
 """Writing a start into an ABINIT run: the self-energy files, and the dataset that relaxes the density."""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from .settings import frequencies_eV, pseudo_paths, setup_of, sigma_names, stage
 from .variables import Input
 
 # Present in a folder that is meant to start warm: ABINIT says the same of a lost start as of a cold one.
+# It holds the input as it was before, so that the start can be taken back.
 WARM_MARK = f"{STATE_FOLDER}/warm-start"
 _RELAX = {"dmft_iter": 0, "nstep": 20, "tolvrs": 1e-3, "prtden": 1, "prtwf": 1}
 _OTHER_TOLERANCES = ("toldfe", "toldff", "tolrff")
@@ -64,6 +66,26 @@ def warm_input(variables: Input, relax: bool) -> Input:
     )
 
 
+def input_links(before: Input, after: Input, stem: str) -> Files:
+    """Once an input has datasets, ABINIT looks for the files that it reads under other names."""
+    if before.datasets != [0] or after.datasets == [0]:
+        return {}
+    prefix = Path(before.string("indata_prefix") or f"{stem}i")
+    kinds = [kind for kind in ("WFK", "DEN") if before.integer(f"ird{kind.lower()}", 0, 0)]
+    if kinds and (prefix.is_absolute() or ".." in prefix.parts):
+        raise InputError(before.where, "indata_prefix leads out of the folder", "Link those files into it")
+    return {f"{prefix}_DS1_{kind}": Path(f"{prefix.name}_{kind}") for kind in kinds}
+
+
+def _without_earlier_start(variables: Input, folder: Path) -> Input:
+    if (folder / WARM_MARK).exists():
+        with suppress(InputError):
+            earlier = Input(read_text(folder / WARM_MARK), variables.where)
+            if any(warm_input(earlier, relax).text == variables.text for relax in (False, True)):
+                return earlier
+    return variables
+
+
 def start_datasets(variables: Input) -> list[int]:
     stages = stages_of(variables)
     return [stages.solving] if stages.frozen is None else [stages.frozen, stages.solving]
@@ -104,10 +126,10 @@ def _files(
     variables: Input, setup: Setup, folder: Path, name: str, copies: Files, start: Start | None, relax: bool
 ) -> tuple[Files, list[str]]:
     stem, notes = name.removesuffix(".abi"), []
-    if start:
-        variables = warm_input(variables, relax)
-        if not relax and stages_of(variables).frozen is not None:
-            notes.append("the input already has a dataset that relaxes the density, and keeps it")
+    plain = _without_earlier_start(variables, folder)
+    variables = warm_input(plain, relax) if start else plain
+    if not (start and relax) and stages_of(variables).frozen is not None:
+        notes.append("the input already has a dataset that relaxes the density, and keeps it")
     missing = [
         p for p in pseudo_paths(variables) if not (p.name in copies or "$" in str(p) or (folder / p).exists())
     ]
@@ -118,7 +140,8 @@ def _files(
     files: Files = {
         str(path.relative_to(folder)): None for path in leftovers if not path.name.startswith("start_")
     }
-    files |= {f"{stem}.log": None, **copies, WARM_MARK: b"" if start else None}
+    files |= {f"{stem}.log": None, **copies, **input_links(plain, variables, stem)}
+    files[WARM_MARK] = plain.text.encode() if start else None
     for dataset in start_datasets(variables):
         for block, file_name in zip(setup.blocks, sigma_names(variables, stem, setup, dataset), strict=True):
             if Path(file_name).is_absolute() or ".." in Path(file_name).parts:

@@ -1,5 +1,6 @@
 import csv
 import gzip
+import shutil
 from itertools import pairwise
 
 import numpy as np
@@ -17,6 +18,7 @@ from libsigio.codes.abinit.start import with_frozen_stage
 from libsigio.codes.abinit.variables import Input
 from libsigio.convergence import judge
 from libsigio.errors import InputError
+from libsigio.state import same_state, state_of
 from libsigio.units import BOHR_A, HARTREE_EV
 
 DONE = EXAMPLE / "done" / "feo-12.6"
@@ -92,3 +94,35 @@ def test_the_frozen_stage_goes_before_an_unchanged_solving_one():
     assert [after.integer(name, 3) for name in ("nstep", "getden", "getwfk", "nline")] == [25, 2, 2, 5]
     assert with_frozen_stage(after).text == after.text
     np.testing.assert_allclose(setup_of(after).structure.positions, structure.positions, atol=1e-9)
+
+
+@pytest.fixture
+def finished(tmp_path):
+    return shutil.copytree(DONE, tmp_path / "run")
+
+
+def test_settings_that_the_log_does_not_echo_come_from_the_input(finished):
+    path = finished / "run.abi"
+    path.write_text(path.read_text().replace("dmft_dc 1", "dmft_dc2 5 dmft_t2g 1"))
+    setup = abinit.read_setup(finished)
+    assert (setup.double_counting, setup.blocks[0].orbitals) == ("fll non-magnetic", ["xy", "yz", "xz"])
+    path.unlink()
+    assert abinit.read_setup(finished / "run.log.gz").double_counting is None
+
+
+def test_a_final_file_belongs_to_its_run_and_a_copy_does_not(finished):
+    final = next(finished.glob("*Self-omega*"))
+    copy = shutil.copy(final, finished / f"start_{final.name}")
+    assert (abinit.run_of(final), abinit.run_of(copy)) == (finished, None)
+
+
+def test_the_latest_main_output_is_read(finished):
+    (finished / "run.log.gz").unlink()
+    (finished / "run.abo").write_bytes(LOG[: len(LOG) // 2])
+    (finished / "run.abo0001").write_bytes(LOG)
+    assert len(abinit.read_history(finished).solves) == 25
+
+
+def test_a_template_without_atoms_has_a_state():
+    template, run = abinit.read_setup(EXAMPLE / "run.abi"), abinit.read_setup(DONE)
+    assert template.structure is None and same_state(state_of(template), state_of(run))

@@ -1,6 +1,7 @@
 """dmft-run against the stand-in for eDMFT, and against ABINIT itself."""
 
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -122,6 +123,23 @@ def test_a_start_that_abinit_did_not_take_is_noticed(example, damage, cause):
 def test_an_input_that_abinit_refuses_is_reported_with_its_reason(example):
     shell("sed -i 's/dmft_nwlo 100/dmft_nwlo 50/' run.abi && make runs/new-cold/run.abi", example)
     assert "dmft_nwlo is 50" in records_of("dmft-run runs/new-cold", example, ok=(1,))[0]["reason"]
+
+
+@needs_abinit
+def test_an_input_without_datasets_still_reads_its_wavefunctions(example):
+    text = re.sub(r"ndtset 2|getwfk2 1|prtwf2 0|#.*", "", (example / "run.abi").read_text())
+    first, second = (
+        re.sub(rf"([a-z]){ours}\b", r"\1", re.sub(rf"\b[a-z]+{other} [^a-z\n]*(e[V-]\d*)?", "", text))
+        for ours, other in ("12", "21")
+    )
+    (example / "run.abi").write_text(second.replace("nstep 25", "nstep 1 irdwfk 1"))
+    shell("sig-init --cold new.extxyz --template run.abi --into one", example)
+    geometry = (example / "one/run.abi").read_text().partition("# The structure")[2].partition("\n")[2]
+    (example / "dft.abi").write_text(first + geometry)
+    shell(
+        f"{find_program()} dft.abi && mv dfto_WFK one/runi_WFK && sig-init starts.jsonl --into one", example
+    )
+    assert records_of("dmft-run one", example, ok=(1,))[0]["sustained_from"] == 1
 
 
 @needs_abinit

@@ -88,6 +88,7 @@ def test_a_cold_start_takes_a_warm_one_out_of_an_abinit_folder(tmp_path):
     assert len(list(tmp_path.glob("run/*Self-omega*"))) == 2
     shell("sig-init --cold --into run", tmp_path)
     assert not list(tmp_path.glob("run/*Self-omega*"))
+    assert "ndtset 2" in (tmp_path / "run/run.abi").read_text()
 
 
 def test_a_solid_dmft_result_starts_a_run_on_another_mesh(tmp_path):

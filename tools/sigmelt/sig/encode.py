@@ -72,9 +72,9 @@ def main(
     """Encode self-energies as Σ(∞) and Legendre coefficients, into records or an archive."""
     from libsigio.codes.registry import read_dynamic_parts
     from libsigio.convergence import Rule
-    from libsigio.files import open_output
+    from libsigio.files import names_hdf5, open_output
     from libsigio.frames import read_one_structure
-    from libsigio.records import is_hdf5, to_line
+    from libsigio.records import to_line
     from libsigio.units import BOLTZMANN_EV_PER_K
 
     from .layout import Supplied
@@ -103,7 +103,7 @@ def main(
         cli.say(
             f"{bare} of the records are not whole d shells, so their columns are not tied to atoms or axes"
         )
-    if Path(output).suffix.lower() in (".h5", ".hdf5", ".hdf") or is_hdf5(output):
+    if names_hdf5(output):
         return _store(records, output, include_unconverged, tally)
     with open_output(output) as stream:
         stream.writelines(map(to_line, records))

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from libsigio.activity import require_idle
 from libsigio.codes.registry import code_of, template_target
 from libsigio.errors import InputError
-from libsigio.files import read_text, replace_keeping
+from libsigio.files import is_hdf5, read_text, replace_keeping
 from libsigio.frames import Frame, frames_of_text
-from libsigio.records import OnError, display_name, is_hdf5, parse_sigmas, read_sigmas
+from libsigio.records import OnError, display_name, parse_sigmas, read_sigmas
 from libsigio.runs import Target
 from libsigio.sigma import Sigma
 from libsigio.state import mismatch, state_of
