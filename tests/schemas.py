@@ -8,15 +8,25 @@ from commands import ROOT
 from libsigio.archive import GroupKey
 from libsigio.sigma import Sigma
 from libsigio.verdict import Verdict
+from sigmelt.sig.audit import Audit
+from sigmelt.sig.holdout import Manifest
+from sigmelt.sig.learn.model import Model
 
-TYPES = {"sigma": Sigma, "sigma-archive": GroupKey, "convergence": Verdict}
+TYPES = {
+    "sigma": Sigma,
+    "sigma-archive": GroupKey,
+    "convergence": Verdict,
+    "sigma-score": Audit,
+    "holdout": Manifest,
+    "sigma-model": Model,
+}
 
 
 def schema_of(kind):
-    schema = msgspec.json.schema(kind)
+    schema = msgspec.json.schema(kind, schema_hook=lambda _: {"type": "string", "pattern": "^/arrays/"})
     fields = schema["$defs"][kind.__name__]
     fields["properties"].pop("extra", None)
-    if "format" in fields["properties"]:
+    if "format" in fields["properties"] and "format" not in fields["required"]:
         fields["required"].insert(0, "format")
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 

@@ -10,11 +10,16 @@ import msgspec
 import numpy as np
 import pytest
 
+import toy
 from commands import EXAMPLE, ROOT, read_records, records_of
+from crystals import rattled_fe
 from libsigio.errors import InputError
-from libsigio.records import read_sigmas
+from libsigio.records import read_sigmas, to_dict
 from libsigio.structure import Structure, structure_hash
 from schemas import TYPES, schema_of
+from sigmelt.sig.learn.model import read_model
+from sigmelt.sig.learn.prediction import Predictor
+from sigmelt.sig.scoring import compare
 
 FORMATS = ROOT / "formats"
 SAMPLES = FORMATS / "samples"
@@ -33,22 +38,24 @@ def test_the_schema_is_current(name):
     assert schema(name) == schema_of(TYPES[name])
 
 
-@pytest.mark.parametrize("name", ["sigma", "convergence"])
+@pytest.mark.parametrize("name", ["sigma", "convergence", "sigma-score", "holdout"])
 def test_the_page_has_every_field(name):
     pages = (FORMATS / f"{name}.md").read_text() + (FORMATS / "README.md").read_text()
     fields = {field for kind in schema(name)["$defs"].values() for field in kind["properties"]}
     assert fields <= set(re.findall(r"`(\w+)`", pages))
 
 
-@pytest.mark.parametrize("path", sorted(SAMPLES.glob("sigma*/*")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", sorted([*SAMPLES.glob("sigma/*"), *SAMPLES.glob("sigma-archive/*")]), ids=lambda path: path.name
+)
 def test_the_reader_judges_the_samples(path):
     with verdict(path, InputError):
         assert list(read_sigmas(path))
 
 
-@pytest.mark.parametrize("path", sorted([*SAMPLES.glob("*/*.jsonl"), *SAMPLES.glob("*/*.extxyz")]))
+@pytest.mark.parametrize("path", sorted([*SAMPLES.glob("*/*.json*"), *SAMPLES.glob("*/*.extxyz")]))
 def test_the_schema_judges_the_samples(path):
-    if path.suffix == ".jsonl":
+    if path.suffix != ".extxyz":
         (fields,) = read_records(path.read_text())
     else:
         atoms = ase.io.read(path)
@@ -62,6 +69,7 @@ def test_the_schema_judges_the_samples(path):
     [
         ("sigma", "sig-encode done/feo-12.6 | sig-view --matsubara 3"),
         ("sigma", f"sig-retrieve new.extxyz --archive {SAMPLES}/sigma-archive/valid-whole.h5"),
+        ("sigma-score", f"sig-score {SAMPLES}/sigma/valid-least.jsonl {SAMPLES}/sigma/valid-least.jsonl"),
         ("convergence", "dmft-converged done/feo-12.6"),
     ],
 )
@@ -84,6 +92,18 @@ def test_a_stored_archive_holds_its_record_whole_and_where_the_page_says():
         rows, columns = json.loads(file["records/json"][:].tobytes())["legendre_eV"]
         assert file["records/values"][: rows * columns].reshape(rows, columns).tolist() == record.legendre_eV
         jsonschema.validate(json.loads(file["index/0"].attrs["key"]), schema("sigma-archive"))
+
+
+@pytest.mark.parametrize("path", sorted(SAMPLES.glob("sigma-model/*.model")), ids=lambda path: path.name)
+def test_a_stored_model_still_predicts_what_it_was_trained_for(path):
+    with verdict(path, InputError):
+        truth = toy.record(rattled_fe(100), momentum=1)
+        (start,) = Predictor(read_model(path))([toy.frame(truth.structure)])
+        # It had 0.08%, where the training mean has 2.2%. A changed feature would spoil that.
+        assert compare(start, truth).band_error < 0.0013
+        jsonschema.validate(to_dict(start), schema("sigma"))
+        with h5py.File(path) as file:
+            jsonschema.validate(json.loads(file["json"][:].tobytes()), schema("sigma-model"))
 
 
 def test_the_hash_follows_its_recipe():

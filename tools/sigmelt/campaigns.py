@@ -19,7 +19,12 @@ def write_example(name: str, folder: Path) -> list[str]:
     except ImportError:
         notes.append("ABINIT needs PAW files: pip install gpaw-data, then write the example again")
     else:
-        files |= {f"{e}.xml": read_bytes(Path(gpaw_data.datapath()) / f"{e}.LDA.gz") for e in ("Fe", "O")}
+        setups = {
+            f"{e}.xml": read_bytes(Path(gpaw_data.datapath()) / f"{e}.LDA.gz") for e in ("Fe", "Ni", "O")
+        }
+        # A template finds them in its own folder.
+        files |= {f"corpus/{name}": content for name, content in setups.items()}
+        files |= {name: setups[name] for name in ("Fe.xml", "O.xml")}
     for relative, content in files.items():
         if (folder / relative).exists() and (folder / relative).read_bytes() != content:
             raise InputError(folder / relative, "it exists with other content", "Choose a new folder")

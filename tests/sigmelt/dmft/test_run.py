@@ -88,8 +88,12 @@ def example(tmp_path):
 @needs_abinit
 def test_the_example_converges_from_the_first_solve_when_warm(example):
     shell("make", example)
-    cold, warm = read_records((example / "verdicts.jsonl").read_text())[:2]
-    assert warm["sustained_from"] == 1 and cold["sustained_from"] >= 5 and warm["solves"] <= 4
+    cold, warm, learned = read_records((example / "verdicts.jsonl").read_text())
+    assert (
+        warm["sustained_from"] == learned["sustained_from"] == 1
+        and cold["sustained_from"] >= 5
+        and warm["solves"] <= 4
+    )
     # The cold run stops while it still drifts by 10 meV a solve.
     assert warm["energy_eV"] == pytest.approx(cold["energy_eV"], abs=0.1)
     assert abinit.read_history(example / "runs/new-warm").ended

@@ -79,7 +79,7 @@ def _matrices(around: Surroundings, sites: Ints, length_A: float, numbers: Ints,
     lengths = np.sqrt((vectors * vectors).sum(axis=2))
     lengths[lengths == 0] = PAIR_CUTOFF  # padding
     directions, kinds = vectors / lengths[..., None], around.numbers[sites, None, 1:] == numbers[:, None]
-    harmonics = unit_harmonics(momentum, directions) if lengths.size else np.zeros((count, 0, size))
+    harmonics = unit_harmonics(momentum, directions)
     dyads = (harmonics[..., None] * harmonics[..., None, :]).reshape(count, -1, size * size)
     radial = (2 - 2 * lengths / PAIR_CUTOFF)[:, None] ** _PAIR_POWERS[:, None]
     pairs = radial[:, None] * kinds[:, :, None] @ dyads[:, None]

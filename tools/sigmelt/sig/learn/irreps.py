@@ -11,8 +11,12 @@ from libsigio.units import Floats
 def unit_harmonics(angular_momentum: int, directions: Floats) -> Floats:
     """Return the real harmonics of unit vectors (..., 3) as unit vectors (..., 2l+1)."""
     values = real_harmonics(angular_momentum, directions.reshape(-1, 3))
-    norm = np.linalg.norm(real_harmonics(angular_momentum, np.eye(3)[:1]))
-    return values.reshape(*directions.shape[:-1], -1) / norm
+    return values.reshape(*directions.shape[:-1], 2 * angular_momentum + 1) / _norm(angular_momentum)
+
+
+@cache
+def _norm(angular_momentum: int) -> float:
+    return float(np.linalg.norm(real_harmonics(angular_momentum, np.eye(3)[:1])))
 
 
 @cache

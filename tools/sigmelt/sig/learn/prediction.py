@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ from .scope import check_frame, check_like
 
 # Atoms that are worked on at once: enough to spread NumPy's overhead, and few enough for the cache.
 _BATCH_ATOMS = 128
+_component_maps = lru_cache(maxsize=4)(full_matrix_components)
 
 
 @dataclass(frozen=True)
@@ -162,7 +164,7 @@ def _site_results(own: dict[str, Estimate], blocks: Sequence[Block]) -> Iterator
 def _blocks(fitted: Fitted, cell: Described, orbital_frame: OrbitalFrame) -> list[Block]:
     structure, shells = cell.structure, fitted.scope.shells
     atoms = [atom for atom, symbol in enumerate(structure.symbols) if symbol in shells]
-    maps = full_matrix_components([len(shells[structure.symbols[atom]].block.orbitals) for atom in atoms])
+    maps = _component_maps(tuple(len(shells[structure.symbols[atom]].block.orbitals) for atom in atoms))
     whole, around, blocks = frame_axes(structure, orbital_frame).tolist(), None, []
     for atom, numbers in zip(atoms, maps, strict=True):
         shell, axes = shells[structure.symbols[atom]], whole
