@@ -143,6 +143,11 @@ class Sigma(Setup, kw_only=True):
             raise ValueError("a block names an atom that the structure lacks")
 
     @property
+    def is_start(self) -> bool:
+        """Whether this was retrieved or predicted, and is not the result of a run."""
+        return bool(self.donors) or self.coverage is not None
+
+    @property
     def complete(self) -> bool:
         """Whether this is a whole self-energy, which alone can start a run."""
         return bool(self.sigma_inf_eV and self.legendre_eV)

@@ -15,12 +15,12 @@ from libsigio.structure import Structure
 from sigmelt.sig.audit import audit
 from sigmelt.sig.learn import training
 from sigmelt.sig.learn.causal import guard_of
-from sigmelt.sig.learn.examples import example_of
+from sigmelt.sig.learn.features import describe
+from sigmelt.sig.learn.folds import similar_groups
 from sigmelt.sig.learn.model import read_model, write_model
 from sigmelt.sig.learn.prediction import Predictor
 from sigmelt.sig.learn.ridge import Rows, fit_ridge
 from sigmelt.sig.learn.training import Settings, train
-from sigmelt.sig.learn.validation import similar_groups
 from sigmelt.sig.options import Network
 from sigmelt.sig.scoring import compare
 
@@ -190,7 +190,7 @@ def test_starts_and_unconverged_runs_do_not_train(iron, ridge):
 
 def test_coverage_falls_and_uncertainty_rises_away_from_the_labels(ridge):
     inside, outside, far = (predict(ridge, rattled_fe(100, volume_A3)) for volume_A3 in (29, 36, 60))
-    assert inside.coverage == 1 > 0.5 > outside.coverage > far.coverage
+    assert 1 >= inside.coverage > 0.8 > 0.5 > outside.coverage > far.coverage
     assert inside.uncertainty.band_eV < outside.uncertainty.band_eV < far.uncertainty.band_eV
 
 
@@ -203,13 +203,13 @@ def test_the_uncertainty_of_mu_is_its_noise():
     assert np.median(bounds_eV) == pytest.approx(0.1, rel=0.25)
 
 
-def test_near_copies_stay_in_one_group(ridge):
+def test_near_copies_stay_in_one_group():
     random, originals = np.random.default_rng(0), [rattled_fe(k) for k in range(10)]
     copies = [
         Structure.of(s.symbols, s.cell, s.positions + random.normal(0, 0.005, (4, 3))) for s in originals * 3
     ]
-    examples = [example_of(toy.record(s), ["Fe"], {"Fe": 2}, 24, True) for s in copies]
-    groups = similar_groups(ridge.fitted, examples, random).reshape(3, 10)
+    cells = [describe(structure, ["Fe"], {"Fe": 2}, "copy") for structure in copies]
+    groups = similar_groups(cells, 1, random).reshape(3, 10)
     assert (groups == groups[0]).all() and len(set(groups[0])) >= 5
 
 
@@ -229,3 +229,44 @@ def test_the_network_is_kept_only_where_it_helps_and_is_reproducible(iron, monke
     assert train(iron, Settings(epochs=2)).fitted.correction is None
     first, second = (train(iron, Settings(network=Network.always, epochs=1, seed=3)) for _ in range(2))
     assert predict(first, rattled_fe(100)) == predict(second, rattled_fe(100))
+
+
+def nio(seed, **fields):
+    return toy.record(rattled(seed, ["Ni", "O"], np.eye(3), BCC, (17, 19)), seed, momentum=0, **fields)
+
+
+def test_a_material_gets_only_the_quantities_that_it_had_labels_for():
+    records = [toy.record(rattled_feo(k), momentum=0) for k in range(5)] + [
+        nio(k, mu_eV=None) for k in range(5)
+    ]
+    model = train(records + [toy.record(rattled_fe(k), momentum=0, **NO_SIGMA) for k in range(5)])
+    oxide, metal = predict(model, nio(9).structure), predict(model, rattled_fe(9))
+    assert oxide.complete and oxide.mu_eV is None and "no μ" in oxide.missing_reason
+    assert metal.mu_eV and metal.legendre_eV is None
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_network_loses_no_label_of_an_element_that_it_did_not_see(seed, monkeypatch):
+    records = [nio(0), *(toy.record(rattled_feo(k), momentum=0) for k in range(7))]
+    monkeypatch.setattr(training, "folds_of", lambda *_: (seed + np.arange(8)) % 5)
+    model = train(records, Settings(network=Network.always, epochs=1))
+    assert model.fitted.correction and compare(predict(model, nio(0).structure), nio(0)).band_error < 0.01
+
+
+def test_records_with_mu_alone_change_neither_coverage_nor_the_validation_of_sigma(iron, ridge):
+    model = train(iron + [toy.record(rattled_fe(k, 20 + 2 * k), k, **NO_SIGMA) for k in range(30)])
+    with_them, without = (predict(one, rattled_fe(100, 40)) for one in (model, ridge))
+    assert with_them.coverage == pytest.approx(without.coverage)
+    assert with_them.uncertainty.band_eV == pytest.approx(without.uncertainty.band_eV)
+
+
+def test_a_trajectory_is_held_out_in_stretches():
+    random, start = np.random.default_rng(0), rattled_fe(0)
+    modes, times = random.normal(0, 0.04, (4, 3, 3)), np.linspace(0, 12, 60)
+    shifts = modes @ np.sin(np.outer([1, 1.4, 2.3], times))
+    frames = [
+        Structure.of(start.symbols, start.cell, start.positions + shift)
+        for shift in shifts.transpose(2, 0, 1)
+    ]
+    groups = similar_groups([describe(frame, ["Fe"], {"Fe": 2}, "frame") for frame in frames], 1, random)
+    assert np.count_nonzero(np.diff(groups)) < 2 * len(set(groups))

@@ -139,3 +139,18 @@ def test_published_iron_is_predicted_better_than_by_the_paper(shared, tmp_path):
     shell(f"sig-encode {frames} -o all.jsonl && head -46 all.jsonl | sig-train -o model", tmp_path)
     (found,) = records_of(f"sig-predict {frames} --model model | tail -14 | sig-score - all.jsonl", tmp_path)
     assert found["predicted"]["band_error"]["median"] < 0.02 and found["causal"] == 14
+
+
+def test_the_fallback_warns_when_blind_and_refuses_another_state_even_without_a_donor(trained, tmp_path):
+    toy.save(tmp_path / "far.extxyz", [toy.structure_of(toy.atoms_of(rattled_feo(0, 30)) * (2, 1, 1))])
+    toy.save(tmp_path / "cold.h5", [toy.record(rattled_feo(0), beta_per_eV=10.0)])
+    command = f"sig-retrieve far.extxyz --fallback {trained}/model --archive"
+    assert "far from all" in shell(f"{command} {trained}/a.h5", tmp_path).stderr
+    assert "temperature differs" in shell(f"{command} cold.h5", tmp_path, ok=(2,)).stderr
+
+
+def test_a_prediction_never_becomes_a_donor(trained):
+    done = shell(
+        "sig-predict new.extxyz --model model | sig-encode --include-unconverged -o b.h5", trained, ok=(1,)
+    )
+    assert "is a start" in done.stderr and not (trained / "b.h5").exists()

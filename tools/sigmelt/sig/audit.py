@@ -71,7 +71,11 @@ def audit(
     for start in starts:
         where, state = f"{start.source} (id {start.id!r})", state_of(start)
         if not carried and state not in means:
-            means[state] = mean_of(_of_state(training or references, start))
+            if not (fitting := _of_state(training or references, start)) and training:
+                raise InputError(
+                    "--training", f"it has no record of the state of {where}", "Give the right one"
+                )
+            means[state] = mean_of(fitting)
         mean = start.training_mean if carried and start.training_mean else means[state]
         try:
             truth = _reference(start, by_key[_key(start)], where)

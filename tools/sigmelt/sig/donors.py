@@ -45,6 +45,7 @@ def eligible_groups(
     found = [k for k, key in enumerate(keys) if dict(key.composition).keys() == dict(wanted).keys()]
     if not found:
         held = sorted({formula(key.composition) or "records without a structure" for key in keys})
+        held = held or ["nothing outside the held-out window"]
         rule = (
             f"donors must have the elements of {formula(wanted)}, and the archive has {', '.join(held[:8])}"
         )

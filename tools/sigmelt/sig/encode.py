@@ -115,6 +115,9 @@ def _store(records: "list[Sigma]", path: str, include_unconverged: bool, tally: 
 
     entries, unchecked, unplaced = [], 0, 0
     for record in cli.progress(records, "record"):
+        if record.is_start:
+            cli.say(f"{record.source}: left out, as it is a start and not the result of a run")
+            continue
         if record.converged is False and not include_unconverged:
             cli.say(f"{record.source}: left out as not converged: {record.convergence_reason}")
             continue
@@ -125,7 +128,8 @@ def _store(records: "list[Sigma]", path: str, include_unconverged: bool, tally: 
                 unplaced + (record.structure is None),
             )
     if not entries:
-        cli.say(f"nothing was added to {path}; --include-unconverged admits unconverged runs")
+        remedy = "" if all(r.is_start for r in records) else "; --include-unconverged admits unconverged runs"
+        cli.say(f"nothing was added to {path}{remedy}")
         return Exit.BAD_INPUT if tally.bad else Exit.NO
     counts = extend_archive(path, entries)
     if unchecked:

@@ -1,14 +1,16 @@
 """The regime map: a donor where one is close and compatible, the model elsewhere."""
 
+from contextlib import suppress
+
 from libsigio.errors import InputError
 from libsigio.frames import Frame
 from libsigio.sigma import Setup, Sigma
-from libsigio.state import mismatch, state_of
 
 from .donors import NoDonorError
 from .holdout import Holdout
 from .learn.model import Model
 from .learn.prediction import Predictor
+from .learn.scope import conflict
 from .retrieval import Retriever
 
 
@@ -21,22 +23,33 @@ class Fallback:
         if holdout and model.holdout != holdout:
             cause = "the model was not trained with this manifest, so it may have seen the window"
             raise InputError("--fallback", cause, "Train it with the same --holdout")
-        self.retrieve, self.predict = retrieve, Predictor(model, like)
+        self.retrieve, self.predict, self.like = retrieve, Predictor(model, like), like
 
     def __call__(self, frame: Frame) -> Sigma:
-        try:
+        model, elements = self.predict.model, list(frame.structure.composition)
+        if elements not in model.fitted.scope.systems:
+            return self.retrieve(frame)
+        if not self.like:
+            self._check_states(frame, elements)
+        start = None
+        with suppress(NoDonorError):
             start = self.retrieve(frame)
-        except NoDonorError:
-            return next(self.predict([frame]))
-        nearest = min(donor.distance for donor in start.donors or [])
-        if start.complete and nearest <= self.predict.model.calibration.switch_distance:
+        if start and start.complete:
+            nearest = min(donor.distance for donor in start.donors or [])
+            if nearest <= model.calibration.switch_distance:
+                return start
+        guess = next(self.predict([frame]))
+        if guess.complete:
+            return guess
+        if start and start.complete:
             return start
-        try:
-            guess = next(self.predict([frame]))
-        except InputError:
-            return start  # the model knows other elements
-        if start.complete and (rule := mismatch(state_of(guess), state_of(start), trust_unknown=True)):
+        cause = f"no donor serves it, and {guess.missing_reason}"
+        raise InputError(frame.where, cause, "Train on whole self-energies, or run it cold")
+
+    def _check_states(self, frame: Frame, elements: list[str]) -> None:
+        keys, ours = self.retrieve.searcher.keys, self.predict.scope.state
+        states = [key.state for key in keys if key.complete and list(dict(key.composition)) == elements]
+        if states and all(rules := [conflict(ours, state, trust_unknown=True) for state in states]):
             raise InputError(
-                frame.where, f"the model does not fit the donors: {rule}", "Use one of their state"
+                frame.where, f"the model does not fit the donors: {rules[0]}", "Choose with --like"
             )
-        return start if start.complete and not guess.complete else guess

@@ -10,9 +10,6 @@ from libsigio.errors import Exit
 
 from .options import Device, Like, OrbitalFrame
 
-# Twice as far from the training sites as validation reached.
-_BLIND = 0.5
-
 
 def main(
     model: Annotated[Path, typer.Option("--model", metavar="MODEL", help="From sig-train.")],
@@ -40,7 +37,7 @@ def main(
 
     setup = code_of(like)[1].read_setup(like) if like else None
     predict = Predictor(read_model(model), setup, orbital_frame.value if orbital_frame else None, device)
-    tally, history, blind, withheld = cli.Tally(), [cli.provenance()], 0, 0
+    tally, history, withheld = cli.Tally(), [cli.provenance()], 0
     with open_output(output) as stream:
         for record in predict(cli.progress(read_frames(structures, tally.fail), "structure"), tally.fail):
             tally.good, record.history, coverage = tally.good + 1, history, record.coverage or 0
@@ -48,15 +45,10 @@ def main(
                 cli.say(f"withheld {record.source} (id {record.id!r}): its coverage is {coverage:.2f}")
                 withheld += 1
             else:
-                blind += coverage < _BLIND
                 stream.write(to_line(record))
         tally.stop_if_none_good()
     for note in predict.notes:
         cli.say(note)
-    if blind:
-        cli.say(
-            f"{blind} of the structures are far from all that the model has seen (coverage below {_BLIND})"
-        )
     return tally.exit_code(Exit.NO if withheld else Exit.DONE)
 
 

@@ -37,6 +37,8 @@ def main(
     found = audit(starts, truths, list(read_sigmas(training)) if training else None, tally.fail)
     tally.good, found.history = len(found.structures), [cli.provenance()]
     tally.stop_if_none_good()
+    if guesses := sum(truth.is_start for truth in truths):
+        cli.say(f"{guesses} of the references are themselves starts, not the results of runs")
     cli.say("\n  ".join(summary_lines(found)))
     with open_output(output) as stream:
         stream.write(to_line(found))

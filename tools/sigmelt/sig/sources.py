@@ -86,6 +86,8 @@ def _read_source(path: Path, options: Options, on_error: OnError) -> Iterator[_D
     elif piped:
         cause = "this is not extended XYZ or sigma records" if text.strip() else "there is no input"
         raise InputError(display_name(path), cause, "Name runs, archives and self-energy files as arguments")
+    elif options.dynamic is not None:
+        raise InputError(path, "--dynamic goes with extended XYZ", "Name the file of the structures")
     else:
         yield _read_run(path, options)
 
@@ -109,6 +111,8 @@ def _read_frame(frame: Frame, folder: Path, options: Options) -> _Draft:
         options.given, structure=frame.structure, batch=options.given.batch or frame.keys.get("batch")
     )
     if name := frame.keys.get("sig_file"):
+        if options.dynamic is not None:
+            raise InputError(frame.where, "the frame has a sig_file of its own", "Leave out --dynamic")
         try:
             record, fit = _read_run(folder / name, replace(options, given=given))
         except InputError as error:

@@ -1,5 +1,6 @@
 """The covariant ridge fit: the whole model while labels are few, and the network's base after that."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -7,8 +8,9 @@ import numpy as np
 
 from libsigio.units import Floats, Ints
 
+from .coverage import designs_of
 from .design import Design, Sites, cell_means
-from .examples import COUNTED, DYNAMIC, LEVEL, Example, labels_by_row
+from .examples import COUNTED, DYNAMIC, LEVEL, MU, Example, labels_by_row
 from .features import Described
 from .ridge import Ridge, Rows, fit_ridge
 
@@ -33,6 +35,7 @@ class Base:
     shells: dict[str, ShellFit]
     mu_designs: dict[str, Design]
     mu: Head | None
+    learned: dict[str, list[str]]  # by set of elements, the quantities of which it had labels
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,8 @@ class Estimates:
     def __add__(self, correction: "Estimates") -> "Estimates":
         sites = {element: dict(own) for element, own in self.sites.items()}
         for element, own in sites.items():
-            for name, more in correction.sites.get(element, {}).items():
-                ours = own[name]
+            for name in own.keys() & correction.sites.get(element, {}).keys():
+                ours, more = own[name], correction.sites[element][name]
                 own[name] = Estimate(
                     ours.isotropic + more.isotropic, ours.traceless + more.traceless, ours.variance
                 )
@@ -75,12 +78,18 @@ def fit_base(examples: Sequence[Example], shells: Sequence[str], n_elements: int
     }
     known = [example for example in examples if example.mu_eV is not None]
     cells, mu_eV = [example.described for example in known], np.array([[example.mu_eV] for example in known])
-    designs = {e: Design.of(cells, e, n_elements) for e in shells if any(e in cell.atoms for cell in cells)}
+    designs, learned = designs_of(cells, n_elements), defaultdict[str, set[str]](set)
+    for example in examples:
+        names = {
+            name for sites in example.labels.values() for label in sites.values() for name in label.means
+        }
+        learned[example.described.system] |= names | ({MU} if example.mu_eV is not None else set())
+    taught = {system: sorted(names) for system, names in learned.items()}
     if not designs:
-        return Base(fits, {}, None)
+        return Base(fits, {}, None, taught)
     columns, groups = _cell_columns(cells, designs)
     ridge = fit_ridge([Rows(columns, mu_eV - mu_eV.mean(), len(cells))], groups, robust=True)
-    return Base(fits, designs, Head(mu_eV.mean(axis=0), ridge))
+    return Base(fits, designs, Head(mu_eV.mean(axis=0), ridge), taught)
 
 
 def _cell_columns(cells: Sequence[Described], designs: Mapping[str, Design]) -> tuple[Floats, Ints]:

@@ -16,11 +16,11 @@ from ..options import Network as Policy
 from ..scoring import Errors
 from .base import estimate
 from .design import Volumes
-from .examples import DYNAMIC, LEVEL, Example, labels_by_row
+from .examples import DYNAMIC, LEVEL, MU, Example, labels_by_row
 from .model import Correction, Fitted
 from .network import CHANNELS, Corrector, Graph, Network, device_of
 from .residuals import subtract
-from .validation import Trial, baseline_errors, refitted, split, try_on, within
+from .validation import Trial, baseline_errors, refitted, split, try_on
 
 if TYPE_CHECKING:
     from .training import Settings
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _BATCH, _RATE, _PATIENCE = 8, 0.01, 12
 # An output is kept if it lowers the held-out error by this share, and by two standard errors.
 _GAIN = 0.05
-_JUDGED_BY = {DYNAMIC: "band_eV", LEVEL: "sigma_inf_eV", "μ": "mu_error_eV"}
+_JUDGED_BY = {DYNAMIC: "band_eV", LEVEL: "sigma_inf_eV", MU: "mu_error_eV"}
 
 
 def add_network(
@@ -40,18 +40,14 @@ def add_network(
     """
     seen, unseen = split(examples, folds == 0)
     learning, stopping = split(seen, folds[folds != 0] == 1)
-    unseen, stopping = within(learning, unseen), within(learning, stopping)
-    if not (unseen and stopping):
-        settings.say("network: left out, as there are too few groups of structures to validate it")
-        return None
-    plain = refitted(fitted, seen)
+    plain, always = refitted(fitted, seen), settings.network == Policy.always
     corrector = _train(refitted(fitted, learning), learning, stopping, settings)
 
     def trials(one: Corrector) -> list[Trial]:
         model = refitted(fitted, subtract(seen, one))
-        return try_on(model, seen, unseen, one([example.described for example in unseen]))
+        return try_on(model, unseen, one([example.described for example in unseen]))
 
-    before, after, kept = try_on(plain, seen, unseen), trials(corrector), []
+    before, after, kept = try_on(plain, unseen), trials(corrector), list(_JUDGED_BY) if always else []
     for name, metric in _JUDGED_BY.items():
         pairs = [
             [getattr(trial.errors, metric) for trial in pair] for pair in zip(before, after, strict=True)
@@ -59,7 +55,7 @@ def add_network(
         if len(errors := np.array([pair for pair in pairs if None not in pair])) > 1:
             gains = errors[:, 0] - errors[:, 1]
             helps = gains.mean() > max(_GAIN * errors[:, 0].mean(), 2 * gains.std(ddof=1) / len(gains) ** 0.5)
-            kept += [name] * bool(helps or settings.network == Policy.always)
+            kept += [name] * bool(helps)
             without_eV, with_eV = errors.mean(axis=0)
             verdict = "kept" if name in kept else "left out"
             settings.say(
@@ -72,7 +68,7 @@ def add_network(
         e: {name: scale for name, scale in own.items() if name in kept} for e, own in whole.outputs.items()
     }
     corrector = replace(
-        corrector, correction=replace(whole, outputs=outputs, mu_eV=whole.mu_eV * ("μ" in kept))
+        corrector, correction=replace(whole, outputs=outputs, mu_eV=whole.mu_eV * (MU in kept))
     )
     final = replace(refitted(fitted, subtract(examples, corrector)), correction=corrector.correction)
     return final, trials(corrector), baseline_errors(seen, unseen)

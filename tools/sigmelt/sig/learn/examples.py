@@ -17,6 +17,9 @@ from .metric import metric_of
 # What is learned of a site. The level is Σ at low frequency minus the double counting: that is what the
 # lattice sees, and it is far better determined than Σ(∞).
 DYNAMIC, LEVEL, COUNTED = "dynamic", "level", "double_counting"
+MU = "mu"
+# The field of `Uncertainty` that goes with each.
+BOUNDS = {DYNAMIC: "band_eV", LEVEL: "sigma_inf_eV", MU: "mu_eV"}
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,10 @@ class Described:
     atoms: Mapping[str, Ints]
     matrices: Mapping[str, Floats]  # (n_sites, n_features, size²), over the Cartesian real harmonics
 
+    @property
+    def system(self) -> str:
+        return "-".join(self.structure.composition)
+
 
 @cache
 def families(n_elements: int) -> Ints:

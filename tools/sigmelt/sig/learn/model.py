@@ -12,6 +12,7 @@ from libsigio.units import Floats
 from ..alignment import Site
 from ..holdout import Holdout
 from .base import Base
+from .coverage import Coverage
 
 MODEL_FORMAT = "sigma-model/1"
 
@@ -68,7 +69,6 @@ class Calibration:
     """What validation found."""
 
     scales: dict[str, float] = field(default_factory=dict)  # from a fit's deviation to the 68% error
-    reach: float = 1.0  # a site this near to a training site is fully covered
     switch_distance: float = 0.0  # a donor nearer than this, in fingerprint, did better than the model
     scores: dict[str, Any] = field(default_factory=dict)
 
@@ -77,7 +77,7 @@ class Calibration:
 class Model:
     fitted: Fitted
     calibration: Calibration
-    positions: dict[str, Floats]  # of the training sites, by element
+    coverage: Coverage
     training_mean: TrainingMean
     holdout: Holdout | None = None
     history: list[dict[str, Any]] = field(default_factory=list)

@@ -1,49 +1,28 @@
-"""From a model's estimates to sigma records, on the orbitals and axes of the code that will run."""
+"""Predicting starts with a trained model."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
-
-import numpy as np
-from msgspec.structs import replace
 
 from libsigio.errors import InputError
 from libsigio.frames import Frame
 from libsigio.records import OnError, raise_error
 from libsigio.sigma import (
-    Block,
     OrbitalFrame,
     Setup,
     Sigma,
     Uncertainty,
-    coefficient_fields,
-    full_matrix_components,
 )
-from libsigio.structure import frame_axes, structure_hash
-from libsigio.units import Floats
+from libsigio.structure import structure_hash
 
-from ..alignment import Site, align
-from ..neighbours import surroundings
-from ..transfer import orbitals_of
-from .base import Estimate, Estimates, estimate
-from .causal import guard_of
-from .design import Sites, squared_distances
-from .examples import COUNTED, DYNAMIC, LEVEL
+from .assembly import assemble
+from .base import estimate
 from .features import Described, describe
-from .metric import metric_of
-from .model import Fitted, Model
+from .model import Model
 from .scope import check_frame, check_like
 
 # Atoms that are worked on at once: enough to spread NumPy's overhead, and few enough for the cache.
 _BATCH_ATOMS = 128
-_component_maps = lru_cache(maxsize=4)(full_matrix_components)
-
-
-@dataclass(frozen=True)
-class Prediction:
-    record: Sigma
-    deviations: dict[str, float]  # the fits' own standard deviations, by field of `Uncertainty`
+# Twice as far from the training sites as validation reached.
+_BLIND = 0.5
 
 
 class Predictor:
@@ -57,13 +36,18 @@ class Predictor:
         device: str = "cpu",
     ) -> None:
         self.model, self.scope = model, model.fitted.scope
-        self.notes = check_like(self.scope, like) if like else []
+        self._notes, self._blind = check_like(self.scope, like) if like else [], 0
         self.orbital_frame = orbital_frame or (like or self.scope).orbital_frame
         self._network = None
         if model.fitted.correction:
             from .network import Corrector
 
             self._network = Corrector.load(model.fitted.scope, model.fitted.correction, device)
+
+    @property
+    def notes(self) -> list[str]:
+        blind = f"{self._blind} of the structures are far from all that the model has seen (coverage below {_BLIND})"
+        return self._notes + [blind] * bool(self._blind)
 
     def __call__(self, frames: Iterable[Frame], on_error: OnError = raise_error) -> Iterator[Sigma]:
         batch, n_atoms = list[tuple[Frame, Described]](), 0
@@ -87,161 +71,14 @@ class Predictor:
         found = estimate(model.fitted.base, cells)
         if self._network:
             found = found + self._network(cells)
-        scales, distances = model.calibration.scales, novelties(model.fitted, model.positions, cells)
-        predictions = predict(model.fitted, cells, found, self.orbital_frame)
-        for (frame, _), one, distance in zip(batch, predictions, distances.tolist(), strict=True):
+        scales, coverages = model.calibration.scales, model.coverage(cells).tolist()
+        predictions = assemble(model.fitted, cells, found, self.orbital_frame)
+        for (frame, _), one, coverage in zip(batch, predictions, coverages, strict=True):
             record = one.record
             record.id, record.source, record.batch = frame.id, frame.source, frame.keys.get("batch")
             record.structure_hash, record.training_mean = structure_hash(frame.structure), model.training_mean
-            record.coverage = model.calibration.reach / max(distance, model.calibration.reach)
+            record.coverage, self._blind = coverage, self._blind + (coverage < _BLIND)
             record.uncertainty = Uncertainty(
                 **{k: scales[k] * v for k, v in one.deviations.items() if k in scales}
             )
             yield record
-
-
-def site_positions(fitted: Fitted, cells: Sequence[Described]) -> dict[str, tuple[Floats, Any]]:
-    """Return, by element, the `Design.position` of the sites and whose they are."""
-    designs = fitted.base.mu_designs | {element: fit.design for element, fit in fitted.base.shells.items()}
-    present = {e: Sites.of(cells, e) for e in designs if any(e in cell.atoms for cell in cells)}
-    return {element: (designs[element].position(sites), sites.cells) for element, sites in present.items()}
-
-
-def novelties(fitted: Fitted, known: dict[str, Floats], cells: Sequence[Described]) -> Floats:
-    """Return how far each cell's strangest site is from the nearest training site."""
-    worst = np.zeros(len(cells))
-    for element, (positions, owners) in site_positions(fitted, cells).items():
-        for start in range(0, len(owners), 256):
-            nearest = squared_distances(positions[start : start + 256], known[element]).min(axis=1)
-            np.maximum.at(worst, owners[start : start + 256], nearest)
-    return np.sqrt(worst)
-
-
-@dataclass(frozen=True)
-class _SiteResult:
-    table_eV: Floats  # (n_orbitals², 1 + n_legendre)
-    counted_eV: float | None
-    band_variance: float
-    static_variance: float | None  # None if the labels had no static part
-
-
-def predict(
-    fitted: Fitted, cells: Sequence[Described], found: Estimates, orbital_frame: OrbitalFrame
-) -> list[Prediction]:
-    """Return one record per cell, with no id yet."""
-    blocks = [_blocks(fitted, cell, orbital_frame) for cell in cells]
-    results = {
-        element: _site_results(own, [b for row in blocks for b in row if b.element == element])
-        for element, own in found.sites.items()
-    }
-    predictions = []
-    for k, (cell, row) in enumerate(zip(cells, blocks, strict=True)):
-        sites, deviations, mu_eV = [next(results[b.element or ""]) for b in row if results], {}, None
-        for name, variances in (
-            ("band_eV", [site.band_variance for site in sites]),
-            ("sigma_inf_eV", [site.static_variance for site in sites]),
-        ):
-            if variances and None not in variances:
-                deviations[name] = float(np.array(variances).mean()) ** 0.5
-        if found.mu_eV is not None and found.mu_variance is not None:
-            mu_eV, deviations["mu_eV"] = float(found.mu_eV[k]), float(found.mu_variance[k]) ** 0.5
-        predictions.append(Prediction(_record(fitted, cell, orbital_frame, row, sites, mu_eV), deviations))
-    return predictions
-
-
-def _site_results(own: dict[str, Estimate], blocks: Sequence[Block]) -> Iterator[_SiteResult]:
-    for row, values_eV in enumerate(_coefficients_eV(own, _orbitals(blocks))):
-        yield _SiteResult(
-            values_eV.reshape(-1, values_eV.shape[2]),
-            float(own[COUNTED].isotropic[row, 0]) if COUNTED in own else None,
-            own[DYNAMIC].variance[row],
-            sum(own[name].variance[row] for name in (LEVEL, COUNTED) if name in own)
-            if LEVEL in own
-            else None,
-        )
-
-
-def _blocks(fitted: Fitted, cell: Described, orbital_frame: OrbitalFrame) -> list[Block]:
-    structure, shells = cell.structure, fitted.scope.shells
-    atoms = [atom for atom, symbol in enumerate(structure.symbols) if symbol in shells]
-    maps = _component_maps(tuple(len(shells[structure.symbols[atom]].block.orbitals) for atom in atoms))
-    whole, around, blocks = frame_axes(structure, orbital_frame).tolist(), None, []
-    for atom, numbers in zip(atoms, maps, strict=True):
-        shell, axes = shells[structure.symbols[atom]], whole
-        if shell.site:
-            around, scale = around or surroundings(structure), structure.volume_A3_per_atom ** (1 / 3)
-            reference = Site(scale * shell.site.vectors_A, shell.site.numbers, shell.site.amplitudes)
-            axes = (
-                np.array(shell.block.axes) @ align(Site.of(around, atom), reference, np.eye(3)).T
-            ).tolist()
-        blocks.append(replace(shell.block, atoms=[atom], components=numbers, axes=axes))
-    return blocks
-
-
-def _orbitals(blocks: Sequence[Block]) -> Floats:
-    # The sites of a cell mostly share one list of axes.
-    distinct = {id(block.axes): block for block in blocks}
-    rows = {key: orbitals_of(block, np.eye(3)) for key, block in distinct.items()}
-    return np.array([rows[id(block.axes)] for block in blocks])
-
-
-def _on_orbitals(found: Estimate, orbitals: Floats) -> Floats:
-    """Return (n_sites, n_outputs, n_orbitals, n_orbitals), whose mean diagonal is the isotropic estimate."""
-    count, size, whole = orbitals.shape
-    matrices = orbitals[:, None] @ found.traceless.mT.reshape(count, -1, whole, whole) @ orbitals[:, None].mT
-    shift = found.isotropic - np.trace(matrices, axis1=2, axis2=3) / size
-    return np.asarray((matrices + matrices.mT) / 2 + shift[..., None, None] * np.eye(size))
-
-
-def _coefficients_eV(own: dict[str, Estimate], orbitals: Floats) -> Floats:
-    """Return Σ(∞) then S_l, shape (n_sites, n_orbitals, n_orbitals, 1 + n_legendre)."""
-    found = own[DYNAMIC]
-    metric, guard = metric_of(found.isotropic.shape[1]), guard_of(found.isotropic.shape[1])
-    series = Estimate(found.isotropic @ metric.to_series, found.traceless @ metric.to_series, found.variance)
-    series_eV = guard(_on_orbitals(series, orbitals)).transpose(0, 2, 3, 1)
-    values_eV = np.concatenate([-series_eV @ metric.to_level[:, None], series_eV], axis=3)
-    if LEVEL in own:
-        values_eV[..., 0] += _on_orbitals(own[LEVEL], orbitals)[:, 0]
-    if COUNTED in own:
-        values_eV[..., 0] += own[COUNTED].isotropic[..., None] * np.eye(orbitals.shape[1])
-    return np.asarray(values_eV)
-
-
-def _record(
-    fitted: Fitted,
-    cell: Described,
-    orbital_frame: OrbitalFrame,
-    blocks: list[Block],
-    sites: Sequence[_SiteResult],
-    mu_eV: float | None,
-) -> Sigma:
-    state, fields = fitted.scope.state, dict[str, Any](sigma_inf_eV=None, legendre_eV=None)
-    static = bool(sites) and all(site.static_variance is not None for site in sites)
-    if sites:
-        order = np.argsort([number for block in blocks for row in block.components for number in row])
-        counted_eV = [
-            site.counted_eV for site, block in zip(sites, blocks, strict=True) for _ in block.orbitals
-        ]
-        fields = coefficient_fields(
-            np.concatenate([site.table_eV for site in sites])[order], len(counted_eV), static
-        )
-        fields["double_counting_eV"] = None if None in counted_eV else counted_eV
-    lacking = ["static part" if sites else "self-energy"] * (not static) + ["μ"] * (mu_eV is None)
-    return Sigma(
-        **fields,
-        id="",
-        source="",
-        code=state.code,
-        beta_per_eV=state.beta_per_eV,
-        structure=cell.structure,
-        orbital_frame=orbital_frame,
-        blocks=blocks,
-        subspace=state.subspace,
-        interaction=state.interaction,
-        double_counting=state.double_counting,
-        converged=False,
-        convergence_reason="this is a start, not the result of a run",
-        mu_eV=mu_eV,
-        mu_method=None if mu_eV is None else "predicted",
-        missing_reason=f"the model's labels had no {' and no '.join(lacking)}" if lacking else None,
-    )

@@ -18,7 +18,7 @@ def subtract(examples: Sequence[Example], part: Callable[[Sequence[Described]], 
         found = part([example.described for example in batch])
         rows = {element: count() for element in found.sites}
         for k, example in enumerate(batch):
-            labels = {}
+            labels = dict(example.labels)
             for element in [element for element in example.described.atoms if element in rows]:
                 own = [next(rows[element]) for _ in example.described.atoms[element]]
                 if known := example.labels.get(element):

@@ -28,7 +28,7 @@ def _for_elements_of(state: State, other: State) -> State:
     return replace(state, shells=tuple(s for s in state.shells if None in elements or s.element in elements))
 
 
-def _conflict(given: State, wanted: State, trust_unknown: bool = False) -> str | None:
+def conflict(given: State, wanted: State, trust_unknown: bool = False) -> str | None:
     """As `mismatch`, but for the shells of the elements that both have."""
     pair = _for_elements_of(given, wanted), _for_elements_of(wanted, given)
     return mismatch(*pair, trust_unknown=trust_unknown)
@@ -38,7 +38,7 @@ def unusable(record: Sigma) -> str | None:
     """Say why no model can learn from a record."""
     if record.structure is None:
         return "have no structure"
-    if record.donors or record.coverage is not None:
+    if record.is_start:
         return "are starts, not results"
     if not record.legendre_eV and record.mu_eV is None:
         return "have neither a self-energy nor μ"
@@ -58,11 +58,11 @@ def choose_records(records: Sequence[Sigma], like: Setup | None) -> tuple[list[S
     candidates = list(dict.fromkeys(leading))
     if like:
         wanted = state_of(like)
-        rules = [_conflict(state, wanted, trust_unknown=True) for state in candidates]
+        rules = [conflict(state, wanted, trust_unknown=True) for state in candidates]
         if all(rules):
             raise InputError("--like", f"no record fits: {rules[0]}", "Train on runs of this state")
         candidates = [state for state, rule in zip(candidates, rules, strict=True) if not rule]
-        candidates = [state for state in candidates if not _conflict(state, wanted)] or candidates
+        candidates = [state for state in candidates if not conflict(state, wanted)] or candidates
         candidates = [s for s in candidates if s.double_counting == wanted.double_counting] or candidates
     if not all(
         same_state(_for_elements_of(a, b), _for_elements_of(b, a)) for a in candidates for b in candidates
@@ -80,7 +80,7 @@ def choose_records(records: Sequence[Sigma], like: Setup | None) -> tuple[list[S
     for record, own in zip(records, states, strict=True):
         dated = replace(own, beta_per_eV=own.beta_per_eV or assumed)
         partner = not record.legendre_eV and _for_elements_of(own, state).shells == own.shells
-        if own in candidates or (partner and not _conflict(dated, state, trust_unknown=True)):
+        if own in candidates or (partner and not conflict(dated, state, trust_unknown=True)):
             kept.append(record)
     if len(kept) < len(records):
         notes.append(f"{len(records) - len(kept)} records are left out: they are not of {describe(state)}")

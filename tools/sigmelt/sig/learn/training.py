@@ -14,7 +14,9 @@ from ..holdout import Holdout
 from ..options import Network
 from ..scoring import Errors, mean_of
 from .base import Base
-from .examples import example_of
+from .coverage import Coverage
+from .examples import BOUNDS, example_of
+from .folds import folds_of
 from .model import Fitted, Model
 from .scope import FEWEST_STRUCTURES, choose_records, scope_of, unusable
 from .validation import (
@@ -22,13 +24,9 @@ from .validation import (
     baseline_errors,
     calibrate,
     donor_switch,
-    folds_of,
-    known_positions,
     refitted,
-    similar_groups,
     split,
     try_on,
-    within,
 )
 
 # With fewer self-energies, validation cannot tell whether the network helps.
@@ -52,16 +50,15 @@ def train(records: Iterable[Sigma], settings: Settings = Settings()) -> Model:
     scope, random = scope_of(kept, state), np.random.default_rng(settings.seed)
     examples = [example_of(r, scope.elements, scope.momenta, scope.n_legendre, scope.counted) for r in kept]
     n_labelled = sum(bool(example.labels) for example in examples)
-    fitted = refitted(Fitted(scope, Base({}, {}, None)), examples)
-    groups = similar_groups(fitted, examples, random)
-    if len(set(groups.tolist())) < FEWEST_STRUCTURES:
+    folds = folds_of(examples, len(scope.elements), random)
+    if len(np.unique(folds)) < FEWEST_STRUCTURES:
         raise _too_few(kept)
+    fitted = refitted(Fitted(scope, Base({}, {}, None, {})), examples)
     settings.say(f"fitted to {len(kept)} records, {n_labelled} of them with a self-energy")
-    folds, trials, baseline = folds_of(groups), list[Trial](), list[Errors]()
+    trials, baseline = list[Trial](), list[Errors]()
     for fold in np.unique(folds):
         seen, unseen = split(examples, folds == fold)
-        unseen = within(seen, unseen)
-        trials += try_on(refitted(fitted, seen), seen, unseen) if unseen else []
+        trials += try_on(refitted(fitted, seen), unseen)
         baseline += baseline_errors(seen, unseen)
     switch_distance = donor_switch(fitted, examples, random)
     if settings.network == Network.always or (
@@ -72,7 +69,14 @@ def train(records: Iterable[Sigma], settings: Settings = Settings()) -> Model:
         if found := add_network(fitted, examples, folds, settings):
             fitted, trials, baseline = found
     calibration = calibrate(trials, baseline, switch_distance)
-    return Model(fitted, calibration, known_positions(fitted, examples), mean_of(kept), settings.holdout)
+    learned = {name for names in fitted.base.learned.values() for name in names}
+    for name, bound in BOUNDS.items():
+        if name in learned and bound not in calibration.scales:
+            settings.say(f"too few distinct labels to validate {bound}, so its uncertainty will be null")
+    # Coverage is that of the self-energy, which records with μ alone do not widen.
+    rows = [row for row, example in enumerate(examples) if example.labels or not n_labelled]
+    coverage = Coverage.of([examples[row].described for row in rows], folds[rows], len(scope.elements))
+    return Model(fitted, calibration, coverage, mean_of(kept), settings.holdout)
 
 
 def _admit(records: Iterable[Sigma], settings: Settings) -> tuple[list[Sigma], State]:

@@ -1,0 +1,60 @@
+"""How far a structure is from those that a model learned from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from libsigio.units import Floats, Ints
+
+from .design import Design, Sites, squared_distances
+from .features import Described
+
+
+def designs_of(cells: Sequence[Described], n_elements: int) -> dict[str, Design]:
+    elements = sorted({element for cell in cells for element in cell.atoms})
+    return {element: Design.of(cells, element, n_elements) for element in elements}
+
+
+def site_positions(
+    designs: Mapping[str, Design], cells: Sequence[Described]
+) -> dict[str, tuple[Floats, Ints]]:
+    """Return, by element, the `Design.position` of the sites and whose they are."""
+    present = {e: Sites.of(cells, e) for e in designs if any(e in cell.atoms for cell in cells)}
+    return {element: (designs[element].position(sites), sites.cells) for element, sites in present.items()}
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """Call it with cells to get their coverage."""
+
+    designs: dict[str, Design]
+    positions: dict[str, Floats]  # of the training sites
+    reach: float  # a site this near to one of them is fully covered
+
+    @classmethod
+    def of(cls, cells: Sequence[Described], folds: Ints, n_elements: int) -> Self:
+        designs, worst = designs_of(cells, n_elements), np.zeros(len(cells))
+        found = site_positions(designs, cells)
+        for positions, owners in found.values():
+            for fold in np.unique(folds):
+                out = folds[owners] == fold
+                np.maximum.at(worst, owners[out], _nearest(positions[out], positions[~out]))
+        # The median, since held-out groups at the ends of the range are far from all the rest.
+        reach = 1.5 * float(np.median(worst[np.isfinite(worst)].tolist() or [0]))
+        return cls(designs, {element: pair[0] for element, pair in found.items()}, max(reach, 1e-3))
+
+    def __call__(self, cells: Sequence[Described]) -> Floats:
+        worst = np.array(
+            [self.reach if cell.atoms.keys() <= self.designs.keys() else np.inf for cell in cells]
+        )
+        for element, (positions, owners) in site_positions(self.designs, cells).items():
+            np.maximum.at(worst, owners, _nearest(positions, self.positions[element]))
+        return np.asarray(self.reach / worst)
+
+
+def _nearest(points: Floats, known: Floats) -> Floats:
+    parts = np.array_split(points, 1 + len(points) // 256)
+    squares = [squared_distances(part, known).min(axis=1, initial=np.inf) for part in parts]
+    return np.asarray(np.sqrt(np.concatenate(squares)))
