@@ -60,10 +60,7 @@ def main():
         row("1,000 queries, each", f"{retrieve} many.extxyz > /dev/null", folder, count=1000),
         row("select 50 of 1,000", "sig-select many.extxyz -n 50", folder),
     ]
-    shell(
-        f"sig-encode {IRON} -o iron.h5; sig-train iron.h5 -o ridge; sig-train iron.h5 --network always -o net",
-        folder,
-    )
+    shell(f"sig-encode {IRON} -o iron.h5 && sig-train iron.h5 --network always -o net", folder)
     rows += [
         row("train on 60 Fe structures", "sig-train iron.h5 -o ridge", folder),
         row("predict one structure", "sig-predict one.extxyz --model ridge", folder),

@@ -78,15 +78,15 @@ def run_case(name):
     arms = {}
     for label, (starts, options) in (MAIN_ARMS | (MINOR_ARMS if case.every_arm else {})).items():
         count = len(case.seeds) if label in MAIN_ARMS else case.every_arm
-        init = f"head -{count} {starts} | sig-init {options} --template {'cold' if label == 'cold' else 'warm'}.abi"
+        template = "cold.abi" if label == "cold" else "warm.abi"
+        init = f"head -{count} {starts} | sig-init {options} --template {template}"
         arms[label] = sorted(
             run_arm(folder, f"{starts}{options}", init, "--fixed"), key=lambda run: int(run["id"])
         )
     settled_eV = [mean(run["energies_eV"][-3:]) for run in arms["learned"]]
     branches = records_of("dmft-converged $(ls -d */[0-9]*/)", folder, ok=(0, 1))
-    print(
-        f"{name}: {sum((run['branch'] or 1) > 1 for run in branches)} of {len(branches)} runs on a second branch"
-    )
+    second = [run["source"] for run in branches if (run["branch"] or 1) > 1]
+    print(f"{name}: {len(second)} of {len(branches)} runs are on a second branch", *second)
     print("coverage", *(f"{record.coverage:.2f}" for record in read_sigmas(folder / "learned")), "\n")
     header = ["start", "sustained from solve", "median", "first-solve energy error, meV: median, worst"]
     rows = [describe(label, runs, settled_eV) for label, runs in arms.items()]

@@ -35,7 +35,7 @@ def similar_groups(cells: Sequence[Described], n_elements: int, random: np.rando
     sample, spread = points[chosen], float(np.sqrt(points.var(axis=0).sum()))
     # Frames of a trajectory also share what geometry does not show, such as the run that they started from.
     if np.median(np.linalg.norm(np.diff(points, axis=0), axis=1)) < _SUCCESSIVE * typical:
-        sample = np.column_stack([sample, spread * chosen / chosen.std()])
+        sample = np.column_stack([sample, 2 * spread * chosen / chosen.std()])
     groups = fcluster(linkage(sample, "ward"), min(max(len(chosen) // 5, FOLDS), _GROUPS), "maxclust")
     return np.asarray(groups[squared_distances(points, points[chosen]).argmin(axis=1)])
 

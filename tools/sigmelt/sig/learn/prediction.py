@@ -46,7 +46,7 @@ class Predictor:
 
     @property
     def notes(self) -> list[str]:
-        blind = f"{self._blind} of the structures are far from all that the model has seen (coverage below {_BLIND})"
+        blind = f"{self._blind} structures are far from all that the model has seen (coverage below {_BLIND})"
         return self._notes + [blind] * bool(self._blind)
 
     def __call__(self, frames: Iterable[Frame], on_error: OnError = raise_error) -> Iterator[Sigma]:
