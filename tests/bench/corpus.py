@@ -34,7 +34,7 @@ class Material:
 MATERIALS = {
     "feo": Material("run.abi", rattled_feo, np.linspace(10, 18, 100), 13, 8, 1000, settling=15),
     "fe": Material("corpus/fe.abi", rattled_fe, np.linspace(27, 31, 25), 29, 5, 2000),
-    "nio": Material("corpus/nio.abi", rattled_nio, np.linspace(17.2, 19, 16), 18.1, 6, 3000),
+    "nio": Material("corpus/nio.abi", rattled_nio, np.linspace(17.2, 19, 10), 18.1, 6, 3000),
 }
 
 

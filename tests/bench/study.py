@@ -1,4 +1,4 @@
-"""Cold, one-number, donor and learned starts in ABINIT, from the example's corpus. Resumable; 1.5 core-hours.
+"""Cold, one-number, donor and learned starts in ABINIT, from the example's corpus. Resumable; a core-hour.
 
 Usage: python -m bench.study [inside] [gap] [fe] [nio]
 """
@@ -24,16 +24,16 @@ class Case:
     seeds: range
     volumes_A3: tuple[float, float]  # per cell
     cold_solves: int = 13
-    warm_solves: int = 8
+    warm_solves: int = 6
     holdout: str = ""
     every_arm: int = 0  # so many of the targets also get the minor arms
 
 
 CASES = {
-    "inside": Case("feo", range(5000, 5012), (10, 18), every_arm=6),
-    "gap": Case("feo", range(6000, 6012), (13, 15), holdout="--holdout gap.json", every_arm=6),
-    "fe": Case("fe", range(7000, 7003), (27, 31), 5, 5),
-    "nio": Case("nio", range(8000, 8003), (17.2, 19), 13, 5),
+    "inside": Case("feo", range(5000, 5012), (10, 18), every_arm=4),
+    "gap": Case("feo", range(6000, 6012), (13, 15), holdout="--holdout gap.json", every_arm=4),
+    "fe": Case("fe", range(7000, 7002), (27, 31), 5, 5),
+    "nio": Case("nio", range(8000, 8002), (17.2, 19), 13, 5),
 }
 # The records to start from, and the options of sig-init.
 MAIN_ARMS = {"cold": ("learned", "--cold"), "donor": ("donor", ""), "learned": ("learned", "")}

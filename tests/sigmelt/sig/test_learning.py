@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from scipy.signal import lfilter
 
 import toy
 from crystals import BCC, rattled, rattled_fe, rattled_feo
@@ -262,11 +263,7 @@ def test_records_with_mu_alone_change_neither_coverage_nor_the_validation_of_sig
 
 def test_a_trajectory_is_held_out_in_stretches():
     random, start = np.random.default_rng(0), rattled_fe(0)
-    modes, times = random.normal(0, 0.04, (4, 3, 3)), np.linspace(0, 12, 60)
-    shifts = modes @ np.sin(np.outer([1, 1.4, 2.3], times))
-    frames = [
-        Structure.of(start.symbols, start.cell, start.positions + shift)
-        for shift in shifts.transpose(2, 0, 1)
-    ]
+    shifts = lfilter([1], [1, -0.9], random.normal(0, 0.03, (60, 4, 3)), axis=0)
+    frames = [Structure.of(start.symbols, start.cell, start.positions + shift) for shift in shifts]
     groups = similar_groups([describe(frame, ["Fe"], {"Fe": 2}, "frame") for frame in frames], 1, random)
-    assert np.count_nonzero(np.diff(groups)) < 2 * len(set(groups))
+    assert np.count_nonzero(np.diff(groups)) < 1.5 * len(set(groups))
