@@ -1,25 +1,30 @@
 """The learned self-energy, scored with default options on the iron data in ../shared. 3 minutes."""
 
 import sys
+import time
 
 import numpy as np
+from ase.neighborlist import neighbor_list
+from msgspec.structs import replace
 
 import toy
 from bench.common import SHARED, table
+from crystals import FCC, rattled
 from libsigio.codes.registry import read_dynamic_parts
 from sigmelt.sig.audit import audit
 from sigmelt.sig.learn.prediction import Predictor
-from sigmelt.sig.learn.training import train
+from sigmelt.sig.learn.training import Settings, train
+from sigmelt.sig.options import Network
 from sigmelt.sig.sources import Options, encode
 
 WINDOWS_A3 = [(10.4, 11.8), (7.55, 10.2)]
 
 
 def iron():
-    md, rattled, others = (SHARED / "edmft" / f"Fe_5000K_{name}" for name in ("md", "rattled", "fermi_only"))
-    options = Options(dynamic=read_dynamic_parts(rattled / "sigma_dynamic.npz"))
+    md, shaken, others = (SHARED / "edmft" / f"Fe_5000K_{name}" for name in ("md", "rattled", "fermi_only"))
+    options = Options(dynamic=read_dynamic_parts(shaken / "sigma_dynamic.npz"))
     name = "structures.extxyz"
-    return encode([md / name]), encode([rattled / name], options), encode([others / name])
+    return encode([md / name]), encode([shaken / name], options), encode([others / name])
 
 
 def predicted(seen, unseen):
@@ -57,15 +62,40 @@ def row(label, starts, truths):
     return [label, len(starts), *errors, f"{found.causal} of {found.audited}", bounds, coverage]
 
 
+def two_hop_record(seed):
+    """A made-up label that depends on the neighbours' own surroundings, which the ridge fit does not see."""
+    structure = rattled(seed, ["Fe"] * 4, np.eye(3), FCC, (27, 31), shift_A=0.15)
+    centres, others, vectors_A = neighbor_list("ijD", toy.atoms_of(structure), 3.0)
+    weighted = vectors_A * (3 / np.linalg.norm(vectors_A, axis=1, keepdims=True) - 1) ** 2
+    dipoles = np.array([weighted[centres == atom].sum(axis=0) for atom in range(4)])
+    shifts_eV = np.bincount(centres, (weighted * dipoles[others]).sum(axis=1) ** 2)
+    record = toy.record(structure, seed)
+    return replace(record, sigma_inf_eV=(record.sigma_inf_eV + np.repeat(shifts_eV, 5) ** 0.5).tolist())
+
+
+def network():
+    truths, rows = [two_hop_record(seed) for seed in range(1000, 1050)], []
+    for policy in (Network.never, Network.auto):
+        began = time.perf_counter()
+        model = train(map(two_hop_record, range(200)), Settings(network=policy))
+        seconds, starts = (
+            time.perf_counter() - began,
+            Predictor(model)(toy.frame(t.structure) for t in truths),
+        )
+        error_eV = audit(list(starts), truths).predicted["sigma_inf_mae_eV"]["median"]
+        rows.append([policy, bool(model.fitted.correction), f"{error_eV:.3f}", f"{seconds:.0f}"])
+    table(["--network", "kept", "Σ(∞) error from 200 made-up labels, eV", "training, s"], rows)
+
+
 def main():
-    md, rattled, others = iron()
+    md, shaken, others = iron()
     rows = []
     # The features were chosen on two thirds of each set. These are the other third.
     untouched = {
         "MD": [r for r in md if int(r.id) <= 7 or 58 <= int(r.id) <= 73],
-        "rattled": [r for k, r in enumerate(rattled) if k // 6 % 3 == 1],
+        "rattled": [r for k, r in enumerate(shaken) if k // 6 % 3 == 1],
     }
-    for name, records, other in (("MD", md, rattled), ("rattled", rattled, md)):
+    for name, records, other in (("MD", md, shaken), ("rattled", shaken, md)):
         rest = [record for record in records if record not in untouched[name]]
         ten = [rest[k] for k in np.linspace(0, len(rest) - 1, 10).astype(int)]
         rows += [
@@ -83,7 +113,7 @@ def main():
             ),
         ]
     for low_A3, high_A3 in WINDOWS_A3:
-        everything = md + rattled + others
+        everything = md + shaken + others
         inside = [r for r in everything if low_A3 <= r.structure.volume_A3_per_atom <= high_A3]
         starts = predicted([r for r in everything if r not in inside], inside)
         rows.append(row(f"window {low_A3} to {high_A3} Å³ per atom", starts, inside))
@@ -95,3 +125,4 @@ if __name__ == "__main__":
     if not SHARED.is_dir():
         sys.exit("../shared/data is absent")
     main()
+    network()
