@@ -16,6 +16,7 @@ from bench.corpus import MATERIALS, write_template
 from bench.warmstart import run_arm
 from commands import EXAMPLE, records_of, shell
 from libsigio.records import read_sigmas
+from libsigio.sigma import coefficient_fields, coefficients_eV
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,13 @@ MINOR_ARMS = {
 }
 
 
+def one_number(record):
+    """Return the start that is constant, and equal to the record's double counting."""
+    table, count = np.zeros_like(coefficients_eV(record)), len(record.legendre_eV)
+    table[:count, 0] = record.double_counting_eV
+    return replace(record, **coefficient_fields(table, count))
+
+
 def prepare(case, folder):
     make, (low_A3, high_A3) = MATERIALS[case.material].make, case.volumes_A3
     volumes_A3 = [np.random.default_rng([seed, 1]).uniform(low_A3, high_A3) for seed in case.seeds]
@@ -54,14 +62,7 @@ def prepare(case, folder):
         folder,
     )
     shell(f"sig-retrieve targets.extxyz --archive a.h5 {case.holdout} -o donor", folder)
-    donors = list(read_sigmas(folder / "donor"))
-    flat = [
-        replace(r, sigma_inf_eV=r.double_counting_eV, legendre_eV=[[0.0]] * len(r.legendre_eV))
-        for r in donors
-    ]
-    for record in flat:
-        count = len(record.couplings.legendre_eV)
-        record.couplings = replace(record.couplings, sigma_inf_eV=[0.0] * count, legendre_eV=[[0.0]] * count)
+    flat = map(one_number, read_sigmas(folder / "donor"))
     toy.save(folder / "number.jsonl", flat).rename(folder / "number")
     shell(
         f"sig-train a.h5 {case.holdout} -o model && sig-predict targets.extxyz --model model -o learned",
@@ -81,10 +82,10 @@ def run_case(name):
         template = "cold.abi" if label == "cold" else "warm.abi"
         init = f"head -{count} {starts} | sig-init {options} --template {template}"
         arms[label] = sorted(
-            run_arm(folder, f"{starts}{options}", init, "--fixed"), key=lambda run: int(run["id"])
+            run_arm(folder, f"runs-{starts}{options}", init, "--fixed"), key=lambda run: int(run["id"])
         )
     settled_eV = [mean(run["energies_eV"][-3:]) for run in arms["learned"]]
-    branches = records_of("dmft-converged $(ls -d */[0-9]*/)", folder, ok=(0, 1))
+    branches = records_of("dmft-converged $(ls -d runs-*/*/)", folder, ok=(0, 1))
     second = [run["source"] for run in branches if (run["branch"] or 1) > 1]
     print(f"{name}: {len(second)} of {len(branches)} runs are on a second branch", *second)
     print("coverage", *(f"{record.coverage:.2f}" for record in read_sigmas(folder / "learned")), "\n")
