@@ -1,6 +1,6 @@
 """Cold, one-number, donor and learned starts in ABINIT, from the example's corpus. Resumable; a core-hour.
 
-Usage: python -m bench.study [inside] [gap] [fe] [nio]
+Usage: python -m bench.study [inside] [gap] [wide] [fe] [nio]
 """
 
 import sys
@@ -33,6 +33,7 @@ class Case:
 CASES = {
     "inside": Case("feo", range(5000, 5012), (10, 18), every_arm=4),
     "gap": Case("feo", range(6000, 6012), (13, 15), holdout="--holdout gap.json", every_arm=4),
+    "wide": Case("feo", range(6100, 6106), (12.2, 13.8), holdout="--holdout wide.json"),
     "fe": Case("fe", range(7000, 7002), (27, 31), 5, 5),
     "nio": Case("nio", range(8000, 8002), (17.2, 19), 13, 5),
 }
@@ -58,7 +59,7 @@ def prepare(case, folder):
     volumes_A3 = [np.random.default_rng([seed, 1]).uniform(low_A3, high_A3) for seed in case.seeds]
     toy.save(folder / "targets.extxyz", list(map(make, case.seeds, volumes_A3)))
     shell(
-        f"cp {EXAMPLE}/corpus/gap.json* .; sig-encode {EXAMPLE}/corpus/{case.material}.jsonl.gz -o a.h5",
+        f"cp {EXAMPLE}/corpus/*.json{{,.sha256}} .; sig-encode {EXAMPLE}/corpus/{case.material}.jsonl.gz -o a.h5",
         folder,
     )
     shell(f"sig-retrieve targets.extxyz --archive a.h5 {case.holdout} -o donor", folder)
