@@ -68,6 +68,19 @@ def calculate(name, folder):
         (folder / "verdict.jsonl").rename(folder / f"{run}.jsonl")
 
 
+def polish(name, folder):
+    """Strongly displaced cells lag behind their donors' double counting, and close the gap by 5% a solve."""
+    verdicts = [read_records(path.read_text())[0] for path in sorted(folder.glob(f"{name}-*.jsonl"))]
+    lagging = {v["id"]: v for v in verdicts if v["solves"] < 20 and v["residuals"][-1] > 0.018}
+    if lagging:
+        shell(
+            "sed -i -E 's/^nstep3 [0-9]+/nstep3 32/' " + " ".join(f"{run}/run.abi" for run in lagging), folder
+        )
+        for verdict in records_of(f"dmft-run --fixed -j 2 {' '.join(lagging)}", folder, ok=(0, 1)):
+            verdict["cpu_s"] += lagging[verdict["id"]]["cpu_s"]
+            (folder / f"{verdict['id']}.jsonl").write_bytes(msgspec.json.encode(verdict))
+
+
 def ship(name, folder):
     """Write the converged runs with 0.1 meV of precision, which is a hundredth of their noise."""
     verdicts = [read_records(path.read_text())[0] for path in sorted(folder.glob(f"{name}-*.jsonl"))]
@@ -87,4 +100,6 @@ def ship(name, folder):
 if __name__ == "__main__":
     for name in sys.argv[1:] or MATERIALS:
         calculate(name, workdir(f"corpus/{name}"))
+        if name == "feo":
+            polish(name, workdir(f"corpus/{name}"))
         ship(name, workdir(f"corpus/{name}"))

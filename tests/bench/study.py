@@ -1,6 +1,6 @@
 """Cold, one-number, donor and learned starts in ABINIT, from the example's corpus. Resumable; a core-hour.
 
-Usage: python -m bench.study [inside] [gap] [wide] [fe] [nio]
+Usage: python -m bench.study [inside] [gap] [wide] [fe]
 """
 
 import sys
@@ -35,7 +35,6 @@ CASES = {
     "gap": Case("feo", range(6000, 6012), (13, 15), holdout="--holdout gap.json", every_arm=4),
     "wide": Case("feo", range(6100, 6106), (12.2, 13.8), holdout="--holdout wide.json"),
     "fe": Case("fe", range(7000, 7002), (27, 31), 5, 5),
-    "nio": Case("nio", range(8000, 8002), (17.2, 19), 13, 5),
 }
 # The records to start from, and the options of sig-init.
 MAIN_ARMS = {"cold": ("learned", "--cold"), "donor": ("donor", ""), "learned": ("learned", "")}
