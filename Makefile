@@ -14,6 +14,7 @@ install: .venv/installed $(if $(CONDA),$(if $(shell command -v abinit),,$(BIN)/a
 .venv/installed: pyproject.toml .ci/constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint .ci/constraints.txt --editable '.[dev]'
+	$(BIN)/python -m compileall -q libsigio tools
 	touch $@
 
 # A failure here is not fatal: all but the solver works without it.
