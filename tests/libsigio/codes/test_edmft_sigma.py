@@ -46,6 +46,7 @@ def test_every_real_file_is_read_or_refused_with_its_reason(shared):
         "d_shell_beta100/Sig.out": "real axis",
         "odd_headers/no_s_oo.sig.inp": "no static part",
         "LaNiO2_500K/sig.inp1": "no static part",
+        "Fe_5000K_rattled/sigma_dynamic.npz": "no static part",
     }
     for path in (shared / "edmft").rglob("*.*"):
         name = str(path.relative_to(shared / "edmft"))
