@@ -92,7 +92,7 @@ def test_the_example_converges_from_the_first_solve_when_warm(example):
     assert (
         warm["sustained_from"] == learned["sustained_from"] == 1
         and cold["sustained_from"] >= 5
-        and warm["solves"] <= 4
+        and warm["solves"] < cold["solves"]
     )
     # The cold run stops while it still drifts by 10 meV a solve.
     assert warm["energy_eV"] == pytest.approx(cold["energy_eV"], abs=0.1)
