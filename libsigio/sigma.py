@@ -143,6 +143,10 @@ class Sigma(Setup, kw_only=True):
             raise ValueError("a block names an atom that the structure lacks")
 
     @property
+    def where(self) -> str:
+        return f"{self.source} (id {self.id!r})"
+
+    @property
     def is_start(self) -> bool:
         """Whether this was retrieved or predicted, and is not the result of a run."""
         return bool(self.donors) or self.coverage is not None

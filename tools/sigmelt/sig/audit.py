@@ -69,7 +69,7 @@ def audit(
         by_key[_key(record)].append(record)
     carried = training is None and all(start.training_mean for start in starts)
     for start in starts:
-        where, state = f"{start.source} (id {start.id!r})", state_of(start)
+        where, state = start.where, state_of(start)
         if not carried and state not in means:
             if not (fitting := _of_state(training or references, start)) and training:
                 raise InputError(

@@ -25,8 +25,9 @@ _BRANCH_EV, _BRANCH_SHARE = 0.15, 0.1
 
 
 def entry_of(record: Sigma) -> Entry:
-    where = f"{record.source} (id {record.id!r})"
-    return Entry.of(record, fingerprint(record.structure, where) if record.structure else np.zeros((0, 0)))
+    return Entry.of(
+        record, fingerprint(record.structure, record.where) if record.structure else np.zeros((0, 0))
+    )
 
 
 def extend_archive(path: str | Path, entries: Iterable[Entry]) -> Counter[str]:

@@ -51,7 +51,7 @@ def eligible_groups(
         )
         raise NoDonorError(where, rule, "Encode a finished run of this material, with its structure")
     pool = [k for k in found if keys[k].complete] or found
-    state, notes = one_state([keys[k].state for k in pool], like, where)
+    state, notes = _one_state([keys[k].state for k in pool], like, where)
     pool = [k for k in pool if same_state(keys[k].state, state)]
     scaled = [k for k in pool if _same_proportions(keys[k].composition, wanted)]
     donors = scaled if other_cells else [k for k in pool if keys[k].composition == wanted]
@@ -78,7 +78,7 @@ def _same_proportions(first: Sequence[tuple[str, int]], second: Sequence[tuple[s
     return all(a * second[0][1] == b * first[0][1] for (_, a), (_, b) in zip(first, second, strict=True))
 
 
-def one_state(offered: list[State], like: State | None, where: str) -> tuple[State, list[str]]:
+def _one_state(offered: list[State], like: State | None, where: str) -> tuple[State, list[str]]:
     states, notes = list[State](), []
     for state in offered:
         if not any(same_state(state, other) for other in states):

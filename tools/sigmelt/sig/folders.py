@@ -66,7 +66,7 @@ class Writer:
 
     def __call__(self, subject: Sigma | Frame | None) -> tuple[Path, list[str]]:
         settings = self.settings
-        name = f"{subject.source} (id {subject.id!r})" if subject else settings.into
+        name = subject.where if subject else settings.into
         folder = folder_for(settings.into, subject, name)
         if earlier := self._written.get(folder.resolve()):
             remedy = "Give each its own id, and use {id} or {structure_hash} in --into"

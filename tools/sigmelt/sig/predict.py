@@ -42,7 +42,7 @@ def main(
         for record in predict(cli.progress(read_frames(structures, tally.fail), "structure"), tally.fail):
             tally.good, record.history, coverage = tally.good + 1, history, record.coverage or 0
             if coverage < min_coverage:
-                cli.say(f"withheld {record.source} (id {record.id!r}): its coverage is {coverage:.2f}")
+                cli.say(f"withheld {record.where}: its coverage is {coverage:.2f}")
                 withheld += 1
             else:
                 stream.write(to_line(record))

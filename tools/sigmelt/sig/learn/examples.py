@@ -45,7 +45,7 @@ def example_of(
     """`counted` says that levels are measured from the double counting, so a record without one has none."""
     if record.structure is None:
         raise ValueError("an example needs a structure")
-    described = describe(record.structure, elements, shells, f"{record.source} (id {record.id!r})")
+    described = describe(record.structure, elements, shells, record.where)
     labels: dict[str, dict[int, Label]] = defaultdict(dict)
     if record.legendre_eV:
         table, metric = stack_padded([coefficients_eV(record)], 1 + n_legendre)[0], metric_of(n_legendre)

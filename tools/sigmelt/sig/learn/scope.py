@@ -19,10 +19,6 @@ MAX_SITES = 50_000
 FEWEST_STRUCTURES = 4
 
 
-def _where(record: Sigma) -> str:
-    return f"{record.source} (id {record.id!r})"
-
-
 def _for_elements_of(state: State, other: State) -> State:
     elements = {shell.element for shell in other.shells}
     return replace(state, shells=tuple(s for s in state.shells if None in elements or s.element in elements))
@@ -98,7 +94,7 @@ def scope_of(records: Sequence[Sigma], state: State) -> Scope:
                 shells[element] = _shell(record, replace(block, element=element))
             if _kind(block) != _kind(shells[element].block):
                 cause = f"the sites of {element} differ in their orbitals or their U and J"
-                raise InputError(_where(record), cause, "Train on runs that treat each element in one way")
+                raise InputError(record.where, cause, "Train on runs that treat each element in one way")
     scope = Scope(
         state,
         Counter(record.orbital_frame for record in leading).most_common(1)[0][0],
