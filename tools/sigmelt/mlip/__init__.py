@@ -1,0 +1,1 @@
+"""Fitting interatomic potentials, and labelling frames with them."""
