@@ -49,6 +49,15 @@ EnergyTolerance = Annotated[
     float,
     typer.Option(callback=positive, help="Largest energy change between solves, in eV per correlated site."),
 ]
+FrameFiles = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[FRAMES]...", help="Extended XYZ, or any files that ASE reads; - is stdin."),
+]
+EnergyKey = Annotated[str | None, typer.Option(metavar="KEY", help="Where frames have several energies.")]
+ForcesKey = Annotated[str | None, typer.Option(metavar="KEY", help="Likewise for forces; none ignores them.")]
+StressKey = Annotated[
+    str | None, typer.Option(metavar="KEY", help="Likewise for the stress or virial; none ignores it.")
+]
 StructureFile = Annotated[
     Path | None,
     typer.Option("--structure", metavar="FILE", help="The structure, for sources that do not store one."),

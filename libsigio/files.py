@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import count
 from pathlib import Path
 from typing import IO
@@ -41,6 +41,17 @@ def read_head(path: Path, size: int = 4096) -> bytes:
 def read_text(path: str | Path) -> str:
     """Return a file's text with plain line ends. Solver logs hold stray bytes, which are replaced."""
     return io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding="utf-8-sig", errors="replace").read()
+
+
+def read_lines(path: str | Path) -> Iterator[str]:
+    """Yield the lines of `read_text` as they arrive, for a pipe or a file too large to hold."""
+    from xopen import xopen
+
+    try:
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else xopen(path, "rb", threads=0) as stream:
+            yield from io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
+    except EOFError:
+        raise InputError(path, "the compressed file is cut off", "Copy it again") from None
 
 
 def is_hdf5(path: str | Path) -> bool:

@@ -25,17 +25,7 @@ class Structure(Struct, frozen=True):
     positions_A: list[Vector]
 
     def __post_init__(self) -> None:
-        if unknown := [symbol for symbol in self.symbols if not atomic_numbers.get(symbol)]:
-            raise ValueError(f"{unknown[0]!r} is not an element")
-        if not 0 < len(self.symbols) <= MAX_ATOMS:
-            raise ValueError(f"it has {len(self.symbols)} atoms, and 1 to {MAX_ATOMS} are supported")
-        if self.positions.shape != (len(self.symbols), 3) or self.cell.shape != (3, 3):
-            raise ValueError("it needs three cell vectors and one position per atom")
-        if not (np.isfinite(self.cell).all() and np.isfinite(self.positions).all()):
-            raise ValueError("a position or cell vector is not finite")
-        # Denser than any matter that these codes treat, and the neighbour lists would have no bound.
-        if self.volume_A3_per_atom < 0.5:
-            raise ValueError(f"its cell has {self.volume_A3_per_atom:.3g} Å³ per atom")
+        check_crystal(self.symbols, self.cell, self.positions, MAX_ATOMS)
 
     @classmethod
     def of(cls, symbols: list[str], cell_A: ArrayLike, positions_A: ArrayLike) -> Self:
@@ -64,17 +54,35 @@ class Structure(Struct, frozen=True):
         return dict(sorted(Counter(self.symbols).items()))
 
 
+def check_crystal(symbols: list[str], cell_A: Floats, positions_A: Floats, max_atoms: int) -> None:
+    """Raise ValueError for what cannot be a crystal."""
+    if unknown := [symbol for symbol in symbols if not atomic_numbers.get(symbol)]:
+        raise ValueError(f"{unknown[0]!r} is not an element")
+    if not 0 < len(symbols) <= max_atoms:
+        raise ValueError(f"it has {len(symbols)} atoms, and 1 to {max_atoms} are supported")
+    if positions_A.shape != (len(symbols), 3) or cell_A.shape != (3, 3):
+        raise ValueError("it needs three cell vectors and one position per atom")
+    if not (np.isfinite(cell_A).all() and np.isfinite(positions_A).all()):
+        raise ValueError("a position or cell vector is not finite")
+    # Denser than any matter that these codes treat, and the neighbour lists would have no bound.
+    if (volume_A3 := abs(float(np.linalg.det(cell_A))) / len(symbols)) < 0.5:
+        raise ValueError(f"its cell has {volume_A3:.3g} Å³ per atom")
+
+
 def structure_hash(structure: Structure) -> str:
     """Return a hash that survives rotation, wrapping and printing, but not reordering of atoms."""
-    cell = structure.cell
+    return hash_of_arrays(structure.symbols, structure.cell, structure.positions)
+
+
+def hash_of_arrays(symbols: list[str], cell: Floats, positions_A: Floats) -> str:
     lengths_A = np.linalg.norm(cell, axis=1)
     cosines = (cell @ cell.T / np.outer(lengths_A, lengths_A))[[1, 0, 0], [2, 2, 1]]
     # The offset keeps round numbers, which people type, away from the edges of the bins.
     shape, sites = (
         np.floor(values * 1e4 + 0.381966).astype(np.int64)
-        for values in (np.concatenate([lengths_A / 10, cosines]), structure.fractional.ravel())
+        for values in (np.concatenate([lengths_A / 10, cosines]), (positions_A @ np.linalg.inv(cell)).ravel())
     )
-    words = [*structure.symbols, *map(str, shape.tolist()), *map(str, (sites % 10_000).tolist())]
+    words = [*symbols, *map(str, shape.tolist()), *map(str, (sites % 10_000).tolist())]
     return hashlib.sha256(" ".join(words).encode()).hexdigest()[:16]
 
 

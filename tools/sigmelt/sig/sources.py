@@ -11,8 +11,9 @@ from msgspec import structs
 from libsigio.codes.registry import code_of
 from libsigio.convergence import Rule, judge
 from libsigio.errors import InputError
+from libsigio.extxyz import looks_like_xyz
 from libsigio.files import read_head, read_text
-from libsigio.frames import Frame, looks_like_xyz, parse_frames
+from libsigio.frames import Frame, parse_frames
 from libsigio.legendre import pack_hermitian
 from libsigio.records import OnError, display_name, is_archive, parse_sigmas, raise_error, read_sigmas
 from libsigio.runs import GridSigma, NoStaticPartError

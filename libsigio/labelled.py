@@ -1,0 +1,222 @@
+"""Frames with their energy, forces and stress, under whichever names the file gives them."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from ase.data import atomic_numbers, chemical_symbols
+
+from . import extxyz
+from .errors import InputError
+from .files import read_head, read_lines
+from .records import display_name
+from .structure import check_crystal, hash_of_arrays
+from .units import Floats, Ints
+
+MAX_FRAME_ATOMS = 2_000_000
+_METHOD = r"([_-](dft|ref|vasp|qe|pbe|lda|scan|r2scan|ev))?"
+_NAMES = {
+    "energy": re.compile(rf"(.*[_-]|tot|total)?energy{_METHOD}|toten|etot"),
+    "forces": re.compile(rf"(.*[_-])?forces?{_METHOD}"),
+    "stress": re.compile(rf"(.*[_-])?(stress|virials?){_METHOD}"),
+}
+# Names of that form which are another quantity.
+_OTHERS = re.compile(
+    r"formation|fermi|kinetic|cohesive|binding|cutoff|mixing|atomi[sz]ation|hull|weight|sigma|error|has_|atom_"
+)
+
+
+class LabelKeys(NamedTuple):
+    """The user's choice among several candidates. None finds the one there is, and "none" takes nothing."""
+
+    energy: str | None = None
+    forces: str | None = None
+    stress: str | None = None
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A periodic frame. The stress has ASE's sign: positive under tension."""
+
+    numbers: Ints  # (n_atoms,)
+    cell_A: Floats  # (3, 3), rows
+    positions_A: Floats  # (n_atoms, 3)
+    energy_eV: float | None = None
+    forces_eV_per_A: Floats | None = None  # (n_atoms, 3)
+    stress_eV_per_A3: Floats | None = None  # (3, 3)
+    id: str = "0"
+    source: str = "frame"
+    # The comment line's other keys and the other columns, as text. No candidate for a label is among them.
+    info: Mapping[str, str] = field(default_factory=dict)
+    columns: extxyz.Columns = field(default_factory=dict)
+    # The name under which the energy was found.
+    energy_key: str | None = None
+    # Why the frame's labels were all dropped: one was not finite.
+    flaw: str | None = None
+
+    @property
+    def where(self) -> str:
+        return f"{self.source} (id {self.id!r})"
+
+    @property
+    def symbols(self) -> list[str]:
+        return [chemical_symbols[number] for number in self.numbers.tolist()]
+
+    @cached_property
+    def volume_A3(self) -> float:
+        return abs(float(np.linalg.det(self.cell_A)))
+
+    @cached_property
+    def structure_hash(self) -> str:
+        return hash_of_arrays(self.symbols, self.cell_A, self.positions_A)
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """A frame that is no periodic structure. With `ends_file`, no later frame could be read either."""
+
+    error: InputError
+    id: str
+    source: str
+    info: Mapping[str, str] = field(default_factory=dict)
+    # False where the text is sound and only describes something else, such as a molecule.
+    damaged: bool = True
+    ends_file: bool = False
+
+
+def read_labelled(path: str | Path, keys: LabelKeys = LabelKeys()) -> Iterator[Labelled | Unusable]:
+    """Yield one item for each frame of a file (`-` is stdin), as it arrives.
+
+    Raises InputError if the file has no frame, or if it is unclear which key holds a label.
+    """
+    name, position = display_name(path), 0
+    if str(path) != "-" and _is_other_format(Path(path)):
+        lines: Iterator[str] = iter(extxyz.convert_with_ase(Path(path)).split("\n"))
+    else:
+        lines = read_lines(path)
+    frames = extxyz.split_frames(lines, name)
+    while True:
+        try:
+            number, text = next(frames)
+        except StopIteration:
+            break
+        except InputError as error:
+            if not position:
+                raise
+            yield Unusable(error, str(position), error.where, ends_file=True)
+            break
+        yield _parse(text, position, f"{name}:{number}", keys)
+        position += 1
+    if not position:
+        raise InputError(name, "there are no frames", "Check the command that wrote the file")
+
+
+def format_labelled(frame: Labelled, keys: Mapping[str, object]) -> str:
+    """Return extended XYZ with ASE's names for the labels. `keys` add to the frame's own, or replace them."""
+    new = {"id": frame.id, "energy": frame.energy_eV, "stress": frame.stress_eV_per_A3, **keys}
+    kept = {key: value for key, value in frame.info.items() if key.lower() not in new}
+    return extxyz.format_atoms(
+        frame.symbols, frame.cell_A, frame.positions_A, {**kept, **new}, frame.forces_eV_per_A, frame.columns
+    )
+
+
+def _is_other_format(path: Path) -> bool:
+    # A named pipe can be read only once.
+    if path.exists() and not path.is_file():
+        return path.is_dir()
+    start = read_head(path).decode("utf-8-sig", "replace").replace("\r", "")
+    return bool(start.strip()) and extxyz.needs_ase(path, start)
+
+
+def _parse(lines: list[str], position: int, source: str, chosen: LabelKeys) -> Labelled | Unusable:
+    pairs = extxyz.comment_keys(lines[1])
+    lower = {key.lower(): value for key, value in pairs.items()}
+    identity = lower.get("id") or str(position)
+    where = f"{source} (id {identity!r})"
+    info = {key: value for key, value in pairs.items() if key.lower() not in ("lattice", "properties", "pbc")}
+    if not extxyz.is_periodic(lower):
+        return Unusable(InputError(where, *extxyz.NOT_PERIODIC), identity, source, info, damaged=False)
+    try:
+        columns = extxyz.atom_columns(lines[2:], lower.get("properties"))
+        symbols, cell_A, positions_A = extxyz.take_geometry(columns, lower["lattice"])
+    except (ValueError, IndexError) as error:
+        return Unusable(InputError(where, str(error), "Correct the frame"), identity, source, info)
+    try:
+        check_crystal(symbols, cell_A, positions_A, MAX_FRAME_ATOMS)
+    except ValueError as error:
+        return Unusable(InputError(where, str(error), "Correct the frame"), identity, source, info, False)
+    volume_A3 = abs(np.linalg.det(cell_A))
+    try:
+        energy_key, energy = _take(info, "energy", chosen.energy, where, _energy_eV)
+        _, forces = _take(columns, "forces", chosen.forces, where, _forces_eV_per_A)
+        _, stress = _take(info, "stress", chosen.stress, where, lambda k, v: _stress(k, v, volume_A3))
+    except ValueError as error:
+        return Unusable(InputError(where, str(error), "Correct the frame"), identity, source, info)
+    labels = {"energy": energy, "forces": forces, "stress": stress}
+    flawed = [name for name, value in labels.items() if value is not None and not np.isfinite(value).all()]
+    if flawed:
+        energy = forces = stress = None
+    return Labelled(
+        np.array([atomic_numbers[symbol] for symbol in symbols]),
+        cell_A,
+        positions_A,
+        None if energy is None else float(energy),
+        forces,
+        stress,
+        identity,
+        source,
+        info,
+        columns,
+        energy_key,
+        f"a value of the frame's {' and '.join(flawed)} is not finite" if flawed else None,
+    )
+
+
+def _take(
+    entries: dict[str, Any], label: str, chosen: str | None, where: str, convert: Callable[[str, Any], Floats]
+) -> tuple[str | None, Floats | None]:
+    """Remove every candidate for `label` from `entries`, and return the name and value of the right one."""
+    names = {entry: extxyz.column_name(entry).lower() for entry in entries}
+    wanted = chosen and chosen.lower()
+    found = {
+        extxyz.column_name(entry): entries.pop(entry)
+        for entry, name in names.items()
+        if name == wanted or (_NAMES[label].fullmatch(name) and not _OTHERS.search(name))
+    }
+    if not wanted and {name.lower() for name in found} == {"energy", "free_energy"}:
+        wanted = "energy"
+    values = {name: convert(name, value) for name, value in found.items() if wanted in (None, name.lower())}
+    if not values:
+        return None, None
+    name, (first, *others) = next(iter(values)), values.values()
+    # Copies of one number leave nothing to choose. A virial and a stress agree only as far as printed.
+    tolerance = 1e-5 if label == "stress" else 1e-8
+    if not all(np.allclose(first, other, 0, tolerance, equal_nan=True) for other in others):
+        cause = f"it has several candidates for the {label}, which differ: {', '.join(values)}"
+        raise InputError(where, cause, f"Choose one, as in --{label}-key {name}")
+    return name, first
+
+
+def _energy_eV(name: str, value: str) -> Floats:
+    try:
+        return extxyz.numbers_of(value).reshape(())
+    except ValueError:
+        raise ValueError(f"{name} is {value[:40]!r}, not a number") from None
+
+
+def _forces_eV_per_A(name: str, words: list[list[str]]) -> Floats:
+    if len(words[0]) != 3:
+        raise ValueError(f"{name} does not have three columns")
+    return extxyz.to_floats(words)
+
+
+def _stress(name: str, value: str, volume_A3: float) -> Floats:
+    numbers = extxyz.numbers_of(value)
+    if len(numbers) not in (6, 9):
+        raise ValueError(f"{name} has {len(numbers)} numbers, not 6 or 9")
+    matrix = (numbers if len(numbers) == 9 else numbers[[0, 5, 4, 5, 1, 3, 4, 3, 2]]).reshape(3, 3)
+    return -matrix / volume_A3 if "virial" in name.lower() and "stress" not in name.lower() else matrix
