@@ -1,0 +1,64 @@
+"""Serve an ASE calculator on stdin and stdout, one JSON line each way per structure.
+
+Another Python runs this file as a script, so it imports nothing of ours and needs only ASE.
+"""
+
+import json
+import os
+import runpy
+import sys
+from contextlib import redirect_stdout
+from functools import reduce
+from importlib import import_module
+from typing import Any
+
+
+def make_calculator(spec: str) -> Any:
+    """Call the factory named by `module:factory` or `file.py:factory`. The current folder is searched last."""
+    module, _, factory = spec.rpartition(":")
+    first, *attributes = factory.split(".")
+    if "" not in sys.path:
+        sys.path.append("")
+    with redirect_stdout(sys.stderr):
+        names = runpy.run_path(module) if module.endswith(".py") else None
+        start = getattr(import_module(module), first) if names is None else names[first]
+        calculator = reduce(getattr, attributes, start)()
+    if not hasattr(calculator, "get_potential_energy"):
+        raise TypeError(f"{factory}() returned {type(calculator).__name__}, which is no ASE calculator")
+    return calculator
+
+
+def _results(calculator: Any, request: Any) -> Any:
+    import numpy as np
+    from ase import Atoms
+
+    atoms = Atoms(**request["atoms"])
+    calculator.get_property(request["property"], atoms)
+    # All that came for free goes back too, which saves the caller a second request.
+    known = {name: calculator.results.get(name) for name in ("energy", "free_energy", "forces", "stress")}
+    return {name: np.asarray(value, float).tolist() for name, value in known.items() if value is not None}
+
+
+def _serve(spec: str) -> None:
+    # Compiled code prints too, so the descriptor itself is moved aside.
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    sys.path[:] = [path for path in sys.path if path != os.path.dirname(__file__)]  # noqa: PTH120
+
+    def refuse(error: Exception) -> None:
+        print(json.dumps({"error": f"{type(error).__name__}: {error}"}), file=replies)
+
+    try:
+        calculator = make_calculator(spec)
+    except Exception as error:
+        return refuse(error)
+    print(json.dumps({"properties": list(calculator.implemented_properties)}), file=replies)
+    for line in sys.stdin:
+        try:
+            print(json.dumps(_results(calculator, json.loads(line))), file=replies)
+        except Exception as error:
+            refuse(error)
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1])
