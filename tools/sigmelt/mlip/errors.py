@@ -1,0 +1,79 @@
+"""How far a potential's energies, forces and stresses are from the labels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from ase.units import GPa
+
+from libsigio.labelled import Labelled
+from libsigio.units import Floats
+
+
+@dataclass
+class Spread:
+    """Running statistics of differences. Each is None while there is no difference."""
+
+    count: int = 0
+    total: float = 0.0
+    squares: float = 0.0
+    magnitudes: float = 0.0
+
+    def add(self, differences: Floats | float) -> None:
+        self.count += np.size(differences)
+        self.total += float(np.sum(differences))
+        self.squares += float(np.square(differences).sum())
+        self.magnitudes += float(np.abs(differences).sum())
+
+    @property
+    def rmse(self) -> float | None:
+        return (self.squares / self.count) ** 0.5 if self.count else None
+
+    @property
+    def mae(self) -> float | None:
+        return self.magnitudes / self.count if self.count else None
+
+    @property
+    def mean(self) -> float | None:
+        return self.total / self.count if self.count else None
+
+
+@dataclass
+class Errors:
+    """Predicted minus labelled. Each frame's energy counts once, and so does each force or stress component."""
+
+    frames: int = 0
+    energy_meV_per_atom: Spread = field(default_factory=Spread)
+    force_eV_per_A: Spread = field(default_factory=Spread)
+    stress_GPa: Spread = field(default_factory=Spread)
+
+    def add(self, labelled: Labelled, predicted: Labelled) -> None:
+        """Compare whatever both frames have."""
+        self.frames += 1
+        if labelled.energy_eV is not None and predicted.energy_eV is not None:
+            self.energy_meV_per_atom.add(
+                1000 * (predicted.energy_eV - labelled.energy_eV) / len(labelled.numbers)
+            )
+        if labelled.forces_eV_per_A is not None and predicted.forces_eV_per_A is not None:
+            self.force_eV_per_A.add(predicted.forces_eV_per_A - labelled.forces_eV_per_A)
+        if labelled.stress_eV_per_A3 is not None and predicted.stress_eV_per_A3 is not None:
+            self.stress_GPa.add(
+                (predicted.stress_eV_per_A3 - labelled.stress_eV_per_A3)[np.triu_indices(3)] / GPa
+            )
+
+
+def error_table(groups: Mapping[str, Errors]) -> str:
+    """Return aligned lines of text, with one row for each group."""
+    rows = [
+        ["", "", "energy", "", "", "force", "", "stress"],
+        ["", "", "meV/atom", "", "", "eV/Å", "", "GPa"],
+        ["group", "frames", "RMSE", "MAE", "mean", "RMSE", "MAE", "RMSE"],
+    ]
+    for name, errors in groups.items():
+        energy, force = errors.energy_meV_per_atom, errors.force_eV_per_A
+        values = [energy.rmse, energy.mae, energy.mean, force.rmse, force.mae, errors.stress_GPa.rmse]
+        cells = ("-" if v is None else f"{v:.{d}f}" for v, d in zip(values, (2, 2, 2, 4, 4, 3), strict=True))
+        rows.append([name, str(errors.frames), *cells])
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = ("  ".join(["", name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows)
+    return "\n".join(line.rstrip() for line in lines)

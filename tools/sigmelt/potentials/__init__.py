@@ -1,0 +1,1 @@
+"""Whatever gives energies and forces, behind ASE's calculator interface."""

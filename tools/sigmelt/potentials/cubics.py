@@ -1,0 +1,30 @@
+"""Piecewise cubics through values on a uniform grid."""
+
+import numpy as np
+
+from libsigio.units import Floats
+
+from .jit import kernel
+
+
+def cubic_pieces(values: Floats) -> Floats:
+    """Return the coefficients of 1, t, t², t³ on each interval: (..., n_points) → (..., n_points - 1, 4).
+
+    The slopes are five-point differences, as in LAMMPS, so that a table means the same here as there.
+    """
+    slopes = np.gradient(values, axis=-1)
+    slopes[..., 2:-2] = (
+        values[..., :-4] - values[..., 4:] + 8 * (values[..., 3:-1] - values[..., 1:-3])
+    ) / 12
+    rise, left, right = np.diff(values), slopes[..., :-1], slopes[..., 1:]
+    return np.stack([values[..., :-1], left, 3 * rise - 2 * left - right, left + right - 2 * rise], axis=-1)
+
+
+@kernel
+def cubic_at(pieces: Floats, position: float) -> tuple[float, float]:
+    """Return the value and the slope per step, `position` steps along. Beyond the end it is a straight line."""
+    k = int(max(0.0, min(position, len(pieces) - 1.0)))
+    t = min(position - k, 1.0)
+    slope = pieces[k, 1] + t * (2 * pieces[k, 2] + 3 * t * pieces[k, 3])
+    value = pieces[k, 0] + t * (pieces[k, 1] + t * (pieces[k, 2] + t * pieces[k, 3]))
+    return value + slope * (position - k - t), slope

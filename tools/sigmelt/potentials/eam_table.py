@@ -1,0 +1,134 @@
+"""LAMMPS's tables for `pair_style eam/alloy` and `eam/fs`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from ase.data import atomic_masses, atomic_numbers
+
+from libsigio.errors import InputError
+from libsigio.files import read_text, write_bytes
+from libsigio.units import Floats
+
+_REMEDY = "Give a whole eam/alloy or eam/fs table, a .nequip.zip package, or module:factory"
+_FEWEST_POINTS = 5
+
+
+@dataclass(frozen=True)
+class EamTable:
+    """E = Σ_i F_i(Σ_j ρ_ji(r)) + ½ Σ_ij φ_ij(r), on grids that start at 0."""
+
+    elements: tuple[str, ...]
+    density_step: float
+    distance_step_A: float
+    cutoff_A: float
+    embedding_eV: Floats  # (n_elements, n_densities)
+    density: Floats  # (n_elements, n_elements, n_distances): [a, b] is what an atom of a gives to one of b
+    r_times_pair_eV_A: Floats  # (n_elements, n_elements, n_distances), symmetric
+
+    @property
+    def style(self) -> str:
+        """The simplest `pair_style` that can hold this potential."""
+        return "eam/alloy" if (self.density == self.density[:, :1]).all() else "eam/fs"
+
+
+def format_eam_table(table: EamTable, comments: Sequence[str] = (), style: str | None = None) -> str:
+    """Return the file's text, for `style` or else `table.style`. It has room for three lines of comment."""
+    if style == "eam/alloy" != table.style:
+        raise ValueError("eam/alloy cannot hold densities that depend on the receiving element")
+    lines = [" ".join(line.split()) for line in [*comments, "", "", ""][:3]]
+    lines.append(f"{len(table.elements)} {' '.join(table.elements)}")
+    grids = table.embedding_eV.shape[1], table.density_step, table.density.shape[2], table.distance_step_A
+    lines.append(" ".join(map(str, [*grids, table.cutoff_A])))
+    for element, embedding, densities in zip(table.elements, table.embedding_eV, table.density, strict=True):
+        lines.append(f"{atomic_numbers[element]} {atomic_masses[atomic_numbers[element]]} 0.0 none")
+        for values in [embedding, *(densities if (style or table.style) == "eam/fs" else densities[:1])]:
+            lines.extend(_rows(values))
+    for values in table.r_times_pair_eV_A[np.tril_indices(len(table.elements))]:
+        lines.extend(_rows(values))
+    return "\n".join([*lines, ""])
+
+
+def write_eam_table(
+    path: str | Path, table: EamTable, comments: Sequence[str] = (), style: str | None = None
+) -> None:
+    write_bytes(path, format_eam_table(table, comments, style).encode())
+
+
+def read_eam_table(path: str | Path) -> EamTable:
+    """Read either style. Names and endings are often wrong, so the amount of data decides."""
+    lines = read_text(path).split("\n")
+    try:
+        return _Reader(lines).table(per_receiver=True)
+    except _Misfit as as_fs:
+        try:
+            return _Reader(lines).table(per_receiver=False)
+        except _Misfit as as_alloy:
+            # The reading that came further is the one that was meant.
+            line, cause = max(as_fs.args, as_alloy.args)
+            raise InputError(f"{path}:{line}", cause, _REMEDY) from None
+
+
+def _rows(values: Floats) -> Iterator[str]:
+    words = [f"{value:.16e}" for value in values.tolist()]
+    return (" ".join(words[start : start + 5]) for start in range(0, len(words), 5))
+
+
+class _Misfit(Exception):
+    """A line number, and why the file cannot go on that way."""
+
+
+class _Reader:
+    def __init__(self, lines: list[str]) -> None:
+        numbered = enumerate((line.partition("#")[0].split() for line in lines[3:]), 4)
+        self._lines, self._line = ((number, words) for number, words in numbered if words), 1
+
+    def table(self, per_receiver: bool) -> EamTable:
+        try:
+            count, *elements = self._words()
+            n_densities, density_step, n_distances, *distances_A = map(float, self._words()[:5])
+            step_A, cutoff_A = distances_A
+            if not 0 < int(count) == len(elements):
+                raise ValueError
+        except (ValueError, _Misfit):
+            raise _Misfit(self._line, "it does not start as an eam/alloy or eam/fs table does") from None
+        sizes, lengths = np.array([n_densities, n_distances]), np.array([density_step, step_A, cutoff_A])
+        if not (
+            np.isfinite([*sizes, *lengths]).all() and sizes.min() >= _FEWEST_POINTS and lengths.min() > 0
+        ):
+            raise _Misfit(self._line, f"a grid needs {_FEWEST_POINTS} points, and a step and cutoff above 0")
+        n, embedding, density = len(elements), [], []
+        for element in elements:
+            if not self._words()[0].isdecimal():
+                raise _Misfit(self._line, f"expected the atomic number and mass of {element}")
+            embedding.append(self._values(int(n_densities)))
+            given = [self._values(int(n_distances)) for _ in range(n if per_receiver else 1)]
+            density.append(given if per_receiver else given * n)
+        pair = np.empty((n, n, int(n_distances)))
+        for a, b in zip(*np.tril_indices(n), strict=True):
+            pair[a, b] = pair[b, a] = self._values(int(n_distances))
+        if extra := next(self._lines, None):
+            raise _Misfit(extra[0], "there is more data than eam/alloy or eam/fs has, as in an ADP table")
+        return EamTable(
+            tuple(elements), density_step, step_A, cutoff_A, np.array(embedding), np.array(density), pair
+        )
+
+    def _words(self) -> list[str]:
+        self._line, words = next(self._lines, (self._line, []))
+        if not words:
+            raise _Misfit(self._line, "the table is cut off")
+        return words
+
+    def _values(self, count: int) -> Floats:
+        """As in LAMMPS, a function starts on a new line, and what is left of its last line is ignored."""
+        values: list[float] = []
+        while len(values) < count:
+            words = self._words()[: count - len(values)]
+            try:
+                values.extend(map(float, words))
+            except ValueError:
+                raise _Misfit(self._line, f"{' '.join(words)[:40]!r} is not a row of numbers") from None
+        if not np.isfinite(values).all():
+            raise _Misfit(self._line, "the function that ends here has a value that is not finite")
+        return np.array(values)

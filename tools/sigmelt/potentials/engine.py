@@ -1,0 +1,107 @@
+"""What our own engines share: ASE's interface at little cost per step, and the checks on a structure."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from ase import Atoms
+from ase.calculators.calculator import Calculator, all_changes
+from ase.data import atomic_numbers, chemical_symbols
+
+from libsigio.errors import InputError
+from libsigio.units import Floats, Ints
+
+from .jit import kernel
+from .neighbours import CONTACT_A, SkinList, check_apart
+
+
+def types_of(numbers: Ints, elements: Sequence[str]) -> Ints:
+    """Return each atom's place among `elements`."""
+    places = np.full(len(chemical_symbols), -1, np.int32)
+    for place, element in reversed(list(enumerate(elements))):
+        if element in atomic_numbers:
+            places[atomic_numbers[element]] = place
+    types: Ints = places[numbers]
+    if types.min(initial=0) < 0:
+        unknown = ", ".join(chemical_symbols[number] for number in np.unique(numbers[types < 0]))
+        cause = f"the potential does not know {unknown}; it has {', '.join(elements)}"
+        raise InputError("structure", cause, "Use a potential that was made for these elements")
+    return types
+
+
+class Engine(Calculator):
+    """A calculator that gives all its results at once, from a neighbour list with a skin."""
+
+    implemented_properties: ClassVar[list[str]] = ["energy", "free_energy", "energies", "forces", "stress"]  # type: ignore[misc]
+    atoms: Atoms | None
+
+    def __init__(self, elements: Sequence[str], neighbours: SkinList) -> None:
+        super().__init__()
+        self.elements, self.neighbours, self.cutoff_A = tuple(elements), neighbours, neighbours.cutoff_A
+
+    def prepare(self, types: Ints) -> None:
+        """Get ready for a new list or new elements. types: (n_points,)."""
+        raise NotImplementedError
+
+    def evaluate(self) -> tuple[Floats, list[Floats], float]:
+        """Return the energies of the list's homes, each slab's forces on its points, and the least distance."""
+        raise NotImplementedError
+
+    def check_state(self, atoms: Atoms, tol: float = 0) -> list[str]:
+        """ASE's own comparison, with a tolerance, takes a third as long as an EAM step."""
+        if self.atoms is None:
+            return list(all_changes)
+        names = "positions", "numbers", "cell", "pbc"
+        return [name for name in names if not np.array_equal(getattr(atoms, name), getattr(self.atoms, name))]
+
+    def calculate(
+        self, atoms: Atoms | None = None, properties: Any = None, system_changes: Any = None
+    ) -> None:
+        atoms, self.atoms, self.results = self.atoms if atoms is None else atoms, None, {}
+        if atoms is None or not len(atoms):
+            raise InputError("structure", "it has no atoms", "Give a structure with at least one")
+        try:
+            self.results = self._results(atoms)
+        except BaseException:
+            self._numbers = None  # the list and the engine's arrays may no longer belong together
+            raise
+        self.atoms = atoms.copy()
+
+    _numbers: Ints | None = None
+
+    def _results(self, atoms: Atoms) -> dict[str, Any]:
+        positions_A, cell_A, pairs = np.ascontiguousarray(atoms.positions), atoms.cell.array, self.neighbours
+        renewed = self._numbers is None or not np.array_equal(atoms.numbers, self._numbers)
+        if renewed:
+            self._types, self._numbers = types_of(atoms.numbers, self.elements), atoms.numbers.copy()
+        if pairs.update(positions_A, cell_A, atoms.pbc) or renewed:
+            self.prepare(self._types[pairs.owners])
+            self._order = pairs.owners[pairs.homes].astype(np.intp)
+        home_energies_eV, slab_forces, closest_A = self.evaluate()
+        if closest_A < CONTACT_A:
+            check_apart(positions_A, cell_A, atoms.pbc, 2 * CONTACT_A)
+        energies_eV, forces, virial_eV = np.empty(len(atoms)), np.zeros((len(atoms), 3)), np.zeros((3, 3))
+        energies_eV[self._order] = home_energies_eV
+        for slab, on_points in zip(pairs.slabs, slab_forces, strict=True):
+            window = slice(slab.low, slab.high)
+            _collect(on_points, pairs.points_A[window], pairs.owners[window], forces, virial_eV)
+        energy_eV = float(energies_eV.sum())
+        if not np.isfinite(energy_eV + virial_eV.sum()):
+            cause = "the potential gives an energy or force that is not finite"
+            raise InputError("structure", cause, "Check for atoms far closer than any that it was made for")
+        results = {"energy": energy_eV, "free_energy": energy_eV, "energies": energies_eV, "forces": forces}
+        if volume_A3 := abs(np.linalg.det(cell_A)):
+            results["stress"] = (virial_eV + virial_eV.T).take([0, 4, 8, 5, 2, 1]) / (-2 * volume_A3)
+        return results
+
+
+@kernel
+def _collect(on_points: Floats, points: Floats, owners: Ints, forces: Floats, virial: Floats) -> None:
+    """Add the forces on images to their atoms. With the images still apart, Σ r ⊗ f is the virial."""
+    for k in range(3):
+        x = y = z = 0.0
+        for point in range(len(points)):
+            force = on_points[point, k]
+            forces[owners[point], k] += force
+            x, y, z = x + force * points[point, 0], y + force * points[point, 1], z + force * points[point, 2]
+        virial[k, 0], virial[k, 1], virial[k, 2] = virial[k, 0] + x, virial[k, 1] + y, virial[k, 2] + z

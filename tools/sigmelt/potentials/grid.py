@@ -1,0 +1,144 @@
+"""Atoms and their periodic images, sorted into bins, and the search for close pairs among them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from libsigio.errors import InputError
+from libsigio.units import Floats, Ints
+
+from .jit import kernel
+
+MAX_NEIGHBOURS = 20_000
+_BINS_PER_REACH = 2
+_UNITS_REMEDY = "Check that the cell and the positions are in Å"
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A point is an atom or one of its images. Points that are near in space are near in these arrays."""
+
+    points_A: Floats  # (n_points, 3)
+    owners: Ints  # (n_points,), the atom of which each point is an image
+    homes: Ints  # (n_atoms,), ascending: the points that lie in the cell
+    bins: Ints  # (n_points,)
+    starts: Ints  # (n_bins + 1,), the first point of each bin
+    rows: Ints  # (n_rows, 2): relative to a bin, the first and last bin of each run that is within reach
+    reach_A: float
+    half: bool
+
+    def search(self, homes: Ints) -> tuple[Ints, Ints]:
+        """Return (offsets, points): those within reach of `homes[k]` are `points[offsets[k]:offsets[k + 1]]`."""
+        return _search(self.points_A, homes, self.bins, self.starts, self.rows, self.reach_A**2, self.half)
+
+
+def make_grid(positions_A: Floats, cell_A: Floats, periodic: Ints, reach_A: float, half: bool) -> Grid:
+    """With `half`, the search finds each pair from only one of its ends."""
+    if not (np.isfinite(positions_A).all() and np.isfinite(cell_A).all()):
+        raise InputError(
+            "structure", "a position or the cell is not finite", "If this is MD, shorten its step"
+        )
+    box_A = _box(positions_A, cell_A, periodic, reach_A)
+    inverse = np.linalg.inv(box_A)
+    heights_A = 1 / np.linalg.norm(inverse, axis=0)
+    # Threads take slabs of the first axis, and touch least of each other's if it is the longest.
+    axes = np.argsort(-heights_A, kind="stable")
+    box_A, inverse, heights_A = box_A[axes], inverse[:, axes], heights_A[axes]
+    counts = np.clip(heights_A * _BINS_PER_REACH / reach_A, 1, 1e6).astype(np.int64)
+    while counts.prod() > 4 * len(positions_A) + 64:  # mostly vacuum
+        counts[counts.argmax()] //= 2
+    spans = np.ceil(reach_A * counts / heights_A)
+    if len(positions_A) * np.prod((2 * spans + 1) / counts) > 30 * MAX_NEIGHBOURS * max(1, 8 / counts.prod()):
+        raise InputError("structure", "the cell is too thin or too dense for the cutoff", _UNITS_REMEDY)
+    spans = spans.astype(np.int64)
+    fractions = positions_A @ inverse
+    fractions -= np.floor(fractions)
+    return Grid(*_fill(fractions, box_A, counts, spans, half), reach_A, half)
+
+
+def _box(positions_A: Floats, cell_A: Floats, periodic: Ints, reach_A: float) -> Floats:
+    """Return a compact cell of the same lattice. An open direction gets a vacuum that no pair spans."""
+    box_A, dimensions = np.array(cell_A, float), np.count_nonzero(periodic)
+    _, widths_A, directions = np.linalg.svd(box_A * periodic[:, None])
+    if dimensions and widths_A[dimensions - 1] < 1e-6:
+        raise InputError("structure", "the cell has no volume", "Give a vector for each periodic direction")
+    if dimensions < 3:
+        free = directions[dimensions:]
+        box_A[periodic == 0] = free * (np.ptp(positions_A @ free.T, axis=0)[:, None] + 2 * reach_A)
+    volume_A3 = abs(np.linalg.det(box_A))
+    if len(positions_A) / volume_A3 * 4.19 * reach_A**3 > MAX_NEIGHBOURS:
+        raise InputError("structure", f"an atom has over {MAX_NEIGHBOURS} neighbours", _UNITS_REMEDY)
+    if np.linalg.norm(box_A, axis=1).prod() > 2 * volume_A3:
+        from ase.geometry import minkowski_reduce
+
+        box_A = np.array(minkowski_reduce(box_A)[0])
+    return box_A
+
+
+@kernel
+def _fill(
+    fractions: Floats, box: Floats, counts: Ints, spans: Ints, half: bool
+) -> tuple[Floats, Ints, Ints, Ints, Ints, Ints]:
+    """An image's bin follows from its atom's by integers, so rounding cannot make a half list miss a pair."""
+    n_atoms, (n0, n1, n2), (s0, s1, s2) = len(fractions), counts, spans
+    heads, links = np.full(n0 * n1 * n2, -1), np.empty(n_atoms, np.int64)
+    sizes = np.zeros(n0 * n1 * n2, np.int64)
+    for atom in range(n_atoms - 1, -1, -1):
+        inner = 0
+        for axis in range(3):
+            inner = inner * counts[axis] + min(int(fractions[atom, axis] * counts[axis]), counts[axis] - 1)
+        links[atom], heads[inner] = heads[inner], atom
+        sizes[inner] += 1
+    low, m1, m2 = 0 if half else -s0, n1 + 2 * s1, n2 + 2 * s2
+    n_bins = (n0 + s0 - low) * m1 * m2
+    starts = np.zeros(n_bins + 1, np.int64)
+    for outer in range(n_bins):
+        a, b, c = outer // (m1 * m2) + low, outer // m2 % m1 - s1, outer % m2 - s2
+        starts[outer + 1] = starts[outer] + sizes[(a % n0 * n1 + b % n1) * n2 + c % n2]
+    points, owners = np.empty((starts[-1], 3)), np.empty(starts[-1], np.uint32)
+    homes, bins, found = np.empty(n_atoms, np.int64), np.empty(starts[-1], np.int64), 0
+    for outer in range(n_bins):
+        a, b, c = outer // (m1 * m2) + low, outer // m2 % m1 - s1, outer % m2 - s2
+        atom, t0, t1, t2 = heads[(a % n0 * n1 + b % n1) * n2 + c % n2], a // n0, b // n1, c // n2
+        for point in range(starts[outer], starts[outer + 1]):
+            f0, f1, f2 = fractions[atom, 0] + t0, fractions[atom, 1] + t1, fractions[atom, 2] + t2
+            for axis in range(3):
+                points[point, axis] = f0 * box[0, axis] + f1 * box[1, axis] + f2 * box[2, axis]
+            owners[point], bins[point], atom = atom, outer, links[atom]
+            if t0 == 0 and t1 == 0 and t2 == 0:
+                homes[found] = point
+                found += 1
+    rows, found = np.empty(((2 * s0 + 1) * (2 * s1 + 1), 2), np.int64), 0
+    for a in range(low, s0 + 1):
+        for b in range(0 if half and a == 0 else -s1, s1 + 1):
+            rows[found, 0], rows[found, 1] = (a * m1 + b) * m2 - s2, (a * m1 + b) * m2 + s2
+            found += 1
+    return points, owners, homes, bins, starts, rows[:found]
+
+
+@kernel
+def _search(
+    points: Floats, homes: Ints, bins: Ints, starts: Ints, rows: Ints, reach2: float, half: bool
+) -> tuple[Ints, Ints]:
+    offsets, found = np.zeros(len(homes) + 1, np.int64), np.empty(0, np.uint32)
+    for k in range(len(homes)):
+        home, count = homes[k], np.uint64(offsets[k])
+        needed = offsets[k]
+        for row in range(len(rows)):
+            needed += starts[bins[home] + rows[row, 1] + 1] - starts[bins[home] + rows[row, 0]]
+        if needed > len(found):
+            # Pages that are never written cost nothing.
+            larger = np.empty(2 * needed + (needed - offsets[k]) * (len(homes) - k) // 2, np.uint32)
+            for entry in range(offsets[k]):
+                larger[entry] = found[entry]
+            found = larger
+        x, y, z = points[home, 0], points[home, 1], points[home, 2]
+        for row in range(len(rows)):
+            first, last = starts[bins[home] + rows[row, 0]], starts[bins[home] + rows[row, 1] + 1]
+            for point in range(np.uint64(max(first, home + 1) if half else first), np.uint64(last)):
+                # Write always and advance sometimes: a branch here would be mispredicted too often.
+                found[count] = point
+                r2 = (points[point, 0] - x) ** 2 + (points[point, 1] - y) ** 2 + (points[point, 2] - z) ** 2
+                count += np.uint64((r2 < reach2) & (point != np.uint64(home)))
+        offsets[k + 1] = count
+    return offsets, found[: offsets[-1]]

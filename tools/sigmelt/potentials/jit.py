@@ -1,0 +1,93 @@
+"""Compiling kernels, keeping them between runs, and running them on several threads.
+
+Kernels release the GIL and run on plain Python threads. These sleep when idle and survive a fork, which
+numba's own threading layers do not both do, and the kernels compile several times sooner.
+"""
+
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import caching, compiler, serialize
+
+from .cache import digest, fetch, store
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Sums may be reordered and fused. NaN and infinity keep their meaning, so that checks for them work.
+_FAST_MATH = {"contract", "reassoc", "arcp", "nsz"}
+
+
+def kernel(function: F) -> F:
+    """Compile on first use, or load from the cache. A closure must have all that it depends on in its name."""
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=_FAST_MATH, no_cfunc_wrapper=True)(
+        function
+    )
+    compiled._cache = _KernelCache(function)
+    return cast(F, compiled)
+
+
+def thread_count() -> int:
+    """Return the number of processors that this process may use, or OMP_NUM_THREADS if that is fewer."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(allowed, int(asked)) if asked.isdecimal() and int(asked) else allowed
+
+
+def in_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Return `function` of each item, with one thread per item. Make at most `thread_count()` items."""
+    if len(items) < 2:
+        return [function(item) for item in items]
+    others = [_pool(os.getpid()).submit(function, item) for item in items[1:]]
+    try:
+        return [function(items[0]), *(other.result() for other in others)]
+    except BaseException:
+        wait(others)  # they write to arrays that the caller may reuse
+        raise
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """A forked child inherits a pool without its threads, so each process has its own."""
+    return ThreadPoolExecutor(os.cpu_count())
+
+
+class _KernelCache(caching.NullCache):  # type: ignore[misc]
+    """numba's own cache fails with no folder to write to, and overlooks edits to a kernel's callees.
+
+    It also numbers its files through an index, which jobs that start together can corrupt.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        content = fetch(self._name(signature, context.codegen()))
+        return content and compiler.CompileResult._rebuild(context, *pickle.loads(content))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if not result.library.has_dynamic_globals:
+            store(self._name(signature, result.codegen), serialize.dumps(result._reduce()))
+
+    def _name(self, signature: Any, codegen: Any) -> str:
+        versions = numba.__version__, sys.version, sorted(_FAST_MATH), numba.config.BOUNDSCHECK
+        return digest([*_sources(self._function), signature, codegen.magic_tuple(), versions]) + ".kernel"
+
+
+def _sources(function: Any) -> Iterator[object]:
+    yield from (function.__qualname__, Path(function.__code__.co_filename))
+    for name in function.__code__.co_names:
+        value = function.__globals__.get(name)
+        if isinstance(value, int | float | tuple):
+            yield value
+        elif getattr(value, "py_func", function) is not function:
+            yield from _sources(value.py_func)

@@ -1,0 +1,63 @@
+"""POTENTIAL, as the commands take it, to an ASE calculator."""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from libsigio.errors import InputError
+from libsigio.files import read_head
+
+if TYPE_CHECKING:
+    from ase.calculators.calculator import BaseCalculator
+
+ENGINES = ("fused", "stock")
+_FACTORY = re.compile(r"(.+\.py|[\w.]+):[\w.]+")
+
+
+def load_potential(name: str, engine: str = "fused", device: str = "cpu") -> "BaseCalculator":
+    """Load a NequIP package, an EAM table, `module:factory`, `file.py:factory` or `PYTHON::module:factory`.
+
+    `engine` and `device` concern NequIP packages. All but a table can run code: never take `name` from a record.
+    """
+    if engine not in ENGINES:
+        raise InputError("--engine", f"there is no engine {engine!r}", f"Choose {' or '.join(ENGINES)}")
+    if Path(name).is_file():
+        if name.endswith(".nequip.zip") or read_head(Path(name), 4) == b"PK\x03\x04":
+            from .nequip.loading import load_package
+
+            return load_package(Path(name), engine, device)
+        from .eam import EamCalculator
+        from .eam_table import read_eam_table
+
+        return EamCalculator(read_eam_table(name))
+    if "::" in name:
+        from .foreign import ForeignCalculator
+
+        return ForeignCalculator(*name.split("::", 1))
+    if _FACTORY.fullmatch(name):
+        return _from_factory(name)
+    cause = "it is a folder" if Path(name).is_dir() else "there is no such file"
+    raise InputError(name, cause, "Name a .nequip.zip package, a LAMMPS EAM table, or module:factory")
+
+
+def potential_identity(name: str) -> str:
+    """Return `sha256:...` of a file's content, which a copy shares; for a factory, its name."""
+    if not Path(name).is_file():
+        return name
+    with Path(name).open("rb") as stream:
+        return "sha256:" + hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _from_factory(name: str) -> "BaseCalculator":
+    from .foreign_server import make_calculator
+
+    try:
+        calculator: BaseCalculator = make_calculator(name)
+    except InputError:
+        raise
+    except Exception as error:  # the user's code fails with any type
+        cause = f"the calculator could not be made ({type(error).__name__}: {error})"
+        remedy = "Name a class or function that takes no arguments and returns an ASE calculator"
+        raise InputError(name, cause, remedy) from None
+    return calculator

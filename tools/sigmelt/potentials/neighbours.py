@@ -1,0 +1,161 @@
+"""Pairs of close atoms in any cell: found once, or kept over the steps of a simulation."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from libsigio.errors import InputError
+from libsigio.units import Floats, Ints
+
+from .grid import make_grid
+from .jit import in_threads, kernel, thread_count
+
+CONTACT_A = 0.01
+
+
+class Pairs(NamedTuple):
+    """Sorted by centre. In a small cell one atom can be a neighbour many times, also its own."""
+
+    centres: Ints  # (n_pairs,)
+    others: Ints  # (n_pairs,)
+    vectors_A: Floats  # (n_pairs, 3), from the centre to the other atom's image
+
+
+def find_pairs(
+    positions_A: Floats, cell_A: Floats, cutoff_A: float, pbc: ArrayLike = True, half: bool = False
+) -> Pairs:
+    """Return every pair closer than the cutoff: from both ends, or with `half` from either one."""
+    grid = make_grid(np.asarray(positions_A, float), np.asarray(cell_A, float), _flags(pbc), cutoff_A, half)
+    homes = np.empty_like(grid.homes)
+    homes[grid.owners[grid.homes]] = grid.homes
+    return Pairs(*_pairs(grid.points_A, grid.owners, homes, *grid.search(homes)))
+
+
+def check_apart(
+    positions_A: Floats, cell_A: Floats, pbc: ArrayLike = True, closest_A: float = CONTACT_A
+) -> None:
+    """Raise InputError if two atoms lie on each other."""
+    pairs = find_pairs(positions_A, cell_A, closest_A, pbc, half=True)
+    if len(pairs.centres):
+        first, second = sorted([pairs.centres[0] + 1, pairs.others[0] + 1])
+        cause = (
+            f"atoms {first} and {second} overlap: they are {np.linalg.norm(pairs.vectors_A[0]):.3f} Å apart"
+        )
+        raise InputError("structure", cause, "Check for a repeated atom; if this is MD, shorten its step")
+
+
+class Slab(NamedTuple):
+    """One thread's share of a SkinList."""
+
+    number: int
+    first: int  # of its centres, among the list's `homes`
+    homes: Ints  # (n_centres,)
+    offsets: Ints  # (n_centres + 1,)
+    others: Ints  # (n_pairs,), points
+    low: int  # its pairs touch only the points low:high
+    high: int
+
+
+class SkinList:
+    """Pairs within cutoff + skin, reused until some pair outside the list could have come within the cutoff.
+
+    Pairs join points, which are atoms and their images, so kernels need no cell.
+    """
+
+    points_A: Floats  # (n_points, 3)
+    owners: Ints  # (n_points,), the atom of each point
+    homes: Ints  # (n_atoms,), one point for each atom, in spatial order
+    slabs: list[Slab]
+
+    def __init__(self, cutoff_A: float, skin_A: float, half: bool, atoms_per_thread: int) -> None:
+        self.cutoff_A, self.skin_A, self.half, self.atoms_per_thread = (
+            cutoff_A,
+            skin_A,
+            half,
+            atoms_per_thread,
+        )
+        self.threads = thread_count()
+        self.builds = 0
+        self._positions_A: Floats = np.empty((0, 3))
+
+    def update(self, positions_A: Floats, cell_A: Floats, pbc: ArrayLike = True) -> bool:
+        """Move the points. Return whether the list was built anew, which renumbers them."""
+        periodic = _flags(pbc)
+        deformation = self._deformation(positions_A, cell_A, periodic)
+        if deformation is not None:
+            _place(positions_A, self.owners, self._shifts_A, deformation, self.points_A)
+            return False
+        grid = make_grid(positions_A, cell_A, periodic, self.cutoff_A + self.skin_A, self.half)
+        count = max(1, min(self.threads, len(positions_A) // self.atoms_per_thread))
+
+        def search(number: int) -> Slab:
+            first, last = (len(positions_A) * n // count for n in (number, number + 1))
+            homes = grid.homes[first:last]
+            low = grid.starts[grid.bins[homes[0]] + grid.rows[0, 0]]
+            high = grid.starts[grid.bins[homes[-1]] + grid.rows[-1, 1] + 1]
+            return Slab(number, first, homes, *grid.search(homes), int(low), int(high))
+
+        self.slabs = in_threads(search, range(count))
+        self.points_A, self.owners, self.homes = grid.points_A, grid.owners, grid.homes
+        self._shifts_A = grid.points_A - positions_A.take(grid.owners, axis=0)
+        self._positions_A, self._cell_A, self._periodic = positions_A.copy(), cell_A.copy(), periodic
+        self.builds += 1
+        return True
+
+    def _deformation(self, positions_A: Floats, cell_A: Floats, periodic: Ints) -> Floats | None:
+        """Return the map from the list's cell to this one, or None if the list will not do."""
+        if len(positions_A) != len(self._positions_A) or (periodic != self._periodic).any():
+            return None
+        deformation, least_stretch = np.eye(3), 1.0
+        if (cell_A != self._cell_A).any():
+            if not (periodic.all() and np.isfinite(cell_A).all()):
+                return None
+            deformation = np.linalg.solve(self._cell_A, cell_A)
+            least_stretch = np.linalg.svd(deformation, compute_uv=False)[-1]
+        slack_A = least_stretch * (self.cutoff_A + self.skin_A) - self.cutoff_A
+        return deformation if _approach(positions_A, self._positions_A, deformation) <= slack_A else None
+
+
+def _flags(pbc: ArrayLike) -> Ints:
+    return np.full(3, pbc, bool).astype(int)
+
+
+@kernel
+def _approach(now: Floats, before: Floats, deformation: Floats) -> float:
+    """Return the sum of the two longest moves that the deformation does not explain."""
+    longest = second = 0.0
+    for atom in range(len(now)):
+        move2, x, y, z = 0.0, before[atom, 0], before[atom, 1], before[atom, 2]
+        for k in range(3):
+            move2 += (
+                now[atom, k] - x * deformation[0, k] - y * deformation[1, k] - z * deformation[2, k]
+            ) ** 2
+        if np.isnan(move2):
+            return np.inf
+        if move2 > second:
+            longest, second = max(longest, move2), min(longest, move2)
+    return float(np.sqrt(longest) + np.sqrt(second))
+
+
+@kernel
+def _place(positions: Floats, owners: Ints, shifts: Floats, deformation: Floats, points: Floats) -> None:
+    for point in range(len(points)):
+        x, y, z = shifts[point, 0], shifts[point, 1], shifts[point, 2]
+        for k in range(3):
+            shift = x * deformation[0, k] + y * deformation[1, k] + z * deformation[2, k]
+            points[point, k] = positions[owners[point], k] + shift
+
+
+@kernel
+def _pairs(
+    points: Floats, owners: Ints, homes: Ints, offsets: Ints, found: Ints
+) -> tuple[Ints, Ints, Floats]:
+    centres, others = np.empty(len(found), np.int64), np.empty(len(found), np.int64)
+    vectors = np.empty((len(found), 3))
+    for atom in range(len(homes)):
+        for pair in range(offsets[atom], offsets[atom + 1]):
+            centres[pair], others[pair] = atom, owners[found[pair]]
+            for k in range(3):
+                vectors[pair, k] = points[found[pair], k] - points[homes[atom], k]
+    return centres, others, vectors
