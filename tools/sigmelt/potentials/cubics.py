@@ -28,3 +28,13 @@ def cubic_at(pieces: Floats, position: float) -> tuple[float, float]:
     slope = pieces[k, 1] + t * (2 * pieces[k, 2] + 3 * t * pieces[k, 3])
     value = pieces[k, 0] + t * (pieces[k, 1] + t * (pieces[k, 2] + t * pieces[k, 3]))
     return value + slope * (position - k - t), slope
+
+
+@kernel
+def cubics_at(pieces: Floats, positions: Floats) -> tuple[Floats, Floats]:
+    """As `cubic_at`, for a matrix of positions."""
+    values, slopes = np.empty(positions.shape), np.empty(positions.shape)
+    for row in range(positions.shape[0]):
+        for column in range(positions.shape[1]):
+            values[row, column], slopes[row, column] = cubic_at(pieces, positions[row, column])
+    return values, slopes

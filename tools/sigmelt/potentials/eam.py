@@ -8,7 +8,7 @@ from libsigio.units import Floats, Ints
 from .cubics import cubic_at, cubic_pieces
 from .eam_table import EamTable
 from .engine import Engine
-from .jit import in_threads, kernel
+from .jit import aligned, in_threads, kernel
 from .neighbours import SkinList, Slab
 
 SKIN_A = 0.7
@@ -29,7 +29,6 @@ class EamCalculator(Engine):
 
     def prepare(self, types: Ints) -> None:
         self._point_types = types
-        self._mixed = bool(types.min() != types.max())
         for slab in self.neighbours.slabs:
             if slab.number not in self._scratch or len(self._scratch[slab.number][0]) <= len(slab.others):
                 room = len(slab.others) * 9 // 8 + 1
@@ -62,14 +61,6 @@ class EamCalculator(Engine):
             )
             self._warned = True
         return energies_eV, in_threads(second_pass, pairs.slabs), min(closest for _, _, closest in found)
-
-
-def aligned(values: Floats) -> Floats:
-    """Return a copy that starts on a cache line."""
-    room = np.empty(values.nbytes + 64, np.uint8)
-    copy = room[-room.ctypes.data % 64 :][: values.nbytes].view(values.dtype).reshape(values.shape)
-    copy[...] = values
-    return copy
 
 
 @kernel

@@ -4,6 +4,7 @@ Kernels release the GIL and run on plain Python threads. These sleep when idle a
 numba's own threading layers do not both do, and the kernels compile several times sooner.
 """
 
+import math
 import os
 import pickle
 import sys
@@ -14,7 +15,10 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import caching, compiler, serialize
+
+from libsigio.units import Floats
 
 from .cache import digest, fetch, store
 
@@ -33,6 +37,19 @@ def kernel(function: F) -> F:
     )
     compiled._cache = _KernelCache(function)
     return cast(F, compiled)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type = np.float32) -> Floats:
+    """Return an array that starts on a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.zeros(size + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def aligned(values: Floats) -> Floats:
+    copy = aligned_zeros(values.shape, values.dtype.type)
+    copy[...] = values
+    return copy
 
 
 def thread_count() -> int:

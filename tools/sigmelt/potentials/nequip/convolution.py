@@ -1,0 +1,197 @@
+"""Code for the sum over an atom's neighbours, and for its gradient.
+
+One pass over the edges looks up the radial weights, takes the tensor products and sums them. No feature is ever
+stored per edge, which is where the stock model spends its time and memory.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .layout import LayerLayout
+from .network import Array, Product, monomials
+from .vectors import Code, Index, Memory, Term, Vector, dot
+
+# An edge is six numbers: its unit vector, its place within an interval of the radial tables, that interval, and
+# the neighbour. Its gradient is four: by the unit vector's components, and by the place.
+EDGE_SIZE, GRADIENT_SIZE = 6, 4
+
+
+@dataclass(frozen=True)
+class Neighbourhood:
+    """One atom's edges, and the tables that they point into."""
+
+    first: Index
+    last: Index
+    edges: Memory
+    radial: Memory
+    sent: Memory
+    harmonics: list[Array]
+
+
+class _Edge:
+    def __init__(self, layout: LayerLayout, around: Neighbourhood, index: Index) -> None:
+        record = around.edges.at(index, EDGE_SIZE)
+        self.unit, self.place = [record.spread(axis) for axis in range(3)], record.spread(3)
+        self.radial = around.radial.at(record.integer(4), layout.radial.shape[1])
+        self.neighbour = record.integer(5)
+        self.sent = around.sent.at(self.neighbour, layout.inputs.size)
+        self._monomials: dict[tuple[int, ...], Term] = {(0, 0, 0): 1.0}
+        self._tables, self._powers, self._lanes = around.harmonics, layout.powers, self.place.code.lanes
+        # The compiler drops those that go unused.
+        self.harmonics = [
+            [dot(column.tolist(), map(self._monomial, monomials(degree))) for column in table.T]
+            for degree, table in enumerate(around.harmonics)
+        ]
+
+    def _monomial(self, powers: tuple[int, ...]) -> Term:
+        if powers not in self._monomials:
+            axis = int(np.argmax(powers))
+            self._monomials[powers] = self._lowered(powers, axis) * self.unit[axis]
+        return self._monomials[powers]
+
+    def _lowered(self, powers: tuple[int, ...], axis: int) -> Term:
+        return self._monomial(tuple(n - (a == axis) for a, n in enumerate(powers))) if powers[axis] else 0.0
+
+    def harmonic_slopes(self, degree: int, axis: int) -> list[Term]:
+        powers = monomials(degree)
+        lowered = [self._lowered(p, axis) for p in powers]
+        return [
+            dot(column.tolist(), lowered) for column in self._tables[degree].T * np.array(powers)[:, axis]
+        ]
+
+    def weights(self, start: int, count: int, channel: Index) -> Iterator[tuple[Vector, Vector]]:
+        """Yield the value and slope of a group's radial weights, each just when it is needed."""
+        row = self.radial.at(start).at(channel, count * self._powers)
+        for number in range(count):
+            value: Any = 0.0
+            slope: Any = 0.0
+            for power in reversed(range(self._powers)):
+                slope = slope * self.place + value
+                value = value * self.place + row[(number * self._powers + power) * self._lanes]
+            yield value, slope
+
+
+def convolve(code: Code, layout: LayerLayout, around: Neighbourhood, messages: Memory) -> None:
+    with code.loop(0, layout.messages.size, code.lanes) as place:
+        messages[place] = 0.0
+    with code.loop(around.first, around.last) as index:
+        edge = _Edge(layout, around, index)
+        for source, products, start in layout.groups:
+            # These are the same for every channel.
+            matrices = {
+                number: [
+                    [dot(row.tolist(), edge.harmonics[len(row) // 2]) for row in rows]
+                    for rows in p.coupling.transpose(2, 0, 1)
+                ]
+                for number, p in products.items()
+            }
+            with code.loop(0, layout.inputs.widths[source], code.lanes) as channel:
+                sent = [edge.sent.at(channel)[place] for place in layout.inputs.components(source)]
+                sums, weights = messages.at(channel), edge.weights(start, len(products), channel)
+                for (number, matrix), (weight, _) in zip(matrices.items(), weights, strict=True):
+                    # The weight goes on whichever side has fewer components.
+                    weighted = [weight * x for x in sent] if len(sent) < len(matrix) else None
+                    for place, row in zip(layout.messages.components(number), matrix, strict=True):
+                        total = sums[place]
+                        sums[place] = (
+                            dot(row, weighted, total) if weighted else total + weight * dot(row, sent)
+                        )
+
+
+def coupled_size(layout: LayerLayout) -> int:
+    """Return the floats of scratch space that `convolve_backward` needs."""
+    return sum(len(_entries(p)) * layout.inputs.widths[p.source] for p in layout.layer.products)
+
+
+def convolve_backward(
+    code: Code,
+    layout: LayerLayout,
+    around: Neighbourhood,
+    d_messages: Memory,
+    scratch: Memory,
+    gradients: Memory,
+    d_sent: Memory | None,
+) -> None:
+    """Add to the edges' gradients and, unless it is None, to the derivatives by what the neighbours sent."""
+    # The couplings times d_messages are the same for all the atom's edges.
+    coupled = {}
+    for source, products, _ in layout.groups:
+        coupled[source], count = scratch, sum(len(_entries(p)) for p in products.values())
+        with code.loop(0, layout.inputs.widths[source], code.lanes) as channel:
+            places = iter(range(0, count * code.lanes, code.lanes))
+            for number, product in products.items():
+                derivatives = [d_messages.at(channel)[place] for place in layout.messages.components(number)]
+                for a, b in _entries(product):
+                    scratch.at(channel, count)[next(places)] = dot(
+                        product.coupling[a, b].tolist(), derivatives
+                    )
+        scratch = scratch.at(count * layout.inputs.widths[source])
+
+    def channels(edge: _Edge, group: Any, degrees: list[int], channel: Index, sums: list[Any]) -> list[Any]:
+        source, products, start = group
+        places, (d_place, *flat) = layout.inputs.components(source), sums
+        d_harmonics = {degree: [flat.pop(0) for _ in range(2 * degree + 1)] for degree in degrees}
+        sent = [edge.sent.at(channel)[place] for place in places]
+        target = d_sent and d_sent.at(edge.neighbour, layout.inputs.size).at(channel)
+        d_inputs: list[Any] = [target[place] if target else 0.0 for place in places]
+        table = coupled[source].at(channel, sum(len(_entries(p)) for p in products.values()))
+        for product, (weight, slope) in zip(
+            products.values(), edge.weights(start, len(products), channel), strict=True
+        ):
+            degree = product.coupling.shape[1] // 2
+            d_weight = _product_backward(
+                product, table, weight, sent, edge.harmonics[degree], d_inputs, d_harmonics.get(degree, [0.0])
+            )
+            d_place += slope * d_weight
+            table = table.at(len(_entries(product)) * code.lanes)
+        for place, derivative in zip(places, d_inputs, strict=True):
+            if target:
+                target[place] = derivative
+        return [d_place, *(derivative for degree in degrees for derivative in d_harmonics[degree])]
+
+    degrees = sorted({product.coupling.shape[1] // 2 for product in layout.layer.products} - {0})
+    with code.loop(around.first, around.last) as index:
+        edge = _Edge(layout, around, index)
+        sums: list[Term] = [0.0] * (1 + sum(2 * degree + 1 for degree in degrees))
+        for group in layout.groups:
+            sums = code.fold(
+                layout.inputs.widths[group[0]], code.lanes, sums, partial(channels, edge, group, degrees)
+            )
+        slopes = ([s for degree in degrees for s in edge.harmonic_slopes(degree, axis)] for axis in range(3))
+        gradients.at(index, GRADIENT_SIZE).add_totals([*(dot(row, sums[1:]) for row in slopes), sums[0]])
+
+
+def _entries(product: Product) -> list[tuple[int, int]]:
+    """Return the components of the input and of the harmonic that meet at all."""
+    return [(a, b) for a, b in np.argwhere(product.coupling.any(axis=2)).tolist()]
+
+
+def _product_backward(
+    product: Product,
+    coupled: Memory,
+    weight: Vector,
+    inputs: Sequence[Term],
+    harmonics: Sequence[Term],
+    d_inputs: list[Any],
+    d_harmonics: list[Any],
+) -> Any:
+    """For E = weight Σ_ab coupled[a, b] inputs[a] harmonics[b], add to the two lists and return dE/dweight."""
+    entries = [(a, b, n * coupled.code.lanes) for n, (a, b) in enumerate(_entries(product))]
+    if len(inputs) > len(harmonics):
+        # E is symmetric in the two, and the outer loop is the costlier.
+        entries = [(b, a, place) for a, b, place in entries]
+        inputs, harmonics, d_inputs, d_harmonics = harmonics, inputs, d_harmonics, d_inputs
+    d_weight: Any = 0.0
+    for a, outer in enumerate(inputs):
+        weighted, total = weight * outer, 0.0
+        for b, place in (entry[1:] for entry in entries if entry[0] == a):
+            value = coupled[place]
+            total += value * harmonics[b]
+            d_harmonics[b] += value * weighted
+        d_inputs[a] += weight * total
+        d_weight += total * outer
+    return d_weight

@@ -1,0 +1,135 @@
+"""The fused NequIP engine: the network in single precision, geometry and sums in double."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from libsigio.units import Floats, Ints
+
+from ..cubics import cubic_pieces, cubics_at
+from ..engine import Engine
+from ..jit import aligned_zeros, in_threads
+from ..neighbours import SkinList, Slab
+from .convolution import EDGE_SIZE, GRADIENT_SIZE
+from .edges import Edges, Screened, edge_forces, find_edges
+from .layout import Layout
+from .network import Network
+from .passes import Slot, compile_passes, scratch_size, slot_of
+from .vectors import processor_lanes
+
+SKIN_A = 0.5
+_ATOMS_PER_THREAD = 24
+
+
+@dataclass
+class _Workspace:
+    """What one slab's thread writes to."""
+
+    edges: Edges
+    touched: Ints
+    scratch: Floats
+    d_sent: list[Floats]
+
+
+class FusedCalculator(Engine):
+    def __init__(self, network: Network, skin_A: float = SKIN_A, lanes: int | None = None) -> None:
+        cutoff_A = float(network.cutoffs_A.max())
+        super().__init__(network.elements, SkinList(cutoff_A, skin_A, False, _ATOMS_PER_THREAD))
+        self.network, self._layout = network, Layout(network, lanes or processor_lanes())
+        self._passes, self._intervals = compile_passes(self._layout), len(self._layout.layers[0].radial)
+        self._activation = cubic_pieces(network.readout.activation)
+        zbl = network.repulsion
+        self._zbl = zbl and Screened(
+            zbl.strengths_eV_A, zbl.inverse_lengths, cubic_pieces(zbl.screening), cubic_pieces(zbl.envelope)
+        )
+        self._state, self._spaces = aligned_zeros((0, 0)), list[_Workspace]()
+
+    def prepare(self, types: Ints) -> None:
+        pairs, layout, n_atoms = self.neighbours, self._layout, len(self.neighbours.homes)
+        sizes = [layer.inputs.size for layer in layout.layers]
+        if len(self._state) != n_atoms or len(self._spaces) != len(pairs.slabs):
+            self._state, self._spaces = aligned_zeros((n_atoms, layout.state_size)), []
+            self._sent = [aligned_zeros((n_atoms, size)) for size in sizes]
+            for slab in pairs.slabs:
+                # A slab touches few of these pages, and the others cost nothing.
+                d_sent = [aligned_zeros((n_atoms, size)) for size in sizes]
+                scratch = aligned_zeros((scratch_size(layout),))
+                self._spaces.append(
+                    _Workspace(_new_edges(slab), np.empty(n_atoms, np.int32), scratch, d_sent)
+                )
+        ranks = np.empty(n_atoms, np.int32)
+        ranks[pairs.owners[pairs.homes]] = np.arange(n_atoms)
+        self._point_types, self._ranks, self._home_types = types, ranks[pairs.owners], types[pairs.homes]
+        self._tables = np.zeros((len(pairs.slabs), slot_of(Slot.RADIAL, len(sizes))), np.int64)
+        for slab, space, table in zip(pairs.slabs, self._spaces, self._tables, strict=True):
+            if len(space.edges.points) <= len(slab.others):
+                space.edges = _new_edges(slab)
+            space.touched[:] = 0
+            space.touched[self._ranks[slab.low : slab.high]] = 1
+            edges = space.edges
+            arrays = [
+                self._tables,
+                space.touched,
+                self._home_types,
+                edges.ends,
+                edges.records,
+                edges.gradients,
+            ]
+            arrays += [self._state, layout.weights, space.scratch]
+            for layer, sent, d_sent_here in zip(layout.layers, self._sent, space.d_sent, strict=True):
+                arrays += [layer.radial, sent, d_sent_here]
+            counts = [slab.first, slab.first + len(slab.homes), len(pairs.slabs)]
+            table[:] = counts + [array.ctypes.data for array in arrays]
+
+    def evaluate(self) -> tuple[Floats, list[Floats], float]:
+        slabs, n_layers = self.neighbours.slabs, len(self.network.layers)
+        energies_eV = np.empty(len(self._state))
+        try:
+            closest_A = min(in_threads(self._start, slabs))
+            for number in range(1, n_layers):
+                in_threads(partial(self._run, number), slabs)
+            in_threads(partial(self._turn, energies_eV), slabs)
+            for number in range(n_layers + 2, 2 * n_layers + 1):
+                in_threads(partial(self._run, number), slabs)
+        except BaseException:
+            self._spaces = []  # an interrupt leaves derivatives that the next step would add to
+            raise
+        return energies_eV, in_threads(partial(self._finish, energies_eV), slabs), closest_A
+
+    def _run(self, number: int, slab: Slab) -> None:
+        self._passes(self._tables[slab.number], number, number + 1)
+
+    def _start(self, slab: Slab) -> float:
+        self._run(0, slab)
+        geometry = self.neighbours.points_A, self._point_types, self._ranks, slab, self.network.cutoffs_A
+        return find_edges(*geometry, self._intervals, self._spaces[slab.number].edges)
+
+    def _turn(self, energies_eV: Floats, slab: Slab) -> None:
+        """Go up the last layer, through the readout, and down that layer again."""
+        readout, atoms = self.network.readout, slice(slab.first, slab.first + len(slab.homes))
+        self._run(len(self.network.layers), slab)
+        outputs = self._state[atoms, self._layout.inputs_at[-1] :][:, : len(readout.matrices[0])]
+        values, slopes, steps = outputs @ readout.matrices[0], [], len(self._activation) / (2 * readout.limit)
+        for matrix in readout.matrices[1:]:
+            values, slope = cubics_at(self._activation, (values + readout.limit) * steps)
+            values = values @ matrix
+            slopes.append(slope * steps)
+        gradient = readout.scales_eV[self._home_types[atoms], None]
+        energies_eV[atoms] = (values * gradient)[:, 0] + readout.shifts_eV[self._home_types[atoms]]
+        for matrix, slope in zip(readout.matrices[:0:-1], slopes[::-1], strict=True):
+            gradient = gradient @ matrix.T * slope
+        outputs[:] = gradient @ readout.matrices[0].T
+        self._run(len(self.network.layers) + 1, slab)
+
+    def _finish(self, energies_eV: Floats, slab: Slab) -> Floats:
+        geometry = self.neighbours.points_A, self._point_types, slab, self.network.cutoffs_A, self._intervals
+        return edge_forces(*geometry, self._spaces[slab.number].edges, self._zbl, energies_eV[slab.first :])
+
+
+def _new_edges(slab: Slab) -> Edges:
+    room = len(slab.others) * 9 // 8 + 1
+    ends, points = np.zeros(len(slab.homes) + 1, np.int32), np.empty(room, np.uint32)
+    return Edges(
+        ends, points, np.empty((room, EDGE_SIZE), np.float32), np.empty((room, GRADIENT_SIZE), np.float32)
+    )

@@ -1,0 +1,111 @@
+"""Where the fused kernels find everything, for one width of vector."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..jit import aligned
+from .network import Array, Block, Layer, Mixing, Network, Product
+
+
+class Features:
+    """Blocks one after another. Within a block: component, then channel, padded to whole vectors."""
+
+    def __init__(self, blocks: Sequence[Block], lanes: int) -> None:
+        self.blocks = blocks
+        self.widths = [-(-block.channels // lanes) * lanes for block in blocks]
+        sizes = [width * block.size for width, block in zip(self.widths, blocks, strict=True)]
+        *self.starts, self.size = np.cumsum([0, *sizes]).tolist()
+
+    def components(self, block: int) -> range:
+        """Return the place of each component's first channel."""
+        start, width = self.starts[block], self.widths[block]
+        return range(start, start + self.blocks[block].size * width, width)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A Mixing among the packed weights."""
+
+    source: int
+    target: int
+    start: int
+    type_stride: int  # 0 if all types share it
+
+
+@dataclass(frozen=True)
+class Linear:
+    sources: Features
+    targets: Features
+    matrices: list[Matrix]
+
+
+class LayerLayout:
+    def __init__(self, layer: Layer, lanes: int, weights: list[Array]) -> None:
+        """Append the layer's matrices to `weights`."""
+
+        def both_ways(mixings: list[Mixing], sources: Features, targets: Features) -> Iterator[Linear]:
+            yield _pack(mixings, sources, targets, weights)
+            transposed = [Mixing(m.target, m.source, m.weights.swapaxes(1, 2)) for m in mixings]
+            yield _pack(transposed, targets, sources, weights)
+
+        self.layer = layer
+        self.inputs, self.messages = Features(layer.inputs, lanes), Features(layer.messages, lanes)
+        self.hidden, self.outputs = Features(layer.hidden, lanes), Features(layer.outputs, lanes)
+        self.send, self.send_back = both_ways(layer.inputs_to_sent, self.inputs, self.inputs)
+        self.receive, self.receive_back = both_ways(layer.messages_to_hidden, self.messages, self.hidden)
+        self.keep, self.keep_back = both_ways(layer.inputs_to_hidden, self.inputs, self.hidden)
+        # By input block: its products, and where their weights start in a row of the radial table.
+        self.groups: list[tuple[int, dict[int, Product], int]] = []
+        self.powers, columns = layer.products[0].weights.shape[1], []
+        for source, width in enumerate(self.inputs.widths):
+            if products := {n: p for n, p in enumerate(layer.products) if p.source == source}:
+                self.groups.append((source, products, sum(part.shape[1] for part in columns)))
+                table = _padded(np.stack([p.weights for p in products.values()], axis=1), width)
+                # In the order of use: vector of channels, product, power, lane.
+                columns.append(
+                    np.moveaxis(table.reshape(*table.shape[:3], -1, lanes), 3, 1).reshape(len(table), -1)
+                )
+        self.radial = aligned(np.hstack(columns))
+
+
+class Layout:
+    """An atom's state holds each layer's inputs and hidden features, and the last outputs.
+
+    On the way back the gradients take the place of the inputs and outputs.
+    """
+
+    def __init__(self, network: Network, lanes: int) -> None:
+        self.network, self.lanes = network, lanes
+        weights = [_padded(network.embedding, Features(network.layers[0].inputs, lanes).size).ravel()]
+        self.layers = [LayerLayout(layer, lanes, weights) for layer in network.layers]
+        self.weights = aligned(np.concatenate(weights))
+        sizes = [size for layer in self.layers for size in (layer.inputs.size, layer.hidden.size)]
+        *starts, self.state_size = np.cumsum([0, *sizes, self.layers[-1].outputs.size]).tolist()
+        self.inputs_at, self.hidden_at = starts[::2], starts[1::2]
+
+    def signature(self) -> Iterator[object]:
+        """Yield all that the machine code depends on. Models that differ only in their weights share it."""
+        yield self.lanes, len(self.network.elements), [table.tolist() for table in self.network.harmonics]
+        for layout in self.layers:
+            layer = layout.layer
+            yield layer.inputs, layer.hidden, layer.gates, layout.powers
+            yield [(product.source, product.coupling.tolist()) for product in layer.products]
+            yield [linear.matrices for linear in (layout.send, layout.receive, layout.keep)]
+
+
+def _pack(mixings: list[Mixing], sources: Features, targets: Features, weights: list[Array]) -> Linear:
+    matrices, start = [], sum(map(len, weights))
+    for mixing in sorted(mixings, key=lambda mixing: mixing.target):
+        padded = _padded(mixing.weights, targets.widths[mixing.target])
+        matrices.append(Matrix(mixing.source, mixing.target, start, padded[0].size * (len(padded) > 1)))
+        weights.append(padded.ravel())
+        start += padded.size
+    return Linear(sources, targets, matrices)
+
+
+def _padded(values: Array, width: int) -> Array:
+    padded = np.zeros((*values.shape[:-1], width), np.float32)
+    padded[..., : values.shape[-1]] = values
+    return padded

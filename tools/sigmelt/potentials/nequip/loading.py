@@ -1,0 +1,44 @@
+"""A package to a calculator. Once a package has been taken apart, loading it needs neither torch nor nequip."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from ase.calculators.calculator import BaseCalculator
+
+from libsigio.cli import say
+
+from ..cache import digest, fetch, store
+from .fused import FusedCalculator
+from .network import Network, Unsupported, from_bytes, to_bytes
+from .probes import check, make_probes
+
+
+def load_package(path: Path, engine: str, device: str) -> BaseCalculator:
+    if engine == "fused" and device == "cpu":
+        try:
+            network = read_network(path)
+            calculator = FusedCalculator(network)
+            # Also with all from the cache: this tries the machine code on this processor, in milliseconds.
+            check(calculator, network.probes)
+        except Unsupported as reason:
+            say(f"{path}: using the slower stock engine, because {reason}")
+        else:
+            calculator.reset()
+            return calculator
+    from .stock import StockCalculator, read_model
+
+    return StockCalculator(read_model(path), device)
+
+
+def read_network(path: Path) -> Network:
+    name = digest([path, *sorted(Path(__file__).parent.glob("*.py"))]) + ".network"
+    if content := fetch(name):
+        return from_bytes(content)
+    from .extraction import extract, usual_neighbours
+    from .stock import StockCalculator, in_double_precision, read_model
+
+    model = in_double_precision(read_model(path))
+    network, stock = extract(model), StockCalculator(model)
+    probes = make_probes(stock, network.elements, stock.cutoff_A, usual_neighbours(model))
+    store(name, content := to_bytes(replace(network, probes=probes)))
+    return from_bytes(content)

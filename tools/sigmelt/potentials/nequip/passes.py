@@ -1,0 +1,178 @@
+"""One model's machine code: a series of passes over the atoms, between which the threads wait for each other.
+
+Pass 0 embeds the elements, the next go up the layers, and as many again come back down with the gradient.
+"""
+
+from collections.abc import Callable, Iterator
+from enum import IntEnum
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from ..cache import digest
+from ..jit import kernel
+from .atomwise import carry_backward, gate_backward, gate_forward, mix
+from .convolution import Neighbourhood, convolve, convolve_backward, coupled_size
+from .layout import Layout
+from .network import Array
+from .vectors import Code, Index, Memory
+
+# Given a slab's table, run the passes in range(first, last).
+Passes = Callable[[Array, int, int], None]
+_compiled: dict[str, Passes] = {}
+
+
+class Slot(IntEnum):
+    """A slab's table of 64-bit integers: counts, then addresses, then the same three addresses for each layer."""
+
+    FIRST_ATOM = 0
+    LAST_ATOM = 1
+    SLAB_COUNT = 2
+    ALL_TABLES = 3  # every slab's table, one after another
+    TOUCHED = 4  # int32 (n_atoms,): whether this slab adds to that atom's D_SENT
+    TYPES = 5  # int32 (n_atoms,)
+    EDGE_ENDS = 6  # int32 (the slab's atoms + 1,)
+    EDGES = 7
+    GRADIENTS = 8
+    STATE = 9
+    WEIGHTS = 10
+    SCRATCH = 11
+    RADIAL = 12
+    SENT = 13
+    D_SENT = 14  # the slab's own, zero between steps
+
+
+def slot_of(slot: Slot, layer: int) -> int:
+    return slot + layer * (len(Slot) - Slot.RADIAL)
+
+
+def scratch_size(layout: Layout) -> int:
+    return max(max(layer.outputs.size, layer.messages.size + coupled_size(layer)) for layer in layout.layers)
+
+
+def compile_passes(layout: Layout) -> Passes:
+    name = digest([*layout.signature(), *sorted(Path(__file__).parent.glob("*.py"))])
+    if name not in _compiled:
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            table = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+            for number, function in enumerate(_functions(layout, builder.module, table.type, name)):
+                with builder.if_then(builder.icmp_signed("==", arguments[1], arguments[1].type(number))):
+                    builder.call(function, [table])
+
+        run_pass = intrinsic(lambda _, table, number: (types.void(table, types.int64), generate))
+
+        def run(table: Array, first: int, last: int) -> None:
+            for number in range(first, last):
+                run_pass(table, number)
+
+        run.__qualname__ = f"passes_{name}"
+        _compiled[name] = kernel(run)
+    return _compiled[name]
+
+
+def _functions(layout: Layout, module: Any, table_type: Any, name: str) -> Iterator[Any]:
+    layers = range(len(layout.layers))
+    bodies = [
+        _embed,
+        *(partial(_forward, n) for n in layers),
+        *(partial(_backward, n) for n in reversed(layers)),
+    ]
+    for number, body in enumerate(bodies):
+        function = ir.Function(module, ir.FunctionType(ir.VoidType(), [table_type]), f"pass_{number}_{name}")
+        function.linkage = "internal"
+        function.attributes.add("noinline")
+        code, table = Code(ir.IRBuilder(function.append_basic_block()), layout.lanes), function.args[0]
+        with code.loop(code.word(table, Slot.FIRST_ATOM), code.word(table, Slot.LAST_ATOM)) as index:
+            body(_Atom(code, layout, table, index))
+        code.builder.ret_void()
+        yield function
+
+
+class _Atom:
+    """The addresses of what concerns one atom."""
+
+    def __init__(self, code: Code, layout: Layout, table: Any, index: Index) -> None:
+        self.code, self.layout, self.table, self.index = code, layout, table, index
+        self.weights, self.scratch = self.array(Slot.WEIGHTS), self.array(Slot.SCRATCH)
+        self.kind = self.array(Slot.TYPES).integer(index)
+        state = self.array(Slot.STATE).at(index, layout.state_size)
+        self.inputs, self.hidden = (
+            [state.at(n) for n in layout.inputs_at],
+            [state.at(n) for n in layout.hidden_at],
+        )
+
+    def array(self, slot: Slot, layer: int = 0) -> Memory:
+        return self.code.memory(self.code.word(self.table, slot_of(slot, layer)))
+
+    def around(self, layer: int) -> Neighbourhood:
+        ends = self.array(Slot.EDGE_ENDS).at(self.index).at(self.code.word(self.table, Slot.FIRST_ATOM), -1)
+        arrays = self.array(Slot.EDGES), self.array(Slot.RADIAL, layer), self.array(Slot.SENT, layer)
+        return Neighbourhood(ends.integer(0), ends.integer(1), *arrays, self.layout.network.harmonics)
+
+    def send(self, number: int) -> None:
+        layer = self.layout.layers[number]
+        sent = self.array(Slot.SENT, number).at(self.index, layer.inputs.size)
+        mix(self.code, [(layer.send, self.inputs[number])], self.weights, self.kind, sent)
+
+    def send_back(self, number: int) -> None:
+        """Gather every slab's derivatives by what this atom sent, and add them to those by its inputs."""
+        code, layer, stride = (
+            self.code,
+            self.layout.layers[number],
+            slot_of(Slot.RADIAL, len(self.layout.layers)),
+        )
+        with code.loop(0, layer.inputs.size, code.lanes) as place:
+            self.scratch[place] = 0.0
+        tables = code.builder.inttoptr(code.word(self.table, Slot.ALL_TABLES), self.table.type)
+        with code.loop(0, code.word(self.table, Slot.SLAB_COUNT)) as slab:
+            table = code.builder.gep(tables, [code.builder.mul(slab, slab.type(stride))])
+            other = _Atom(code, self.layout, table, self.index)
+            share = other.array(Slot.D_SENT, number).at(self.index, layer.inputs.size)
+            touched = other.array(Slot.TOUCHED).integer(self.index)
+            with code.unless_zero(touched), code.loop(0, layer.inputs.size, code.lanes) as place:
+                self.scratch[place] += share[place]
+                share[place] = 0.0
+        mix(code, [(layer.send_back, self.scratch)], self.weights, self.kind, self.inputs[number], add=True)
+
+
+def _embed(atom: _Atom) -> None:
+    size = atom.layout.layers[0].inputs.size
+    with atom.code.loop(0, size, atom.code.lanes) as place:
+        atom.inputs[0][place] = atom.weights.at(atom.kind, size)[place]
+    atom.send(0)
+
+
+def _forward(number: int, atom: _Atom) -> None:
+    code, layer, inputs, hidden = (
+        atom.code,
+        atom.layout.layers[number],
+        atom.inputs[number],
+        atom.hidden[number],
+    )
+    convolve(code, layer, atom.around(number), atom.scratch)
+    mix(code, [(layer.receive, atom.scratch), (layer.keep, inputs)], atom.weights, atom.kind, hidden)
+    gate_forward(code, layer, inputs, hidden, atom.inputs[number + 1])
+    if number + 1 < len(atom.layout.layers):
+        atom.send(number + 1)
+
+
+def _backward(number: int, atom: _Atom) -> None:
+    code, layer, hidden = atom.code, atom.layout.layers[number], atom.hidden[number]
+    d_inputs, d_outputs = atom.inputs[number : number + 2]
+    if number + 1 < len(atom.layout.layers):
+        atom.send_back(number + 1)
+    gate_backward(code, layer, hidden, d_outputs)
+    # The first layer's inputs do not depend on the positions.
+    if number:
+        mix(code, [(layer.keep_back, hidden)], atom.weights, atom.kind, d_inputs)
+        carry_backward(code, layer, d_outputs, d_inputs)
+    mix(code, [(layer.receive_back, hidden)], atom.weights, atom.kind, atom.scratch)
+    d_sent, rest = atom.array(Slot.D_SENT, number) if number else None, atom.scratch.at(layer.messages.size)
+    convolve_backward(
+        code, layer, atom.around(number), atom.scratch, rest, atom.array(Slot.GRADIENTS), d_sent
+    )

@@ -1,0 +1,194 @@
+"""Write vector code for numba's compiler as ordinary Python arithmetic.
+
+numba has no vector type, and it takes minutes to type the thousands of operations in a large model. Here each
+`a * b + c` on Vectors appends instructions to an LLVM function instead of computing anything.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+
+_FLOAT, _INT32, _INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
+Index: TypeAlias = Any  # an int, or an LLVM value of 64 bits
+
+
+def processor_lanes() -> int:
+    """Return how many floats the widest vectors hold, for the processor that numba compiles for."""
+    features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+    return 16 if "+avx512f" in features else 8 if "+avx" in features else 4
+
+
+@dataclass(frozen=True)
+class Vector:
+    """Floats in a register. Plain numbers mix in, and a product with 0 or 1 costs nothing."""
+
+    code: Code
+    value: Any
+
+    def _with(self, operation: str, other: Term, swap: bool = False) -> Vector:
+        operands = [self.value, self.code.vector(other).value][:: -1 if swap else 1]
+        return Vector(self.code, getattr(self.code.builder, operation)(*operands, flags=["contract"]))
+
+    def __add__(self, other: Term) -> Vector:
+        return self if _is(other, 0) else self._with("fadd", other)
+
+    def __sub__(self, other: Term) -> Vector:
+        return self._with("fsub", other)
+
+    def __rsub__(self, other: Term) -> Vector:
+        return self._with("fsub", other, swap=True)
+
+    def __mul__(self, other: Term) -> Any:
+        return 0.0 if _is(other, 0) else self if _is(other, 1) else self._with("fmul", other)
+
+    def __rtruediv__(self, other: Term) -> Vector:
+        return self._with("fdiv", other, swap=True)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def if_below(self, limit: float, then: Term, otherwise: Term) -> Vector:
+        builder, vector = self.code.builder, self.code.vector
+        below = builder.fcmp_ordered("<", self.value, vector(limit).value)
+        return Vector(self.code, builder.select(below, vector(then).value, vector(otherwise).value))
+
+    def split_power_of_two(self) -> tuple[Vector, Vector]:
+        """Return a whole number n within 1/2 of this one, and 2^n. It must lie between -126 and 126."""
+        builder, whole_type = self.code.builder, ir.VectorType(_INT32, self.code.lanes)
+        biased = builder.fptosi((self + 127.5).value, whole_type)
+        bits = builder.shl(biased, ir.Constant(whole_type, [23] * self.code.lanes))
+        whole = Vector(self.code, builder.sitofp(biased, self.value.type)) - 127.0
+        return whole, Vector(self.code, builder.bitcast(bits, self.value.type))
+
+
+Term: TypeAlias = Vector | float
+
+
+def _is(term: Term, number: float) -> bool:
+    return not isinstance(term, Vector) and term == number
+
+
+def dot(left: Iterable[Term], right: Iterable[Term], start: Term = 0.0) -> Any:
+    for a, b in zip(left, right, strict=True):
+        start = start + a * b
+    return start
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The address of an array of four-byte numbers."""
+
+    code: Code
+    pointer: Any
+
+    def at(self, index: Index, stride: int = 1) -> Memory:
+        builder = self.code.builder
+        offset = (
+            _INT64(int(index) * stride)
+            if not isinstance(index, ir.Value)
+            else builder.mul(index, _INT64(stride))
+        )
+        return Memory(self.code, builder.gep(self.pointer, [offset], inbounds=True))
+
+    def _as(self, kind: Any, index: Index = 0) -> Any:
+        return self.code.builder.bitcast(self.at(index).pointer, kind.as_pointer())
+
+    def __getitem__(self, index: Index) -> Vector:
+        return Vector(self.code, self.code.builder.load(self._as(self.code.type, index), align=4))
+
+    def __setitem__(self, index: Index, term: Term) -> None:
+        self.code.builder.store(self.code.vector(term).value, self._as(self.code.type, index), align=4)
+
+    def spread(self, index: Index) -> Vector:
+        """Return one float in every lane."""
+        builder = self.code.builder
+        first = builder.insert_element(self.code.type(None), builder.load(self.at(index).pointer), _INT32(0))
+        return Vector(self.code, self.code.shuffle(first, first, [0] * self.code.lanes))
+
+    def integer(self, index: Index) -> Index:
+        return self.code.builder.zext(self.code.builder.load(self._as(_INT32, index)), _INT64)
+
+    def add_totals(self, terms: Sequence[Term]) -> None:
+        """Add the sums over the lanes of four vectors to four floats."""
+        builder, shuffle, lanes = self.code.builder, self.code.shuffle, self.code.lanes
+        values = [self.code.vector(term).value for term in terms]
+        # Neighbouring lanes are added within groups of four, which is the shuffle that all processors have.
+        even = [start + offset for start in range(0, lanes, 4) for offset in (0, 2, lanes, lanes + 2)]
+        while len(values) > 1:
+            pairs = zip(values[::2], values[1::2], strict=True)
+            values = [
+                builder.fadd(shuffle(*p, even), shuffle(*p, [lane + 1 for lane in even])) for p in pairs
+            ]
+        target = self._as(ir.VectorType(_FLOAT, 4))
+        total = builder.load(target, align=4)
+        for start in range(0, lanes, 4):
+            total = builder.fadd(total, shuffle(values[0], values[0], range(start, start + 4)))
+        builder.store(total, target, align=4)
+
+    def prefetch(self) -> None:
+        pointer = self._as(ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(self.code.builder.module, kind, "llvm.prefetch.p0")
+        self.code.builder.call(function, [pointer, _INT32(0), _INT32(3), _INT32(1)])
+
+
+class Code:
+    """A function that is being written."""
+
+    def __init__(self, builder: Any, lanes: int) -> None:
+        self.builder, self.lanes, self.type = builder, lanes, ir.VectorType(_FLOAT, lanes)
+
+    def vector(self, term: Term) -> Vector:
+        return term if isinstance(term, Vector) else Vector(self, self.type([float(term)] * self.lanes))
+
+    def shuffle(self, first: Any, second: Any, lanes: Sequence[int]) -> Any:
+        return self.builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(lanes))(list(lanes)))
+
+    def word(self, table: Any, index: Index) -> Index:
+        """Read from an array of 64-bit integers."""
+        return self.builder.load(self.builder.gep(table, [_index(index)]))
+
+    def memory(self, address: Index) -> Memory:
+        return Memory(self, self.builder.inttoptr(address, _FLOAT.as_pointer()))
+
+    def plus(self, index: Index, number: int) -> Index:
+        return self.builder.add(_index(index), _INT64(number))
+
+    @contextmanager
+    def loop(self, start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
+        with cgutils.for_range_slice(self.builder, _index(start), _index(stop), _INT64(step)) as (index, _):
+            body = self.builder.block
+            yield index
+            last = self.builder.block
+        # The bodies are sized to the registers already.
+        module = self.builder.module
+        setting = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")])
+        node = ir.MDValue(module, [], str(len(module.metadata)))
+        node.operands = (node, setting)
+        last.terminator.set_metadata("llvm.loop", node)
+
+    @contextmanager
+    def unless_zero(self, index: Index) -> Iterator[None]:
+        with self.builder.if_then(self.builder.icmp_unsigned("!=", index, _INT64(0))):
+            yield
+
+    def fold(
+        self, count: int, step: int, sums: Sequence[Term], body: Callable[[Index, list[Any]], Sequence[Term]]
+    ) -> list[Any]:
+        """Loop over range(0, count, step), with `body` turning the running `sums` into the next."""
+        slots = [cgutils.alloca_once_value(self.builder, self.vector(term).value) for term in sums]
+        with self.loop(0, count, step) as index:
+            results = body(index, [Vector(self, self.builder.load(slot)) for slot in slots])
+            for slot, term in zip(slots, results, strict=True):
+                self.builder.store(self.vector(term).value, slot)
+        return [Vector(self, self.builder.load(slot)) for slot in slots]
+
+
+def _index(index: Index) -> Any:
+    return index if isinstance(index, ir.Value) else _INT64(int(index))
