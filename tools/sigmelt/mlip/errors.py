@@ -40,7 +40,7 @@ class Spread:
 
 @dataclass
 class Errors:
-    """Predicted minus labelled. Each frame's energy counts once, and so does each force or stress component."""
+    """Predicted minus labelled. Each energy, force component and stress component counts once."""
 
     frames: int = 0
     energy_meV_per_atom: Spread = field(default_factory=Spread)

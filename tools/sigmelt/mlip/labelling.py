@@ -1,16 +1,29 @@
 """A frame with a potential's labels in place of its own."""
 
+import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import BaseCalculator, PropertyNotImplementedError
 
 from libsigio.errors import InputError
-from libsigio.labelled import Labelled
+from libsigio.labelled import Labelled, format_labelled
+from libsigio.version import VERSION
 from sigmelt.potentials.engine import Engine
+from sigmelt.potentials.loading import potential_identity
 from sigmelt.potentials.neighbours import check_apart
+
+LABELS_FORMAT = "mlip-labels/1"
+# Keys and columns that are results of the old calculation, or describe it.
+_STALE = re.compile(
+    r"(.*_)?(energy|energies|entropy|stress|stresses|virials?|forces?)([_:].*)?"
+    r"|electronic_temperature_k|state|mu_ev|converged|solves|galitskii_migdal|static_pressure_gpa",
+    re.IGNORECASE,
+)
 
 
 def relabelled(frame: Labelled, calculator: BaseCalculator) -> Labelled:
@@ -36,3 +49,23 @@ def relabelled(frame: Labelled, calculator: BaseCalculator) -> Labelled:
     if not all(np.isfinite(value).all() for value in (energy_eV, forces, stress) if value is not None):
         raise InputError(frame.where, "the potential gives a value that is not finite", "Check the structure")
     return replace(frame, energy_eV=energy_eV, forces_eV_per_A=forces, stress_eV_per_A3=stress, flaw=None)
+
+
+def signature_of(potential: str) -> dict[str, str]:
+    """Return the keys that say who made a frame's labels."""
+    identity = potential_identity(potential)
+    return {
+        "format": LABELS_FORMAT,
+        "energy_kind": "potential",
+        "labelled_by": potential if identity == potential else Path(potential).name,
+        "potential_identity": identity,
+        "written_by": f"mlip-eval {VERSION}",
+    }
+
+
+def formatted(frame: Labelled, signature: Mapping[str, str]) -> str:
+    """Return a relabelled frame as extended XYZ, with nothing left of its old labels."""
+    info = {key: value for key, value in frame.info.items() if not _STALE.fullmatch(key)}
+    columns = {name: words for name, words in frame.columns.items() if not _STALE.fullmatch(name)}
+    keys = {"source": info.get("source", frame.source), "structure_hash": frame.structure_hash, **signature}
+    return format_labelled(replace(frame, info=info, columns=columns), keys)

@@ -1,7 +1,7 @@
 """Results that are slow to make, kept between runs.
 
-An entry is named by the hash of all that went into it and is written atomically, so any number of jobs, on any
-mix of processors, can share the folder without a lock.
+An entry is named by the hash of all that went into it and is written atomically, so any number of jobs, on
+any mix of processors, can share the folder without a lock.
 """
 
 import hashlib

@@ -22,7 +22,7 @@ def cubic_pieces(values: Floats) -> Floats:
 
 @kernel
 def cubic_at(pieces: Floats, position: float) -> tuple[float, float]:
-    """Return the value and the slope per step, `position` steps along. Beyond the end it is a straight line."""
+    """Return the value and the slope per step, `position` steps along. Past the end it goes on straight."""
     k = int(max(0.0, min(position, len(pieces) - 1.0)))
     t = min(position - k, 1.0)
     slope = pieces[k, 1] + t * (2 * pieces[k, 2] + 3 * t * pieces[k, 3])

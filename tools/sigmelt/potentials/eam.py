@@ -36,19 +36,16 @@ class EamCalculator(Engine):
 
     def evaluate(self) -> tuple[Floats, list[Floats], float]:
         pairs, table = self.neighbours, self.table
-        energies_eV, densities = np.empty(len(pairs.homes)), np.zeros(len(pairs.homes))
+        energies_eV, densities, shares_eV = np.zeros((3, len(pairs.homes)))
 
         def first_pass(slab: Slab) -> tuple[Floats, Ints, float]:
-            return _pair_terms(
-                pairs.points_A, self._point_types, slab, self._radial, 1 / table.distance_step_A, table.cutoff_A,
-                *self._scratch[slab.number], energies_eV[slab.first :],
-            )  # fmt: skip
+            tables = self._radial, 1 / table.distance_step_A, table.cutoff_A
+            return _pair_terms(pairs.points_A, self._point_types, slab, *tables, *self._scratch[slab.number])
 
         def second_pass(slab: Slab) -> Floats:
             return _forces(pairs.points_A, slopes, slab, found[slab.number][1], *self._scratch[slab.number])
 
         found = in_threads(first_pass, pairs.slabs)
-        shares_eV = np.zeros(len(pairs.homes))
         for slab, (sums, _, _) in zip(pairs.slabs, found, strict=True):
             _add_to_atoms(sums, pairs.owners[slab.low : slab.high], densities, shares_eV)
         slopes = _embed(
@@ -66,7 +63,7 @@ class EamCalculator(Engine):
 @kernel
 def _pair_terms(
     points: Floats, types: Ints, slab: Slab, radial: Floats, per_A: float, cutoff: float, near: Ints,
-    slopes: Floats, energies: Floats,
+    slopes: Floats,
 ) -> tuple[Floats, Ints, float]:  # fmt: skip
     """Sum the density and pair energy at each point, and keep what the forces need of each pair.
 
@@ -132,7 +129,7 @@ def _embed(
     embedding: Floats, per_density: float, types: Ints, homes: Ints, owners: Ints, densities: Floats,
     pair_energies: Floats, energies: Floats,
 ) -> Floats:  # fmt: skip
-    """Fill in the energies, and return dF/dρ at every point."""
+    """Fill in the energies, and return dF/d(density) at every point."""
     of_atoms, of_points = np.empty(len(homes)), np.empty(len(owners))
     for k in range(len(homes)):
         atom = owners[homes[k]]

@@ -17,7 +17,7 @@ _FEWEST_POINTS = 5
 
 @dataclass(frozen=True)
 class EamTable:
-    """E = Σ_i F_i(Σ_j ρ_ji(r)) + ½ Σ_ij φ_ij(r), on grids that start at 0."""
+    """E = Σ_i F_i(Σ_j density_ji(r)) + ½ Σ_ij φ_ij(r), on grids that start at 0."""
 
     elements: tuple[str, ...]
     density_step: float

@@ -44,7 +44,7 @@ class Engine(Calculator):
         raise NotImplementedError
 
     def evaluate(self) -> tuple[Floats, list[Floats], float]:
-        """Return the energies of the list's homes, each slab's forces on its points, and the least distance."""
+        """Return the homes' energies, each slab's forces on its points, and the least distance."""
         raise NotImplementedError
 
     def check_state(self, atoms: Atoms, tol: float = 0) -> list[str]:

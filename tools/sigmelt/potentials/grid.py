@@ -28,7 +28,7 @@ class Grid:
     half: bool
 
     def search(self, homes: Ints) -> tuple[Ints, Ints]:
-        """Return (offsets, points): those within reach of `homes[k]` are `points[offsets[k]:offsets[k + 1]]`."""
+        """Return (offsets, points): near `homes[k]` are `points[offsets[k]:offsets[k + 1]]`."""
         return _search(self.points_A, homes, self.bins, self.starts, self.rows, self.reach_A**2, self.half)
 
 

@@ -16,7 +16,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import caching, compiler, serialize
+from numba.core import caching, compiler, runtime, serialize
 
 from libsigio.units import Floats
 
@@ -31,7 +31,7 @@ _FAST_MATH = {"contract", "reassoc", "arcp", "nsz"}
 
 
 def kernel(function: F) -> F:
-    """Compile on first use, or load from the cache. A closure must have all that it depends on in its name."""
+    """Compile on first use, or load from the cache. A closure's name must tell what it closes over."""
     compiled = numba.njit(nogil=True, error_model="numpy", fastmath=_FAST_MATH, no_cfunc_wrapper=True)(
         function
     )
@@ -87,7 +87,8 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
         self._function = function
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        # Loading needs only numba's allocator. Its whole compiler would add a third to a short command.
+        runtime.rtsys.initialize(context)
         content = fetch(self._name(signature, context.codegen()))
         return content and compiler.CompileResult._rebuild(context, *pickle.loads(content))
 

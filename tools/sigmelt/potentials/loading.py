@@ -18,7 +18,7 @@ _FACTORY = re.compile(r"(.+\.py|[\w.]+):[\w.]+")
 def load_potential(name: str, engine: str = "fused", device: str = "cpu") -> "BaseCalculator":
     """Load a NequIP package, an EAM table, `module:factory`, `file.py:factory` or `PYTHON::module:factory`.
 
-    `engine` and `device` concern NequIP packages. All but a table can run code: never take `name` from a record.
+    `engine` and `device` concern NequIP packages. All but a table run code: never load a record's name.
     """
     if engine not in ENGINES:
         raise InputError("--engine", f"there is no engine {engine!r}", f"Choose {' or '.join(ENGINES)}")

@@ -1,7 +1,7 @@
 """Code for the sum over an atom's neighbours, and for its gradient.
 
-One pass over the edges looks up the radial weights, takes the tensor products and sums them. No feature is ever
-stored per edge, which is where the stock model spends its time and memory.
+One pass over the edges looks up the radial weights, takes the tensor products and sums them. No feature is
+ever stored per edge, which is where the stock model spends its time and memory.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,8 +15,8 @@ from .layout import LayerLayout
 from .network import Array, Product, monomials
 from .vectors import Code, Index, Memory, Term, Vector, dot
 
-# An edge is six numbers: its unit vector, its place within an interval of the radial tables, that interval, and
-# the neighbour. Its gradient is four: by the unit vector's components, and by the place.
+# An edge is six numbers: its unit vector, its place within an interval of the radial tables, that interval,
+# and the neighbour. Its gradient is four: by the unit vector's components, and by the place.
 EDGE_SIZE, GRADIENT_SIZE = 6, 4
 
 
@@ -70,7 +70,7 @@ class _Edge:
             value: Any = 0.0
             slope: Any = 0.0
             for power in reversed(range(self._powers)):
-                slope = slope * self.place + value
+                slope = value + slope * self.place
                 value = value * self.place + row[(number * self._powers + power) * self._lanes]
             yield value, slope
 
@@ -179,7 +179,7 @@ def _product_backward(
     d_inputs: list[Any],
     d_harmonics: list[Any],
 ) -> Any:
-    """For E = weight Σ_ab coupled[a, b] inputs[a] harmonics[b], add to the two lists and return dE/dweight."""
+    """For E = weight Σ coupled[a, b] inputs[a] harmonics[b], add to both lists and return dE/dweight."""
     entries = [(a, b, n * coupled.code.lanes) for n, (a, b) in enumerate(_entries(product))]
     if len(inputs) > len(harmonics):
         # E is symmetric in the two, and the outer loop is the costlier.

@@ -117,7 +117,7 @@ def _layer(module: Any, embedding: Array, table: Array, wanted: Sequence[int]) -
     to_hidden = _mixings([conv.linear_2], product.irreps_out.dim, paths, hidden)
     direct = []
     if conv.sc is not None:
-        by_type = [lambda x, a=torch.tensor(row): conv.sc(x, a.expand(len(x), -1)) for row in embedding]
+        by_type = [lambda x, row=row: conv.sc(x, torch.tensor(row).expand(len(x), -1)) for row in embedding]
         direct = _mixings(by_type, product.irreps_in1.dim, inputs, hidden)
     kept = sorted({mixing.source for mixing in to_hidden})
     products = [_product(product, number, table) for number in kept]

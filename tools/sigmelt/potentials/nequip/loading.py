@@ -1,4 +1,4 @@
-"""A package to a calculator. Once a package has been taken apart, loading it needs neither torch nor nequip."""
+"""A package to a calculator. After the first time, that needs neither torch nor nequip."""
 
 from dataclasses import replace
 from pathlib import Path

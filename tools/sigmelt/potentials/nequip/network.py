@@ -48,7 +48,7 @@ class Product:
 
 @dataclass(frozen=True)
 class Gate:
-    """output = factor × activation(hidden[scalars]) × hidden[gated] + input[carried], the last two if given."""
+    """output = factor × activation(hidden[scalars]) [× hidden[gated]] [+ input[carried]]."""
 
     activation: Activation
     factor: float

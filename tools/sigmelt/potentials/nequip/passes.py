@@ -27,7 +27,7 @@ _compiled: dict[str, Passes] = {}
 
 
 class Slot(IntEnum):
-    """A slab's table of 64-bit integers: counts, then addresses, then the same three addresses for each layer."""
+    """A slab's table of 64-bit integers: counts, then addresses, the last three for each layer."""
 
     FIRST_ATOM = 0
     LAST_ATOM = 1
@@ -86,6 +86,7 @@ def _functions(layout: Layout, module: Any, table_type: Any, name: str) -> Itera
         function = ir.Function(module, ir.FunctionType(ir.VoidType(), [table_type]), f"pass_{number}_{name}")
         function.linkage = "internal"
         function.attributes.add("noinline")
+        function.attributes.alignstack = 64  # or spilled registers straddle cache lines
         code, table = Code(ir.IRBuilder(function.append_basic_block()), layout.lanes), function.args[0]
         with code.loop(code.word(table, Slot.FIRST_ATOM), code.word(table, Slot.LAST_ATOM)) as index:
             body(_Atom(code, layout, table, index))

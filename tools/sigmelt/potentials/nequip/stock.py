@@ -85,8 +85,8 @@ class StockCalculator(NequIPCalculator):  # type: ignore[misc]
             float(model.metadata["r_max"]),
         )
         with nequip_state():
-            if _checked(device).type == "cuda":
-                model = _with_gpu_kernels(model)
+            if checked_device(device).type == "cuda":
+                model = with_gpu_kernels(model)
             names = {name: name for name in self.elements if name in atomic_numbers}
             transforms = basic_transforms(model.metadata, self.cutoff_A, list(self.elements), names)
             super().__init__(model, device, transforms=transforms)
@@ -107,7 +107,7 @@ class StockCalculator(NequIPCalculator):  # type: ignore[misc]
         self.results["energy"] = self.results["free_energy"] = float(self.results["energy"])
 
 
-def _checked(device: str) -> torch.device:
+def checked_device(device: str) -> torch.device:
     try:
         return torch.zeros(1, device=device).device
     except Exception as error:  # torch has a different type for each reason
@@ -115,7 +115,7 @@ def _checked(device: str) -> torch.device:
         raise InputError("--device", cause, "Use cpu, or install a build of torch for your GPU") from None
 
 
-def _with_gpu_kernels(model: Any) -> Any:
+def with_gpu_kernels(model: Any) -> Any:
     for package, modifier in _GPU_KERNELS.items():
         if find_spec(package):
             try:

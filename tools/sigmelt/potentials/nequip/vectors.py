@@ -31,13 +31,25 @@ class Vector:
 
     code: Code
     value: Any
+    factors: tuple[Vector, Vector] | None = None  # if it is a product, which a sum will fuse with
 
     def _with(self, operation: str, other: Term, swap: bool = False) -> Vector:
         operands = [self.value, self.code.vector(other).value][:: -1 if swap else 1]
-        return Vector(self.code, getattr(self.code.builder, operation)(*operands, flags=["contract"]))
+        return Vector(self.code, getattr(self.code.builder, operation)(*operands))
 
     def __add__(self, other: Term) -> Vector:
-        return self if _is(other, 0) else self._with("fadd", other)
+        if _is(other, 0):
+            return self
+        addend = self.code.vector(other)
+        product, addend = (addend, self) if addend.factors else (self, addend)
+        if not product.factors:
+            return self._with("fadd", other)
+        kind = ir.FunctionType(self.code.type, [self.code.type] * 3)
+        name = f"llvm.fmuladd.v{self.code.lanes}f32"
+        function = cgutils.get_or_insert_function(self.code.builder.module, kind, name)
+        return Vector(
+            self.code, self.code.builder.call(function, [v.value for v in (*product.factors, addend)])
+        )
 
     def __sub__(self, other: Term) -> Vector:
         return self._with("fsub", other)
@@ -46,7 +58,9 @@ class Vector:
         return self._with("fsub", other, swap=True)
 
     def __mul__(self, other: Term) -> Any:
-        return 0.0 if _is(other, 0) else self if _is(other, 1) else self._with("fmul", other)
+        if _is(other, 0) or _is(other, 1):
+            return self if other else 0.0
+        return Vector(self.code, self._with("fmul", other).value, (self, self.code.vector(other)))
 
     def __rtruediv__(self, other: Term) -> Vector:
         return self._with("fdiv", other, swap=True)
@@ -163,7 +177,6 @@ class Code:
     @contextmanager
     def loop(self, start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
         with cgutils.for_range_slice(self.builder, _index(start), _index(stop), _INT64(step)) as (index, _):
-            body = self.builder.block
             yield index
             last = self.builder.block
         # The bodies are sized to the registers already.

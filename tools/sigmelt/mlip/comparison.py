@@ -1,0 +1,57 @@
+"""Label frames, and keep account of how the new labels differ from the old."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from ase.calculators.calculator import BaseCalculator
+
+from libsigio.errors import InputError
+from libsigio.labelled import Labelled
+
+from .errors import Errors, error_table
+from .labelling import relabelled
+
+
+class Comparison:
+    def __init__(self, calculator: BaseCalculator, group_key: str | None, keep: bool) -> None:
+        """`keep` holds the frames in memory, for a plot."""
+        self._calculator, self._group_key, self._keep = calculator, group_key, keep
+        # By who made the old labels, whose errors are never pooled, and then by group.
+        self._groups: dict[str, dict[str, Errors]] = defaultdict(lambda: defaultdict(Errors))
+        self._totals: dict[str, Errors] = defaultdict(Errors)
+        self._kept: list[tuple[Labelled, Labelled]] = []
+        self._count, self._flaws, self._key_seen = 0, list[str](), False
+
+    def label(self, frame: Labelled) -> list[Labelled]:
+        new = relabelled(frame, self._calculator)
+        self._count += 1
+        if frame.flaw:
+            self._flaws.append(f"{frame.where}: {frame.flaw}, so it is left out of the errors")
+        if any(old is not None for old in (frame.energy_eV, frame.forces_eV_per_A, frame.stress_eV_per_A3)):
+            info = {key.lower(): value for key, value in frame.info.items()}
+            group, author = info.get((self._group_key or "config_type").lower()), info.get("labelled_by", "")
+            self._key_seen |= group is not None
+            otherwise = f"no {self._group_key}" if self._group_key else frame.source.rpartition(":")[0]
+            self._groups[author][group or otherwise].add(frame, new)
+            self._totals[author].add(frame, new)
+            if self._keep:
+                self._kept.append((frame, new))
+        return [new]
+
+    def report(self) -> Iterator[str]:
+        yield from self._flaws
+        compared = sum(errors.frames for errors in self._totals.values())
+        yield f"labelled {self._count} frame{'s' * (self._count > 1)}; {compared or 'none'} had labels to compare with"
+        if self._group_key and compared and not self._key_seen:
+            yield f"warning: no frame has the key {self._group_key}"
+        for author, groups in self._groups.items():
+            rows = dict(sorted(groups.items())) | ({"(all)": self._totals[author]} if len(groups) > 1 else {})
+            yield f"the potential minus the labels{f' by {author}' if author else ''}:\n{error_table(rows)}"
+
+    def plot(self, path: Path) -> None:
+        from .fit.report import plot_parity
+
+        if not self._kept:
+            raise InputError(path, "no frame had labels to draw", "Leave out --plot, or add --eos")
+        plot_parity(path, {"test": self._kept})

@@ -1,0 +1,100 @@
+"""mlip-eval"""
+
+import sys
+from contextlib import redirect_stdout
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from libsigio import cli
+from libsigio.errors import Exit, InputError
+
+_MOST_VOLUMES = 1000
+
+
+class Engine(StrEnum):
+    fused = "fused"
+    stock = "stock"
+
+
+def _volumes(text: str) -> tuple[float, float]:
+    try:
+        smallest, largest = map(float, text.split(":"))
+        if not 0 < smallest < largest < float("inf"):
+            raise ValueError
+    except ValueError:
+        cause = f"{text!r} is not a rising range of volumes"
+        raise InputError("--volumes", cause, "Give it in Å³ per atom, as in 6.5:8") from None
+    return smallest, largest
+
+
+def main(
+    potential: Annotated[
+        str,
+        typer.Option(
+            "--potential", metavar="POTENTIAL", help="A .nequip.zip, an EAM table or module:factory."
+        ),
+    ],
+    files: cli.FrameFiles = None,
+    engine: Annotated[
+        Engine, typer.Option(case_sensitive=False, help="What runs a NequIP package.")
+    ] = Engine.fused,
+    device: Annotated[str, typer.Option(help="For a NequIP package: cpu, cuda or cuda:N.")] = "cpu",
+    group_by: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="Report errors by this key. [default: config_type, or file]"),
+    ] = None,
+    eos: Annotated[bool, typer.Option("--eos", help="Scale each frame, for its equation of state.")] = False,
+    volumes: Annotated[
+        str | None,
+        typer.Option(metavar="FROM:TO", help="Å³ per atom; implies --eos. [default: the frame's ± 15%]"),
+    ] = None,
+    points: Annotated[int, typer.Option(min=2, max=_MOST_VOLUMES, help="How many volumes.")] = 13,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the equation of state, or else a parity plot.")
+    ] = None,
+    energy_key: cli.EnergyKey = None,
+    forces_key: cli.ForcesKey = None,
+    stress_key: cli.StressKey = None,
+    output: cli.Output = "-",
+    version: cli.Version = False,
+) -> Exit:
+    """Label frames with a potential's energy, forces and stress, and report its errors on their old labels."""
+    range_A3 = None if volumes is None else _volumes(volumes)
+
+    from libsigio.files import open_output
+    from libsigio.labelled import LabelKeys, Unusable, read_labelled
+    from sigmelt.potentials.loading import load_potential
+
+    from .comparison import Comparison
+    from .eos import Curves
+    from .labelling import formatted, signature_of
+
+    calculator, signature = load_potential(potential, engine.value, device), signature_of(potential)
+    job: Curves | Comparison
+    if eos or range_A3:
+        job = Curves(calculator, range_A3, points)
+    else:
+        job = Comparison(calculator, group_by, keep=plot is not None)
+    tally, keys = cli.Tally(), LabelKeys(energy_key, forces_key, stress_key)
+    with open_output(output) as stream, redirect_stdout(sys.stderr):
+        for path in files or ["-"]:
+            for frame in cli.progress(read_labelled(path, keys), "frame"):
+                results = []
+                with tally.item():
+                    if isinstance(frame, Unusable):
+                        raise frame.error
+                    results = job.label(frame)
+                stream.writelines(formatted(result, signature).encode() for result in results)
+        tally.stop_if_none_good()
+    for note in job.report():
+        cli.say(note)
+    if plot:
+        job.plot(plot)
+    return tally.exit_code()
+
+
+def run() -> None:
+    cli.run_command(main)
