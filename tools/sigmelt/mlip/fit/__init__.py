@@ -1,0 +1,1 @@
+"""What mlip-train does: prepare labelled frames, and fit a potential to them."""

@@ -1,0 +1,113 @@
+"""The frames that a fit may use: readable, labelled, of one source, and each structure once."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from ase.data import chemical_symbols
+
+from libsigio.cli import Tally
+from libsigio.errors import InputError
+from libsigio.labelled import LabelKeys, Labelled, Unusable, read_labelled
+from sigmelt.potentials.neighbours import check_apart
+
+MAX_FRAMES, MAX_ATOMS = 50_000, 20_000
+# A quarter of the shortest bond there is. Closer atoms are a mistake, and their forces would rule the fit.
+CLOSEST_A = 0.2
+_SOURCE_KEYS = ("labelled_by", "energy_kind", "electronic_temperature_K", "state")
+
+
+def read_usable(paths: Sequence[str], keys: LabelKeys, tally: Tally) -> list[Labelled]:
+    """Return the frames that can be fitted. Each of the others is reported to `tally`."""
+    frames = []
+    for path in paths:
+        for frame in read_labelled(path, keys):
+            with tally.item():
+                frames.append(_checked(frame))
+            if len(frames) > MAX_FRAMES:
+                raise InputError(path, f"there are over {MAX_FRAMES} frames", "Thin them out first")
+    tally.stop_if_none_good()
+    return frames
+
+
+def _checked(frame: Labelled | Unusable) -> Labelled:
+    if isinstance(frame, Unusable):
+        raise frame.error
+    if frame.energy_eV is None and frame.forces_eV_per_A is None:
+        remedy = "Label it, as mlip-eval and dmft-labels do, or name its --energy-key and --forces-key"
+        raise InputError(frame.where, frame.flaw or "it has neither an energy nor forces", remedy)
+    if len(frame.numbers) > MAX_ATOMS:
+        cause = f"it has {len(frame.numbers)} atoms, and a fit takes up to {MAX_ATOMS} in a frame"
+        raise InputError(frame.where, cause, "Sample a smaller cell")
+    try:
+        check_apart(frame.positions_A, frame.cell_A, closest_A=CLOSEST_A)
+    except InputError as error:
+        raise InputError(frame.where, error.cause, error.remedy) from None
+    # A stress that is zero in every digit is some codes' way to say that none was calculated.
+    if frame.stress_eV_per_A3 is not None and not frame.stress_eV_per_A3.any():
+        return replace(frame, stress_eV_per_A3=None)
+    return frame
+
+
+def check_one_source(frames: Sequence[Labelled]) -> None:
+    """Raise InputError if the frames say that their labels were made in different ways."""
+    first = _source(frames[0])
+    for frame in frames:
+        source = _source(frame)
+        if key := next((key for key in _SOURCE_KEYS if source[key] != first[key]), None):
+            cause = f"its {key} is {source[key]}, but that of {frames[0].where} is {first[key]}"
+            remedy = "Fit one kind of label, or pass --pool if they share one energy surface and one zero"
+            raise InputError(frame.where, cause, remedy)
+
+
+def _source(frame: Labelled) -> dict[str, str]:
+    info = {key.lower(): value for key, value in frame.info.items()}
+    # A copy of a potential under another name is the same source.
+    if "potential_identity" in info:
+        info["labelled_by"] = info["potential_identity"]
+    return {key: _plain(info.get(key.lower())) for key in _SOURCE_KEYS}
+
+
+def _plain(value: str | None) -> str:
+    try:
+        return "not given" if value is None else f"{float(value):.5g}"
+    except ValueError:
+        return repr(value)
+
+
+def without_duplicates(frames: Sequence[Labelled], say: Callable[[str], None]) -> list[Labelled]:
+    """Keep one frame of each structure: the first of those with the most labels."""
+    kept: dict[str, Labelled] = {}
+    widest_eV = 0.0
+    for frame in frames:
+        earlier = kept.setdefault(frame.structure_hash, frame)
+        if frame.energy_eV is not None and earlier.energy_eV is not None:
+            widest_eV = max(widest_eV, abs(frame.energy_eV - earlier.energy_eV) / len(frame.numbers))
+        if len(labels_of(frame)) > len(labels_of(earlier)):
+            kept[frame.structure_hash] = frame
+    if removed := len(frames) - len(kept):
+        gap = f"; their energies differ by up to {1000 * widest_eV:.3g} meV/atom" if widest_eV > 1e-6 else ""
+        say(f"removed {removed} duplicate frame{'s' * (removed > 1)}{gap}")
+    return list(kept.values())
+
+
+def labels_of(frame: Labelled) -> list[str]:
+    labels = {
+        "energies": frame.energy_eV,
+        "forces": frame.forces_eV_per_A,
+        "stresses": frame.stress_eV_per_A3,
+    }
+    return [name for name, value in labels.items() if value is not None]
+
+
+def elements_of(frames: Sequence[Labelled]) -> list[str]:
+    """In order of atomic number."""
+    return [chemical_symbols[number] for number in np.unique(np.concatenate([f.numbers for f in frames]))]
+
+
+def summary(frames: Sequence[Labelled]) -> str:
+    counts = Counter(label for frame in frames for label in labels_of(frame))
+    labels = ", ".join(f"{counts[name]} {name}" for name in ("energies", "forces", "stresses"))
+    atoms = sum(len(frame.numbers) for frame in frames)
+    return f"{len(frames)} frames, {atoms} atoms of {' '.join(elements_of(frames))}; labels: {labels}"

@@ -1,0 +1,1 @@
+"""Fitting a tabulated embedded-atom potential."""

@@ -1,0 +1,77 @@
+"""From split frames to a LAMMPS table."""
+
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from libsigio.cli import provenance
+from libsigio.errors import InputError
+from libsigio.labelled import Labelled
+from sigmelt.potentials.eam import EamCalculator
+from sigmelt.potentials.eam_table import write_eam_table
+from sigmelt.potentials.engine import types_of
+
+from ...labelling import relabelled
+from ..dataset import elements_of
+from ..settings import Weights
+from ..split import Split
+from .derivatives import Sample
+from .fitting import closest_distances_A, fit_coefficients
+from .table import tabulate
+
+CUTOFF_A = 6.0
+MAX_ELEMENTS = 10
+# At 32 bytes each.
+MAX_PAIRS = 100_000_000
+
+
+def fit_table(
+    output: Path, split: Split, cutoff_A: float | None, weights: Weights, say: Callable[[str], None]
+) -> list[list[Labelled]]:
+    """Write the table, and return its labels for each set."""
+    elements, cutoff_A = elements_of(split.training), cutoff_A or CUTOFF_A
+    style = "eam/alloy" if output.name.endswith(".alloy") else "eam/fs"
+    _check_size(output, split, len(elements), cutoff_A, style)
+    training, validation = (
+        [Sample.of(frame, types_of(frame.numbers, elements), cutoff_A) for frame in frames]
+        for frames in split[:2]
+    )
+    closest_A = closest_distances_A(training, len(elements))
+    if np.isinf(closest_A).all():
+        raise InputError(
+            "--cutoff", f"no two atoms are within {cutoff_A:g} Å", "Give a longer one, or denser frames"
+        )
+    for a, b in np.argwhere(np.triu(np.isinf(closest_A))):
+        say(f"warning: no frame has {elements[a]} near {elements[b]}, so only their nuclei interact")
+    form, coefficients = fit_coefficients(training, validation, len(elements), cutoff_A, weights, say)
+    table, made = tabulate(form, coefficients, elements), provenance()
+    comments = [
+        f"UNITS: metal  Fitted by {made['tool']} {made['version']} to {len(training)} frames.",
+        # LAMMPS reads lines of up to 1024 characters.
+        shlex.join([made["tool"], *made["arguments"]])[:250],
+        f"pair_style {style}. The closest atoms in the frames were {closest_A.min():.2f} A apart.",
+    ]
+    write_eam_table(output, table, comments, style)
+    say(f"for LAMMPS: pair_style {style}; pair_coeff * * {output.name} {' '.join(elements)}")
+    calculator = EamCalculator(table, skin_A=0.0)
+    return [[relabelled(frame, calculator) for frame in frames] for frames in split]
+
+
+def _check_size(output: Path, split: Split, n_elements: int, cutoff_A: float, style: str) -> None:
+    if style == "eam/alloy" and n_elements > 1:
+        cause = "eam/alloy cannot hold a fit to several elements, whose densities depend on both atoms"
+        raise InputError(output, cause, "Name it NAME.eam.fs")
+    if n_elements > MAX_ELEMENTS:
+        cause = f"the frames have {n_elements} elements, and it takes up to {MAX_ELEMENTS}"
+        raise InputError("--model eam", cause, "Keep the frames of the elements that you need")
+    sphere_A3 = 4 / 3 * np.pi * cutoff_A**3
+    pairs = (
+        sum(len(f.numbers) ** 2 / f.volume_A3 for f in [*split.training, *split.validation]) * sphere_A3 / 2
+    )
+    if pairs > MAX_PAIRS:
+        cause = (
+            f"the frames have about {pairs:.2g} pairs within the cutoff, and it takes up to {MAX_PAIRS:.0g}"
+        )
+        raise InputError("--model eam", cause, "Give fewer frames: some 20,000 atoms per element are plenty")

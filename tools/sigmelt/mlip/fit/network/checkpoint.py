@@ -1,0 +1,51 @@
+"""A training run's state on disk, as arrays and JSON, and the check that it is the same run."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from libsigio.bundle import read_bundle, write_bundle
+from libsigio.errors import InputError
+from libsigio.labelled import Labelled
+
+from .loop import Progress, Trainer
+
+FORMAT = "mlip-checkpoint/1"
+_REMEDY = "Repeat the first command to resume, or delete this file to start again"
+
+
+@dataclass(frozen=True)
+class _Saved:
+    identity: dict[str, str]
+    progress: Progress
+    arrays: list[np.ndarray]
+
+
+def digest_of(frames: Sequence[Labelled]) -> str:
+    digest = hashlib.sha256()
+    for f in frames:
+        for value in (f.numbers, f.cell_A, f.positions_A, f.energy_eV, f.forces_eV_per_A, f.stress_eV_per_A3):
+            digest.update(b"none" if value is None else np.asarray(value).tobytes())
+    return digest.hexdigest()
+
+
+def save(path: Path, identity: dict[str, str], trainer: Trainer) -> None:
+    arrays = [tensor.cpu().numpy().ravel() for tensor in trainer.state()]
+    write_bundle(path, FORMAT, _Saved(identity, trainer.progress, arrays))
+
+
+def restore(path: Path, identity: dict[str, str], trainer: Trainer) -> None:
+    """`identity` names everything that decides the result, with its value."""
+    saved = read_bundle(path, FORMAT, _Saved, "Delete it to start again")
+    if changed := [name for name, value in identity.items() if saved.identity.get(name) != value]:
+        raise InputError(path, f"it is of a run that differs in: {', '.join(changed)}", _REMEDY)
+    state = trainer.state()
+    if [tensor.numel() for tensor in state] != [array.size for array in saved.arrays]:
+        raise InputError(path, "its arrays do not fit the model", "Delete it to start again")
+    for tensor, array in zip(state, saved.arrays, strict=True):
+        tensor.copy_(torch.from_numpy(array).view(tensor.shape))
+    trainer.progress = saved.progress

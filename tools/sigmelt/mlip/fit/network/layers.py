@@ -1,0 +1,182 @@
+"""A NequIP model's own weights, run through the compiled convolution.
+
+Features are kept as one array (n_atoms, 2l + 1, channels) for each irrep, so every other step of a layer is a
+plain matrix product. Modules are known by their class's name, because a package brings its own classes.
+"""
+
+from math import sqrt
+from typing import Any
+
+import torch
+from e3nn import o3
+from nequip.data import AtomicDataDict as Keys
+from torch import Tensor
+
+from .convolution import Edges, convolve, spline_coefficients
+from .kernels import GROUP, Block, Layout, TensorPath
+
+Features = dict[str, Tensor]
+_RADIAL = ("bessel_encode", "factor")
+
+
+class UnsupportedModel(Exception):
+    """The model has a part that the compiled convolution does not cover."""
+
+
+def weight_blocks(module: Any) -> list[Tensor]:
+    """Return an e3nn module's flat weights as one view for each of its instructions."""
+    shapes = [torch.Size(instruction.path_shape) for instruction in module.instructions]
+    parts = module.weight.split([shape.numel() for shape in shapes])
+    return [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+
+def _names(irreps: Any) -> list[str]:
+    names = [str(irrep) for _, irrep in irreps]
+    if len(set(names)) < len(names):
+        raise UnsupportedModel(f"an irrep comes twice in {irreps}")
+    return names
+
+
+def _layout(product: Any) -> Layout:
+    outputs = product.irreps_out.simplify()
+    paths, first_weight = [], 0
+    for step in product.instructions:
+        channels, source = product.irreps_in1[step.i_in1]
+        repeats, harmonic = product.irreps_in2[step.i_in2]
+        target = product.irreps_out[step.i_out].ir
+        if step.connection_mode != "uvu" or repeats != 1:
+            raise UnsupportedModel("its tensor product mixes channels")
+        if channels % GROUP:
+            raise UnsupportedModel(f"its numbers of features are not all multiples of {GROUP}")
+        coupling = o3.wigner_3j(source.l, harmonic.l, target.l, dtype=torch.float64) * step.path_weight
+        places = (coupling.abs() > 1e-10).nonzero().tolist()
+        paths.append(
+            TensorPath(
+                source=step.i_in1,
+                target=_names(outputs).index(str(target)),
+                first_harmonic=product.irreps_in2.slices()[step.i_in2].start,
+                first_channel=sum(mul for mul, irrep in product.irreps_out[: step.i_out] if irrep == target),
+                first_weight=first_weight,
+                terms=tuple((i, j, k, float(coupling[i, j, k])) for i, j, k in places),
+            )
+        )
+        first_weight += channels
+    blocks = (tuple(Block(irrep.dim, mul) for mul, irrep in side) for side in (product.irreps_in1, outputs))
+    return Layout(
+        next(blocks),
+        next(blocks),
+        tuple(paths),
+        tuple(irrep.dim for _, irrep in product.irreps_in2),
+        first_weight,
+    )
+
+
+class _Linear:
+    def __init__(self, module: Any) -> None:
+        self.module, names = module, _names(module.irreps_in)
+        self.steps = [(names[step.i_in], step.path_weight) for step in module.instructions]
+
+    def __call__(self, x: Features, factor: float = 1.0) -> Features:
+        blocks = zip(self.steps, weight_blocks(self.module), strict=True)
+        return {name: x[name] @ (weight * (scale * factor)) for (name, scale), weight in blocks}
+
+
+class _SelfConnection:
+    """e3nn multiplies out the atom's embedding for every atom. Here that is done once for each element."""
+
+    def __init__(self, module: Any) -> None:
+        self.module, names = module, _names(module.irreps_in1)
+        self.steps = [
+            (names[step.i_in1], step.path_weight / sqrt(module.irreps_in1[step.i_in1].ir.dim))
+            for step in module.instructions
+        ]
+
+    def __call__(self, x: Features, embeddings: Tensor, membership: Tensor) -> Features:
+        out = {}
+        for (name, scale), weight in zip(self.steps, weight_blocks(self.module), strict=True):
+            by_element = x[name] if len(embeddings) == 1 else (x[name][..., None] * membership).flatten(2)
+            matrices = torch.bmm((embeddings * scale).expand(len(weight), -1, -1), weight)
+            out[name] = by_element @ matrices.flatten(0, 1)
+        return out
+
+
+class _Layer:
+    def __init__(self, module: Any) -> None:
+        self.block, self.gate, self.resnet = module.conv, module.equivariant_nonlin, module.resnet
+        if type(self.gate).__name__ != "Gate" or type(self.block).__name__ != "InteractionBlock":
+            raise UnsupportedModel("its layers are not gated interaction blocks")
+        self.before, self.after = _Linear(self.block.linear_1), _Linear(self.block.linear_2)
+        self.own = _SelfConnection(self.block.sc) if self.block.sc is not None else None
+        self.layout = _layout(self.block.tp_scatter.tp)
+        self.inputs, self.outputs = (
+            _names(self.block.linear_1.irreps_out),
+            _names(self.block.linear_2.irreps_in),
+        )
+        self.scalars = list(zip(_names(self.gate.irreps_scalars), self.gate.act_scalars.acts, strict=True))
+        self.gated = _names(self.gate.irreps_gated)
+        self.gate_widths = [mul for mul, _ in self.gate.irreps_gated]
+
+    def messages(self, x: Features, data: dict[str, Tensor], edges: Edges, embedding: Tensor) -> Features:
+        norm = self.block.avg_num_neighbors_norm.norm_const
+        if norm.numel() == 1:
+            mixed = self.before(x, float(norm))
+        else:
+            factors = norm[data[Keys.ATOM_TYPE_KEY].view(-1), :, None]
+            mixed = {name: block * factors for name, block in self.before(x).items()}
+        table = spline_coefficients(self.block.edge_mlp(embedding))
+        geometry = data[Keys.EDGE_ATTRS_KEY], data[Keys.NORM_LENGTH_KEY].float()
+        summed = convolve(self.layout, edges, table, *geometry, [mixed[name] for name in self.inputs])
+        return self.after(dict(zip(self.outputs, summed, strict=True)))
+
+    def activated(self, x: Features) -> Features:
+        out = {}
+        if self.gated:
+            # The gates follow the plain scalars of their parity.
+            name, width = str(self.gate.irreps_gates[0].ir), sum(self.gate_widths)
+            x[name], gates = x[name].split([x[name].shape[2] - width, width], 2)  # type: ignore[no-untyped-call]
+            factors = self.gate.act_gates.acts[0](gates).split(self.gate_widths, 2)
+            out = {name: x[name] * factor for name, factor in zip(self.gated, factors, strict=True)}
+        return {name: activation(x[name]) for name, activation in self.scalars} | out
+
+
+class FastEnergy(torch.nn.Module):
+    """Stands in for the chain of modules that gives a model's energy. Edges must be sorted by centre."""
+
+    def __init__(self, chain: Any) -> None:
+        super().__init__()
+        self.irreps_in: dict[str, Any] = {}
+        self.irreps_out: dict[str, Any] = {}
+        parts = dict(chain.named_children())
+        layers = [name for name, part in parts.items() if type(part).__name__ == "ConvNetLayer"]
+        opening = ["type_embed", "spharm", "edge_norm", *_RADIAL]
+        if not layers or list(parts)[: len(opening) + len(layers)] != opening + layers:
+            raise UnsupportedModel("it is not built as nequip's NequIPGNNModel is")
+        if parts["type_embed"].embed_module.weight.dtype != torch.float32:
+            raise UnsupportedModel("its weights are not float32")
+        self.opening = [parts.pop(name) for name in opening if name not in _RADIAL]
+        self.radial = [parts.pop(name) for name in _RADIAL]
+        self.layers = [_Layer(parts.pop(name)) for name in layers]
+        self.closing = list(parts.values())
+
+    def forward(self, data: dict[str, Tensor]) -> dict[str, Tensor]:
+        for module in self.opening:
+            data = module(data)
+        types = data[Keys.ATOM_TYPE_KEY].view(-1)
+        edges = Edges.of(len(types), data[Keys.EDGE_INDEX_KEY], data[Keys.NORM_LENGTH_KEY])
+        sampled = {Keys.NORM_LENGTH_KEY: edges.samples}
+        for module in self.radial:
+            sampled = module(sampled)
+        present = types.unique()  # type: ignore[no-untyped-call]
+        embeddings = self.opening[0].embed_module(present)
+        membership = (types[:, None, None, None] == present).float()
+        x = {"0e": data[Keys.NODE_FEATURES_KEY][:, None]}
+        for layer in self.layers:
+            out = layer.messages(x, data, edges, sampled[Keys.EDGE_EMBEDDING_KEY])
+            if layer.own:
+                out |= {name: out[name] + own for name, own in layer.own(x, embeddings, membership).items()}
+            out = layer.activated(out)
+            x = {name: x[name] + block for name, block in out.items()} if layer.resnet else out
+        data[Keys.NODE_FEATURES_KEY] = x["0e"][:, 0]
+        for module in self.closing:
+            data = module(data)
+        return data

@@ -1,0 +1,62 @@
+"""What training lowers: the lengths of the errors in energy, force and stress.
+
+Lengths, and not their squares, keep the three in balance whatever the size of the errors, and stop the
+hottest frames from drowning the rest.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from nequip.data import AtomicDataDict as Keys
+from torch import Tensor
+
+from libsigio.labelled import Labelled
+
+from ..settings import Weights
+
+# What 1 eV/atom of energy, and of stress times volume, counts for in eV/Å of force.
+_ENERGY_PER_A, _STRESS_PER_A = 10.0, 1.0
+# Under this size, in eV or eV/Å, an error counts by its square, so that the loss is smooth.
+_ROUNDING = 1e-3
+
+
+class Residuals(NamedTuple):
+    """Predicted minus labelled, for the labels that there are."""
+
+    energies_eV: Tensor  # (n_energies, 1), per atom
+    forces_eV_per_A: Tensor  # (n_forces, 3)
+    virials_eV: Tensor  # (n_stresses, 9), per atom
+
+    @classmethod
+    def of(cls, frames: Sequence[Labelled], output: dict[str, Tensor]) -> "Residuals":
+        sizes = [len(frame.numbers) for frame in frames]
+        energies, forces, stresses = (
+            output[Keys.TOTAL_ENERGY_KEY],
+            output[Keys.FORCE_KEY],
+            output[Keys.STRESS_KEY],
+        )
+        found = [[energies.new_empty(0, width)] for width in (1, 3, 9)]
+        for frame, size, energy, force, stress in zip(
+            frames, sizes, energies, torch.split(forces, sizes), stresses, strict=True
+        ):
+            if frame.energy_eV is not None:
+                found[0].append((energy[None] - frame.energy_eV) / size)
+            if frame.forces_eV_per_A is not None:
+                found[1].append(force - force.new_tensor(frame.forces_eV_per_A))
+            if frame.stress_eV_per_A3 is not None:
+                difference = stress - stress.new_tensor(frame.stress_eV_per_A3)
+                found[2].append(difference.view(1, 9) * (frame.volume_A3 / size))
+        return cls(*map(torch.cat, found))
+
+    def loss(self, offset_eV: Tensor | float, weights: Weights, atoms_per_frame: float) -> Tensor:
+        """Return the sum over frames, with the energies' common error taken to be `offset_eV` per atom."""
+        return (
+            weights.energy * _ENERGY_PER_A * _lengths(self.energies_eV - offset_eV)
+            + _lengths(self.forces_eV_per_A) / atoms_per_frame
+            + weights.stress * _STRESS_PER_A * _lengths(self.virials_eV)
+        )
+
+
+def _lengths(rows: Tensor) -> Tensor:
+    return (rows.square().sum(1) + _ROUNDING**2).sqrt().sum()

@@ -1,0 +1,136 @@
+"""A nequip model in training: its predictions, by the fastest exact route, and its zero of energy."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from hydra.utils import get_method
+from nequip.data import AtomicDataDict as Keys
+from nequip.nn import ForceStressOutput
+from torch import Tensor
+
+from libsigio.labelled import Labelled
+
+from .batches import Graph, frame_types, model_input
+from .layers import FastEnergy, UnsupportedModel, weight_blocks
+
+# Frames are predicted together up to this many edges, which bounds the memory of nequip's own route.
+_EDGES_AT_ONCE = 20_000
+# As a share of the largest force. The splines and float32 give about a hundredth of it.
+_AGREEMENT = 2e-3
+
+
+def build_model(section: dict[str, Any]) -> Any:
+    arguments = dict(section)
+    built = get_method(arguments.pop("_target_"))(**arguments)
+    (model,) = built.values() if isinstance(built, torch.nn.ModuleDict) else [built]
+    return model
+
+
+class Network:
+    def __init__(self, model: Any, device: torch.device) -> None:
+        self.model, self.device = model.to(device).train(), device
+        self.elements, self.cutoff_A = list(model.type_names), float(model.metadata["r_max"])
+        self._forward = self.model
+        owned = [
+            (m, p)
+            for m in model.modules()
+            for p in m.parameters(recurse=False)
+            if p.numel() and p.requires_grad
+        ]
+        self.parameters: list[Tensor] = [parameter for _, parameter in owned]
+        self.shapes = [_shapes(module, parameter) for module, parameter in owned]
+        scaling = [m for m in model.modules() if type(m).__name__ == "PerTypeScaleShift" and m.has_shifts]
+        # Per element, or one for all.
+        self.shifts_eV: Tensor | None = scaling[-1].shifts.detach() if scaling else None
+
+    def graphs(self, frames: Sequence[Labelled]) -> list[Graph]:
+        for frame in frames:
+            frame_types(frame, self.elements)
+        return [Graph.of(frame, self.cutoff_A) for frame in frames]
+
+    def accelerate(self, graphs: Sequence[Graph], say: Callable[[str], None]) -> bool:
+        """Switch to the compiled convolution if it agrees with the model on a frame, and say if it did."""
+        if self.device.type != "cpu":
+            return False
+        probe = min(graphs, key=lambda graph: abs(graph.ends.shape[1] - 500)).frame
+        # Off its sites, since a perfect crystal has no forces to compare.
+        moved = probe.positions_A + np.random.default_rng(0).normal(0, 0.05, probe.positions_A.shape)
+        graph = self.graphs([replace(probe, positions_A=moved)])
+        try:
+            if type(self.model.model).__name__ != "ForceStressOutput":
+                raise UnsupportedModel("its outermost part is not nequip's ForceStressOutput")
+            fast = ForceStressOutput(FastEnergy(self.model.model.func))
+            ours, theirs = (run(model_input(graph, self.elements, self.device)) for run in (fast, self.model))
+            for key in (Keys.FORCE_KEY, Keys.STRESS_KEY):
+                if not (ours[key] - theirs[key]).abs().max() <= _AGREEMENT * theirs[key].abs().max() + 1e-5:
+                    raise UnsupportedModel(f"the two disagree on the {key}")
+        except (UnsupportedModel, AttributeError, KeyError) as reason:
+            say(f"training with nequip's own kernels, which are slower than the compiled ones: {reason}")
+            return False
+        self._forward = fast
+        return True
+
+    def __call__(self, graphs: Sequence[Graph]) -> dict[str, Tensor]:
+        output: dict[str, Tensor] = self._forward(model_input(graphs, self.elements, self.device))
+        return output
+
+    def outputs(self, graphs: Sequence[Graph]) -> Iterator[tuple[list[Labelled], dict[str, Tensor]]]:
+        """Yield some of the frames at a time, with the model's results and no gradients."""
+        counts = (
+            np.cumsum([graph.ends.shape[1] + len(graph.frame.numbers) for graph in graphs]) // _EDGES_AT_ONCE
+        )
+        for count in np.unique(counts):
+            chunk = [graphs[index] for index in np.flatnonzero(counts == count).tolist()]
+            yield (
+                [graph.frame for graph in chunk],
+                {key: value.detach() for key, value in self(chunk).items()},
+            )
+
+    def predicted(self, graphs: Sequence[Graph]) -> list[Labelled]:
+        found = []
+        for frames, output in self.outputs(graphs):
+            energies, forces, stresses = (
+                output[key].cpu().numpy() for key in (Keys.TOTAL_ENERGY_KEY, Keys.FORCE_KEY, Keys.STRESS_KEY)
+            )
+            each = np.split(forces, np.cumsum([len(frame.numbers) for frame in frames])[:-1])
+            for frame, energy, force, stress in zip(frames, energies, each, stresses, strict=True):
+                found.append(
+                    replace(frame, energy_eV=energy.item(), forces_eV_per_A=force, stress_eV_per_A3=stress)
+                )
+        return found
+
+    def fit_shifts(self, graphs: Sequence[Graph]) -> None:
+        """Move the energies of the lone atoms so as to fit these frames best."""
+        graphs = [graph for graph in graphs if graph.frame.energy_eV is not None]
+        if self.shifts_eV is None or not graphs:
+            return
+        frames = self.predicted(graphs)
+        sizes = np.array([len(frame.numbers) for frame in frames])
+        missing_eV = np.subtract(
+            *(np.array([f.energy_eV for f in side]) for side in ([g.frame for g in graphs], frames))
+        )
+        missing_eV /= sizes
+        change_eV = np.full(len(self.shifts_eV), missing_eV.mean())
+        if len(change_eV) > 1:
+            counts = [
+                np.bincount(frame_types(frame, self.elements), minlength=len(change_eV)) for frame in frames
+            ]
+            # What the compositions cannot tell apart moves together.
+            change_eV += np.linalg.lstsq(counts / sizes[:, None], missing_eV - missing_eV.mean(), 1e-6)[0]
+        self.shifts_eV += self.shifts_eV.new_tensor(change_eV)[:, None]
+
+    def quieten(self) -> None:
+        """Shrink a new model's random output, which it would otherwise spend its first epochs unlearning."""
+        for name, parameter in self.model.named_parameters():
+            if "per_atom_energy_readout" in name and parameter.shape[-1:] == (1,):
+                parameter.detach().mul_(0.1)
+
+
+def _shapes(module: Any, parameter: Tensor) -> list[torch.Size]:
+    """e3nn keeps all of a layer's matrices in one flat parameter."""
+    if hasattr(module, "instructions") and parameter is module.weight:
+        return [block.shape for block in weight_blocks(module)]
+    return [parameter.shape]

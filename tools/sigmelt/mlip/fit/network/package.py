@@ -1,0 +1,83 @@
+"""Writing a trained model as a .nequip.zip, through nequip's own packager."""
+
+import logging
+import warnings
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import lightning
+import torch
+from ase import Atoms
+from ase.io import write
+
+from libsigio.files import write_bytes
+from libsigio.labelled import Labelled
+
+from .model import Network
+
+
+def write_package(
+    path: Path, network: Network, section: dict[str, Any], example: Labelled, notes: dict[str, Any]
+) -> None:
+    """`section` builds the model. `example` is for nequip-compile, and `notes` go in the package's config."""
+    with TemporaryDirectory() as name:
+        checkpoint, frame, package = (
+            Path(name) / n for n in ("model.ckpt", "example.extxyz", "model.nequip.zip")
+        )
+        atoms = Atoms(example.numbers, example.positions_A, cell=example.cell_A, pbc=True)
+        # The packager wants more than three atoms.
+        write(frame, atoms if len(atoms) > 3 else atoms.repeat((2, 2, 1)))
+        torch.save(_checkpoint(network, section, frame, notes), checkpoint)
+        _run_packager(["build", str(checkpoint), str(package)])
+        write_bytes(path, package.read_bytes())
+
+
+def _checkpoint(
+    network: Network, section: dict[str, Any], frame: Path, notes: dict[str, Any]
+) -> dict[str, Any]:
+    """Return what nequip-train would have saved, as far as the packager reads it."""
+    transforms: dict[str, dict[str, Any]] = {
+        "ChemicalSpeciesToAtomTypeMapper": {
+            "model_type_names": network.elements,
+            "chemical_species_to_atom_type_map": {element: element for element in network.elements},
+        },
+        "NeighborListTransform": {"r_max": network.cutoff_A},
+    }
+    data = {
+        "_target_": "nequip.data.datamodule.ASEDataModule",
+        "seed": 0,
+        "train_file_path": str(frame),
+        "val_file_path": str(frame),
+        "transforms": [
+            {"_target_": f"nequip.data.transforms.{name}", **rest} for name, rest in transforms.items()
+        ],
+    }
+    module = {"_target_": "nequip.train.NequIPLightningModule", "model": section}
+    weights = {f"model.sole_model.{name}": value.cpu() for name, value in network.model.state_dict().items()}
+    return {
+        "pytorch-lightning_version": lightning.__version__,
+        "state_dict": {**weights, "run_stage": torch.zeros(1, dtype=torch.long)},
+        "hyper_parameters": {
+            "model": section,
+            "num_datasets": {"train": 1, "val": 0, "test": 0, "predict": 0},
+            "info_dict": {"versions": {}, "data": data, "training_module": module, "sigmelt": notes},
+        },
+    }
+
+
+def _run_packager(arguments: list[str]) -> None:
+    handlers, level = logging.root.handlers[:], logging.root.level
+    logging.disable(logging.WARNING)
+    try:
+        # Importing it redirects the root logger.
+        from nequip.model.saved_models import package as loader
+        from nequip.scripts.package import main
+
+        # It is written to run once in a process, and would export the code of the package before.
+        loader._PACKAGE_TIME_SHARED_IMPORTER = None
+        with warnings.catch_warnings(action="ignore"):
+            main(arguments)
+    finally:
+        logging.disable(logging.NOTSET)
+        logging.root.handlers, logging.root.level = handlers, level

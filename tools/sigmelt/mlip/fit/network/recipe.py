@@ -1,0 +1,134 @@
+"""The section of a nequip config that builds the model: the paper's, the user's own, or a package's."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from omegaconf import DictConfig, OmegaConf
+
+from libsigio.errors import InputError
+from libsigio.files import read_text
+from libsigio.labelled import Labelled
+
+from ..dataset import elements_of
+from ..settings import Training
+from .batches import Graph
+
+# Appendix D of the paper, which does not state the parity.
+PAPER = {
+    "_target_": "nequip.model.NequIPGNNModel",
+    "model_dtype": "float32",
+    "r_max": 5.0,
+    "num_layers": 4,
+    "l_max": 2,
+    "parity": False,
+    "num_features": 32,
+    "radial_mlp_depth": 2,
+    "radial_mlp_width": 64,
+    "num_bessels": 8,
+    "polynomial_cutoff_p": 6,
+    "avg_num_neighbors": "${training_data_stats:num_neighbors_mean}",
+    "per_type_energy_scales": "${training_data_stats:forces_rms}",
+    "per_type_energy_shifts": "${training_data_stats:per_type_energy_mean}",
+}
+_NEQUIP_NAMES = {"cutoff_A": "r_max", "layers": "num_layers", "features": "num_features"}
+# In a whole config, the first of these that exists is the model.
+_MODEL_PLACES = ("training_module.model", "model")
+_SAMPLED_FRAMES = 200
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model: dict[str, Any]
+    epochs: int | None = None
+    batch_size: int | None = None
+
+
+def recipe_for(frames: Sequence[Labelled], settings: Training) -> Recipe:
+    """`frames` are the training set, from which the model's normalisation comes."""
+    if settings.start:
+        return Recipe(
+            {"_target_": "nequip.model.ModelFromPackage", "package_path": str(settings.start.resolve())}
+        )
+    if not settings.config:
+        return _resolved(OmegaConf.create({"model": {}}), frames, settings)
+    text = read_text(settings.config)
+    try:
+        config = OmegaConf.create(text)
+        if not isinstance(config, DictConfig) or not config:
+            raise ValueError("it holds no settings")
+        return _resolved(config, frames, settings)
+    except InputError:
+        raise
+    except Exception as error:  # YAML, OmegaConf and nequip's resolvers each have their own types
+        raise unusable_config(settings.config, error) from None
+
+
+def unusable_config(path: Path, error: Exception) -> InputError:
+    cause = f"no model can be built from it ({type(error).__name__}: {' '.join(str(error).split())[:300]})"
+    return InputError(path, cause, "Give a config that nequip-train accepts, or just its model section")
+
+
+def _resolved(config: DictConfig, frames: Sequence[Labelled], settings: Training) -> Recipe:
+    place = next((p for p in _MODEL_PLACES if OmegaConf.select(config, p) is not None), None)
+    if place is None:
+        config, place = OmegaConf.create({"model": config}), "model"
+    section = OmegaConf.select(config, place)
+    chosen = {_NEQUIP_NAMES.get(k, k): v for k, v in asdict(settings.architecture).items() if v is not None}
+    zbl = chosen.pop("zbl", None)
+    # A section that names its builder is whole, as in nequip. Any other lists changes to the paper's model.
+    if "_target_" not in section:
+        for key, value in {**PAPER, "seed": settings.seed, "type_names": elements_of(frames)}.items():
+            section.setdefault(key, value)
+        zbl = True if zbl is None and "pair_potential" not in section else zbl
+    if zbl is not None:
+        wall = {
+            "_target_": "nequip.nn.pair_potential.ZBL",
+            "units": "metal",
+            "chemical_species": section.type_names,
+        }
+        chosen["pair_potential"] = wall if zbl else None
+    section.update(chosen)
+    section.pop("compile_mode", None)
+
+    def statistic(name: str) -> Any:
+        return _statistics(frames, float(section.r_max), list(section.type_names))[name]
+
+    OmegaConf.register_new_resolver("training_data_stats", statistic, replace=True)
+    model: Any = OmegaConf.to_container(section, resolve=True)
+    epochs, size = (
+        OmegaConf.select(config, key) for key in ("trainer.max_epochs", "data.train_dataloader.batch_size")
+    )
+    return Recipe(
+        model, *(value if isinstance(value, int) and value > 0 else None for value in (epochs, size))
+    )
+
+
+def _statistics(frames: Sequence[Labelled], cutoff_A: float, elements: list[str]) -> dict[str, Any]:
+    """Return what nequip's configs ask of the training set. An absent element gets the overall value."""
+    sample = frames[:: len(frames) // _SAMPLED_FRAMES + 1]
+    neighbours = [np.bincount(Graph.of(f, cutoff_A).ends[0], minlength=len(f.numbers)) for f in sample]
+    with_forces = [(f, np.mean(f.forces_eV_per_A**2, 1)) for f in frames if f.forces_eV_per_A is not None]
+    energies_eV = [f.energy_eV / len(f.numbers) for f in frames if f.energy_eV is not None] or [0.0]
+
+    def means(
+        values: Sequence[tuple[Labelled, Any]], power: float, least: float
+    ) -> tuple[float, dict[str, float]]:
+        symbols, flat = np.concatenate([f.symbols for f, _ in values]), np.concatenate([v for _, v in values])
+        chosen = [flat, *(flat[symbols == e] if e in symbols else flat for e in elements)]
+        overall, *each = (max(float(part.mean()) ** power, least) for part in chosen)
+        return overall, dict(zip(elements, each, strict=True))
+
+    count, counts = means(list(zip(sample, neighbours, strict=True)), 1, 1.0)
+    # Relaxed or ideal crystals have no forces to speak of, and a scale of zero could learn nothing.
+    force, forces = means(with_forces, 0.5, 0.1) if with_forces else (1.0, dict.fromkeys(elements, 1.0))
+    return {
+        "num_neighbors_mean": count,
+        "per_type_num_neighbors_mean": counts,
+        "forces_rms": force,
+        "per_type_forces_rms": forces,
+        "per_atom_energy_mean": float(np.mean(energies_eV)),
+        "per_type_energy_mean": dict.fromkeys(elements, float(np.mean(energies_eV))),
+    }

@@ -1,0 +1,160 @@
+"""From split frames to a package: set up, resume, train until done or told to stop, and write."""
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+import numpy as np
+import torch
+
+from libsigio.cli import provenance
+from libsigio.labelled import Labelled
+from libsigio.version import VERSION
+from sigmelt.potentials.loading import potential_identity
+from sigmelt.potentials.nequip.stock import checked_device, nequip_state, read_model, with_gpu_kernels
+
+from ..settings import Training
+from ..split import Split
+from . import checkpoint
+from .loop import Plan, Score, Trainer
+from .model import Network, build_model
+from .package import write_package
+from .recipe import Recipe, recipe_for, unusable_config
+
+EPOCHS, PATIENCE = 100, 30
+LEARNING_RATE, FINE_TUNING_RATE = 0.05, 0.005
+ATOMS_PER_BATCH = 100
+_SECONDS_BETWEEN_CHECKPOINTS, _SECONDS_BETWEEN_LINES = 60, 10
+_FRAMES_FOR_FIRST_SHIFTS = 200
+
+
+def train_package(
+    output: Path, split: Split, settings: Training, stop: Event, say: Callable[[str], None]
+) -> list[list[Labelled]] | None:
+    """Write the package and return its labels for each set, or at `stop` save the state and return None."""
+    path = output.with_name(output.name + ".checkpoint")
+    with nequip_state(), _restoring_threads():
+        recipe = recipe_for(split.training, settings)
+        network = _network(recipe, settings)
+        graphs = [network.graphs(frames) for frames in split]
+        if network.accelerate(graphs[0], say):
+            # What is left to torch is too small to share out.
+            torch.set_num_threads(1)
+        trainer = _trainer(network, graphs, recipe, settings, fresh=not path.exists())
+        identity = _identity(split, recipe, settings, trainer.plan)
+        if path.exists():
+            checkpoint.restore(path, identity, trainer)
+            say(f"resuming from {path}, after {trainer.epoch} epochs")
+        _train(trainer, lambda: checkpoint.save(path, identity, trainer), stop, say)
+        if not trainer.finished:
+            say(f"stopped after {trainer.epoch} epochs; the same command resumes from {path}")
+            return None
+        if trainer.epoch < trainer.plan.epochs:
+            say(f"stopped early: validation has not improved since epoch {trainer.progress.best_epoch}")
+        trainer.keep_best()
+        notes = {**provenance(), "run": identity, "best_epoch": trainer.progress.best_epoch}
+        example = min(split.training, key=lambda frame: len(frame.numbers))
+        write_package(output, network, recipe.model, example, notes)
+        path.unlink(missing_ok=True)
+        return [network.predicted(part) for part in graphs]
+
+
+@contextmanager
+def _restoring_threads() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _network(recipe: Recipe, settings: Training) -> Network:
+    device = checked_device(settings.device)
+    try:
+        model = (
+            read_model(settings.start).requires_grad_(True) if settings.start else build_model(recipe.model)
+        )
+    except Exception as error:  # a builder checks its arguments with any type
+        if settings.config:
+            raise unusable_config(settings.config, error) from None
+        raise
+    return Network(with_gpu_kernels(model) if device.type == "cuda" else model, device)
+
+
+def _trainer(network: Network, graphs: list[Any], recipe: Recipe, settings: Training, fresh: bool) -> Trainer:
+    training, validation, _ = graphs
+    is_new = "r_max" in recipe.model
+    if fresh:
+        if is_new:
+            network.quieten()
+        network.fit_shifts(training[:: len(training) // _FRAMES_FOR_FIRST_SHIFTS + 1])
+    atoms = np.mean([len(graph.frame.numbers) for graph in training])
+    plan = Plan(
+        epochs=settings.epochs or recipe.epochs or EPOCHS,
+        patience=settings.patience or PATIENCE,
+        batch_size=settings.batch_size
+        or recipe.batch_size
+        or int(np.clip(round(ATOMS_PER_BATCH / atoms), 2, 8)),
+        learning_rate=settings.learning_rate or (LEARNING_RATE if is_new else FINE_TUNING_RATE),
+        weights=settings.weights,
+        seed=settings.seed,
+    )
+    return Trainer(network, training, validation, plan)
+
+
+def _identity(split: Split, recipe: Recipe, settings: Training, plan: Plan) -> dict[str, str]:
+    model = potential_identity(str(settings.start)) if settings.start else _rounded(recipe.model)
+    return {
+        "sigmelt's version": VERSION,
+        "the frames or their split": " ".join(checkpoint.digest_of(frames)[:16] for frames in split),
+        "the model": model,
+        **{name.replace("_", " "): json.dumps(value) for name, value in asdict(plan).items()},
+    }
+
+
+def _rounded(section: dict[str, Any]) -> str:
+    """The last digits of the statistics depend on the processor, and a job may resume on another."""
+    return json.dumps(json.loads(json.dumps(section), parse_float=lambda text: f"{float(text):.8g}"))
+
+
+def _train(trainer: Trainer, save: Callable[[], None], stop: Event, say: Callable[[str], None]) -> None:
+    start = saved = time.monotonic()
+    first_step, said = trainer.progress.step, -np.inf
+    while not (trainer.finished or stop.is_set()):
+        score, now, step = trainer.advance(), time.monotonic(), trainer.progress.step
+        ended = step % trainer.steps_per_epoch == 0
+        if (ended and (now - said > _SECONDS_BETWEEN_LINES or trainer.finished)) or now - max(
+            said, start
+        ) > 600:
+            left_s = (
+                (trainer.plan.epochs * trainer.steps_per_epoch - step) * (now - start) / (step - first_step)
+            )
+            epochs = f"epoch {step / trainer.steps_per_epoch:.4g} of {trainer.plan.epochs}"
+            say(
+                "; ".join(
+                    [
+                        epochs,
+                        *_described(score),
+                        *[f"at most {left_s / 60:.1f} min left"] * (not trainer.finished),
+                    ]
+                )
+            )
+            said = now
+        if now - saved > _SECONDS_BETWEEN_CHECKPOINTS:
+            save()
+            saved = now
+    # Also when finished, so that a failure to write the package costs nothing.
+    save()
+
+
+def _described(score: Score | None) -> list[str]:
+    if score is None:
+        return []
+    errors = {"meV/atom": score.energy_meV_per_atom, "eV/Å": score.force_eV_per_A}
+    rmse = " and ".join(f"{value:.4g} {unit}" for unit, value in errors.items() if value is not None)
+    return [f"validation loss {score.loss:.4g}, RMSE {rmse}"]

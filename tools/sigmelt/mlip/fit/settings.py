@@ -1,0 +1,46 @@
+"""What the user chooses about a fit."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+
+class Model(StrEnum):
+    nequip = "nequip"
+    eam = "eam"
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Factors on the usual weights of energies and stresses, relative to forces."""
+
+    energy: float = 1.0
+    stress: float = 1.0
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """None keeps the paper's value."""
+
+    cutoff_A: float | None = None
+    layers: int | None = None
+    features: int | None = None
+    l_max: int | None = None
+    parity: bool | None = None
+    zbl: bool | None = None
+
+
+@dataclass(frozen=True)
+class Training:
+    """None leaves the choice to the config, the data or the default."""
+
+    architecture: Architecture = Architecture()
+    config: Path | None = None
+    start: Path | None = None
+    epochs: int | None = None
+    patience: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    weights: Weights = Weights()
+    seed: int = 0
+    device: str = "cpu"
