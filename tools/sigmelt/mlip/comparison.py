@@ -42,7 +42,8 @@ class Comparison:
     def report(self) -> Iterator[str]:
         yield from self._flaws
         compared = sum(errors.frames for errors in self._totals.values())
-        yield f"labelled {self._count} frame{'s' * (self._count > 1)}; {compared or 'none'} had labels to compare with"
+        frames = f"{self._count} frame{'s' * (self._count > 1)}"
+        yield f"labelled {frames}; {compared or 'none'} had labels to compare with"
         if self._group_key and compared and not self._key_seen:
             yield f"warning: no frame has the key {self._group_key}"
         for author, groups in self._groups.items():

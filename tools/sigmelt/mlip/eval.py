@@ -61,7 +61,7 @@ def main(
     output: cli.Output = "-",
     version: cli.Version = False,
 ) -> Exit:
-    """Label frames with a potential's energy, forces and stress, and report its errors on their old labels."""
+    """Label frames with a potential's energy, forces and stress, and give its errors on the old labels."""
     range_A3 = None if volumes is None else _volumes(volumes)
 
     from libsigio.files import open_output

@@ -48,7 +48,10 @@ def relabelled(frame: Labelled, calculator: BaseCalculator) -> Labelled:
         raise InputError(frame.where, cause, "Check that it covers these elements and this cell") from None
     if not all(np.isfinite(value).all() for value in (energy_eV, forces, stress) if value is not None):
         raise InputError(frame.where, "the potential gives a value that is not finite", "Check the structure")
-    return replace(frame, energy_eV=energy_eV, forces_eV_per_A=forces, stress_eV_per_A3=stress, flaw=None)
+    info = {key: value for key, value in frame.info.items() if not _STALE.fullmatch(key)}
+    columns = {name: words for name, words in frame.columns.items() if not _STALE.fullmatch(name)}
+    bare = replace(frame, info=info, columns=columns, energy_key=None, flaw=None)
+    return replace(bare, energy_eV=energy_eV, forces_eV_per_A=forces, stress_eV_per_A3=stress)
 
 
 def signature_of(potential: str) -> dict[str, str]:
@@ -64,8 +67,10 @@ def signature_of(potential: str) -> dict[str, str]:
 
 
 def formatted(frame: Labelled, signature: Mapping[str, str]) -> str:
-    """Return a relabelled frame as extended XYZ, with nothing left of its old labels."""
-    info = {key: value for key, value in frame.info.items() if not _STALE.fullmatch(key)}
-    columns = {name: words for name, words in frame.columns.items() if not _STALE.fullmatch(name)}
-    keys = {"source": info.get("source", frame.source), "structure_hash": frame.structure_hash, **signature}
-    return format_labelled(replace(frame, info=info, columns=columns), keys)
+    """Return a relabelled frame as extended XYZ."""
+    keys = {
+        "source": frame.info.get("source", frame.source),
+        "structure_hash": frame.structure_hash,
+        **signature,
+    }
+    return format_labelled(frame, keys)

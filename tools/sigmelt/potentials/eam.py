@@ -8,10 +8,12 @@ from libsigio.units import Floats, Ints
 from .cubics import cubic_at, cubic_pieces
 from .eam_table import EamTable
 from .engine import Engine
-from .jit import aligned, in_threads, kernel
-from .neighbours import SkinList, Slab
+from .jit import aligned, in_threads, kernel, prefetch
+from .neighbours import CONTACT_A, SkinList, Slab
 
-SKIN_A = 0.7
+# Unsigned indices spare numba the test for negative ones.
+U = np.uint64
+SKIN_A = 1.0
 _ATOMS_PER_THREAD = 400
 
 
@@ -28,22 +30,26 @@ class EamCalculator(Engine):
         self._scratch: dict[int, tuple[Ints, Floats]] = {}
 
     def prepare(self, types: Ints) -> None:
-        self._point_types = types
+        self._point_types, only = types, slice(types[0], types[0] + 1)
+        # numba compiles simpler kernels for None.
+        self._mixed = None if types.min() == types.max() else types
+        self._pieces = self._radial[only, only] if self._mixed is None else self._radial
         for slab in self.neighbours.slabs:
             if slab.number not in self._scratch or len(self._scratch[slab.number][0]) <= len(slab.others):
                 room = len(slab.others) * 9 // 8 + 1
                 self._scratch[slab.number] = np.empty(room, np.uint32), np.empty((3, room))
 
-    def evaluate(self) -> tuple[Floats, list[Floats], float]:
+    def evaluate(self) -> tuple[Floats, list[Floats], bool]:
         pairs, table = self.neighbours, self.table
         energies_eV, densities, shares_eV = np.zeros((3, len(pairs.homes)))
 
-        def first_pass(slab: Slab) -> tuple[Floats, Ints, float]:
-            tables = self._radial, 1 / table.distance_step_A, table.cutoff_A
-            return _pair_terms(pairs.points_A, self._point_types, slab, *tables, *self._scratch[slab.number])
+        def first_pass(slab: Slab) -> tuple[Floats, Ints, bool]:
+            tables = self._pieces, 1 / table.distance_step_A, table.cutoff_A
+            return _pair_terms(pairs.points_A, self._mixed, slab, *tables, *self._scratch[slab.number])
 
         def second_pass(slab: Slab) -> Floats:
-            return _forces(pairs.points_A, slopes, slab, found[slab.number][1], *self._scratch[slab.number])
+            ends = found[slab.number][1]
+            return _forces(pairs.points_A, self._mixed, slopes, slab, ends, *self._scratch[slab.number])
 
         found = in_threads(first_pass, pairs.slabs)
         for slab, (sums, _, _) in zip(pairs.slabs, found, strict=True):
@@ -57,64 +63,86 @@ class EamCalculator(Engine):
                 "warning: an atom's density is beyond the EAM table; its energy is extrapolated, as in LAMMPS"
             )
             self._warned = True
-        return energies_eV, in_threads(second_pass, pairs.slabs), min(closest for _, _, closest in found)
+        return energies_eV, in_threads(second_pass, pairs.slabs), any(touching for _, _, touching in found)
 
 
 @kernel
 def _pair_terms(
-    points: Floats, types: Ints, slab: Slab, radial: Floats, per_A: float, cutoff: float, near: Ints,
+    points: Floats,
+    types: Ints | None,
+    slab: Slab,
+    radial: Floats,
+    per_A: float,
+    cutoff: float,
+    near: Ints,
     slopes: Floats,
-) -> tuple[Floats, Ints, float]:  # fmt: skip
+) -> tuple[Floats, Ints, bool]:
     """Sum the density and pair energy at each point, and keep what the forces need of each pair.
 
-    slopes[:, pair] is d/dr over r of φ, of the centre's density and of the neighbour's.
+    A pair's slopes are d/dr over r of φ, of the centre's density and, with `types`, of the neighbour's.
     """
     sums, ends = np.zeros((slab.high - slab.low, 2)), np.zeros(len(slab.homes) + 1, np.uint64)
-    most = 1
+    flat_sums, flat_points, pieces, most = sums.ravel(), points.ravel(), radial.ravel(), 1
     for k in range(len(slab.homes)):
-        most = max(most, slab.offsets[k + 1] - slab.offsets[k] + 1)
-    squares, inverses, fractions = np.empty(most), np.empty(most), np.empty(most)
-    rows, last_row, low = np.empty(most, np.int32), radial.shape[2] - 1.0, np.uint64(slab.low)
-    others, one, largest_inverse = slab.others, np.uint64(1), 0.0
+        most = max(most, slab.offsets[k + 1] - slab.offsets[k] + 32)
+    squares, inverses, fractions, rows = (
+        np.ones(most),
+        np.empty(most),
+        np.empty(most),
+        np.zeros(most, np.int32),
+    )
+    others, low, touching = slab.others, U(slab.low), 0
+    n_types, n_rows = U(radial.shape[0]), U(radial.shape[2])
     for k in range(len(slab.homes)):
-        home, start, count = slab.homes[k], ends[k], np.uint64(0)
-        x, y, z, a = points[home, 0], points[home, 1], points[home, 2], np.uint32(types[home])
+        home, start, count = slab.homes[k], ends[k], U(0)
+        x, y, z = points[home, 0], points[home, 1], points[home, 2]
         # Three short loops run faster than one long one: this has no branch, and the next is vectorised.
-        for pair in range(np.uint64(slab.offsets[k]), np.uint64(slab.offsets[k + 1])):
-            j = others[pair]
-            r2 = (points[j, 0] - x) ** 2 + (points[j, 1] - y) ** 2 + (points[j, 2] - z) ** 2
-            near[start + count], squares[count] = j, r2
-            count += np.uint64(r2 < cutoff * cutoff)
-        for n in range(count):
+        for pair in range(U(slab.offsets[k]), U(slab.offsets[k + 1])):
+            at = others[pair] * U(3)
+            r2 = (
+                (flat_points[at] - x) ** 2
+                + (flat_points[at + U(1)] - y) ** 2
+                + (flat_points[at + U(2)] - z) ** 2
+            )
+            near[start + count], squares[count] = others[pair], r2
+            count += U(r2 < cutoff * cutoff)
+        # In whole vectors, because a remainder would run one at a time. What lies past `count` is harmless.
+        for n in range((count + U(15)) & ~U(15)):
             r = np.sqrt(squares[n])
-            rows[n] = np.int32(min(r * per_A, last_row))
+            rows[n] = np.int32(min(r * per_A, n_rows - 1.0))
             inverses[n], fractions[n] = 1 / r, min(r * per_A - rows[n], 1.0)
+            touching += r < CONTACT_A
         density = energy = 0.0
         for n in range(count):
-            j, row, t, inverse = near[start + n], np.uint32(rows[n]), fractions[n], inverses[n]
-            b, scale = np.uint32(types[j]), per_A * inverse
-            r_pair, r_pair_slope = _cubic(radial, a, b, row, 0, t)
-            received, received_slope = _cubic(radial, a, b, row, 4, t)
-            given, given_slope = (received, received_slope) if a == b else _cubic(radial, b, a, row, 4, t)
-            pair_energy = r_pair * inverse
-            density, energy = density + received, energy + pair_energy
-            sums[j - low, 0] += given
-            sums[j - low, 1] += pair_energy
+            j, row, t, inverse = near[start + n], U(rows[n]), fractions[n], inverses[n]
+            at = row * U(8)
+            if types is not None:
+                a, b = U(types[home]), U(types[j])
+                at += (a * n_types + b) * n_rows * U(8)
+            # A table of the usual size does not fit the processor's nearer caches.
+            prefetch(pieces, at + (U(rows[n + U(12)]) - row) * U(8))
+            r_pair, r_pair_slope = _cubic(pieces, at, t)
+            received, received_slope = _cubic(pieces, at + U(4), t)
+            pair_energy, given, scale = r_pair * inverse, received, per_A * inverse
+            if types is not None:
+                given, given_slope = _cubic(pieces, ((b * n_types + a) * n_rows + row) * U(8) + U(4), t)
+                slopes[2, start + n] = given_slope * scale
+            density, energy, at = density + received, energy + pair_energy, (j - low) * U(2)
+            flat_sums[at] += given
+            flat_sums[at + U(1)] += pair_energy
             slopes[0, start + n] = (r_pair_slope * scale - pair_energy * inverse) * inverse
-            slopes[1, start + n], slopes[2, start + n] = received_slope * scale, given_slope * scale
-            largest_inverse = max(largest_inverse, inverse)
+            slopes[1, start + n] = received_slope * scale
         sums[home - slab.low, 0] += density
         sums[home - slab.low, 1] += energy
-        ends[k + one] = start + count
-    return sums, ends, 1 / largest_inverse
+        ends[k + 1] = start + count
+    return sums, ends, touching > 0
 
 
 @kernel
-def _cubic(radial: Floats, a: int, b: int, row: int, at: int, t: float) -> tuple[float, float]:
-    cubed = t * radial[a, b, row, at + 3]
-    inner = cubed + radial[a, b, row, at + 2]
-    outer = t * inner + radial[a, b, row, at + 1]
-    return t * outer + radial[a, b, row, at], outer + t * (inner + cubed)
+def _cubic(pieces: Floats, at: U, t: float) -> tuple[float, float]:
+    inner = t * pieces[at + U(3)] + pieces[at + U(2)]
+    outer = t * inner + pieces[at + U(1)]
+    return t * outer + pieces[at], outer + t * (inner + t * pieces[at + U(3)])
 
 
 @kernel
@@ -142,7 +170,13 @@ def _embed(
 
 @kernel
 def _forces(
-    points: Floats, embedding_slopes: Floats, slab: Slab, ends: Ints, near: Ints, slopes: Floats
+    points: Floats,
+    types: Ints | None,
+    embedding_slopes: Floats,
+    slab: Slab,
+    ends: Ints,
+    near: Ints,
+    slopes: Floats,
 ) -> Floats:
     forces, low = np.zeros((slab.high - slab.low, 3)), np.uint64(slab.low)
     for k in range(len(slab.homes)):
@@ -151,7 +185,11 @@ def _forces(
         fx = fy = fz = 0.0
         for pair in range(ends[k], ends[k + 1]):
             j = near[pair]
-            pull = slopes[0, pair] + own * slopes[1, pair] + embedding_slopes[j] * slopes[2, pair]
+            pull = (
+                slopes[0, pair]
+                + own * slopes[1, pair]
+                + embedding_slopes[j] * slopes[1 if types is None else 2, pair]
+            )
             dx, dy, dz = pull * (points[j, 0] - x), pull * (points[j, 1] - y), pull * (points[j, 2] - z)
             fx, fy, fz = fx + dx, fy + dy, fz + dz
             forces[j - low, 0] -= dx

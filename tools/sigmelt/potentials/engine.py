@@ -36,15 +36,15 @@ class Engine(Calculator):
     atoms: Atoms | None
 
     def __init__(self, elements: Sequence[str], neighbours: SkinList) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.elements, self.neighbours, self.cutoff_A = tuple(elements), neighbours, neighbours.cutoff_A
 
     def prepare(self, types: Ints) -> None:
         """Get ready for a new list or new elements. types: (n_points,)."""
         raise NotImplementedError
 
-    def evaluate(self) -> tuple[Floats, list[Floats], float]:
-        """Return the homes' energies, each slab's forces on its points, and the least distance."""
+    def evaluate(self) -> tuple[Floats, list[Floats], bool]:
+        """Return the homes' energies, each slab's forces on its points, and if any atoms touch."""
         raise NotImplementedError
 
     def check_state(self, atoms: Atoms, tol: float = 0) -> list[str]:
@@ -77,8 +77,8 @@ class Engine(Calculator):
         if pairs.update(positions_A, cell_A, atoms.pbc) or renewed:
             self.prepare(self._types[pairs.owners])
             self._order = pairs.owners[pairs.homes].astype(np.intp)
-        home_energies_eV, slab_forces, closest_A = self.evaluate()
-        if closest_A < CONTACT_A:
+        home_energies_eV, slab_forces, touching = self.evaluate()
+        if touching:
             check_apart(positions_A, cell_A, atoms.pbc, 2 * CONTACT_A)
         energies_eV, forces, virial_eV = np.empty(len(atoms)), np.zeros((len(atoms), 3)), np.zeros((3, 3))
         energies_eV[self._order] = home_energies_eV

@@ -10,7 +10,8 @@ from libsigio.units import Floats, Ints
 from .jit import kernel
 
 MAX_NEIGHBOURS = 20_000
-_BINS_PER_REACH = 2
+# A run of bins along the last axis is searched as one, so finer bins there cost nothing.
+_BINS_PER_REACH = np.array([2, 2, 4])
 _UNITS_REMEDY = "Check that the cell and the positions are in Å"
 
 
@@ -121,6 +122,10 @@ def _search(
     points: Floats, homes: Ints, bins: Ints, starts: Ints, rows: Ints, reach2: float, half: bool
 ) -> tuple[Ints, Ints]:
     offsets, found = np.zeros(len(homes) + 1, np.int64), np.empty(0, np.uint32)
+    columns, near = np.zeros((3, len(points) + 16)), np.empty(len(points) + 16, np.uint32)
+    xs, ys, zs = columns[0], columns[1], columns[2]
+    for point in range(len(points)):
+        xs[point], ys[point], zs[point] = points[point, 0], points[point, 1], points[point, 2]
     for k in range(len(homes)):
         home, count = homes[k], np.uint64(offsets[k])
         needed = offsets[k]
@@ -135,10 +140,15 @@ def _search(
         x, y, z = points[home, 0], points[home, 1], points[home, 2]
         for row in range(len(rows)):
             first, last = starts[bins[home] + rows[row, 0]], starts[bins[home] + rows[row, 1] + 1]
-            for point in range(np.uint64(max(first, home + 1) if half else first), np.uint64(last)):
-                # Write always and advance sometimes: a branch here would be mispredicted too often.
+            first = max(first, home + 1) if half else first
+            # In whole vectors, and then without a branch, which would be mispredicted too often.
+            for n in range(np.uint64(max(0, last - first + 15) & ~15)):
+                point = np.uint64(first) + n
+                near[n] = (xs[point] - x) ** 2 + (ys[point] - y) ** 2 + (zs[point] - z) ** 2 < reach2
+            if first <= home < last:
+                near[home - first] = 0
+            for point in range(np.uint64(first), np.uint64(last)):
                 found[count] = point
-                r2 = (points[point, 0] - x) ** 2 + (points[point, 1] - y) ** 2 + (points[point, 2] - z) ** 2
-                count += np.uint64((r2 < reach2) & (point != np.uint64(home)))
+                count += near[point - np.uint64(first)]
         offsets[k + 1] = count
     return offsets, found[: offsets[-1]]

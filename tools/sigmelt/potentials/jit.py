@@ -11,16 +11,21 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
-from numba.core import caching, compiler, runtime, serialize
+from llvmlite import ir
+from numba.core.caching import NullCache
+from numba.extending import intrinsic
 
 from libsigio.units import Floats
 
 from .cache import digest, fetch, store
+
+# Its annotations leave out the parts that a cache needs.
+numba: Any = import_module("numba")
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -37,6 +42,26 @@ def kernel(function: F) -> F:
     )
     compiled._cache = _KernelCache(function)
     return cast(F, compiled)
+
+
+def emit_prefetch(builder: Any, pointer: Any) -> None:
+    """Write the instruction that starts to load an address. It is harmless at any address."""
+    pointer, flag = builder.bitcast(pointer, ir.IntType(8).as_pointer()), ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, flag, flag, flag])
+    function = numba.core.cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [pointer, flag(0), flag(3), flag(1)])
+
+
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        start = context.make_array(array)(context, builder, arguments[0]).data
+        emit_prefetch(builder, builder.gep(start, [arguments[1]]))
+
+    return numba.void(array, index), generate
+
+
+# In a kernel, prefetch(array, index) starts to load an element that will be needed soon.
+prefetch: Any = intrinsic(_prefetch)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type = np.float32) -> Floats:
@@ -77,7 +102,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count())
 
 
-class _KernelCache(caching.NullCache):  # type: ignore[misc]
+class _KernelCache(NullCache):
     """numba's own cache fails with no folder to write to, and overlooks edits to a kernel's callees.
 
     It also numbers its files through an index, which jobs that start together can corrupt.
@@ -88,13 +113,13 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Loading needs only numba's allocator. Its whole compiler would add a third to a short command.
-        runtime.rtsys.initialize(context)
+        numba.core.runtime.rtsys.initialize(context)
         content = fetch(self._name(signature, context.codegen()))
-        return content and compiler.CompileResult._rebuild(context, *pickle.loads(content))
+        return content and numba.core.compiler.CompileResult._rebuild(context, *pickle.loads(content))
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if not result.library.has_dynamic_globals:
-            store(self._name(signature, result.codegen), serialize.dumps(result._reduce()))
+            store(self._name(signature, result.codegen), numba.core.serialize.dumps(result._reduce()))
 
     def _name(self, signature: Any, codegen: Any) -> str:
         versions = numba.__version__, sys.version, sorted(_FAST_MATH), numba.config.BOUNDSCHECK

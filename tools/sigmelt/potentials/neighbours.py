@@ -67,6 +67,7 @@ class SkinList:
     owners: Ints  # (n_points,), the atom of each point
     homes: Ints  # (n_atoms,), one point for each atom, in spatial order
     slabs: list[Slab]
+    _shifts_A: Floats
 
     def __init__(self, cutoff_A: float, skin_A: float, half: bool, atoms_per_thread: int) -> None:
         self.cutoff_A, self.skin_A, self.half, self.atoms_per_thread = (
@@ -107,7 +108,8 @@ class SkinList:
         """Return the map from the list's cell to this one, or None if the list will not do."""
         if len(positions_A) != len(self._positions_A) or (periodic != self._periodic).any():
             return None
-        deformation, least_stretch = np.eye(3), 1.0
+        deformation: Floats = np.eye(3)
+        least_stretch = 1.0
         if (cell_A != self._cell_A).any():
             if not (periodic.all() and np.isfinite(cell_A).all()):
                 return None

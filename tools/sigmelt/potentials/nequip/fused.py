@@ -10,7 +10,7 @@ from libsigio.units import Floats, Ints
 from ..cubics import cubic_pieces, cubics_at
 from ..engine import Engine
 from ..jit import aligned_zeros, in_threads
-from ..neighbours import SkinList, Slab
+from ..neighbours import CONTACT_A, SkinList, Slab
 from .convolution import EDGE_SIZE, GRADIENT_SIZE
 from .edges import Edges, Screened, edge_forces, find_edges
 from .layout import Layout
@@ -40,8 +40,15 @@ class FusedCalculator(Engine):
         self._passes, self._intervals = compile_passes(self._layout), len(self._layout.layers[0].radial)
         self._activation = cubic_pieces(network.readout.activation)
         zbl = network.repulsion
-        self._zbl = zbl and Screened(
-            zbl.strengths_eV_A, zbl.inverse_lengths, cubic_pieces(zbl.screening), cubic_pieces(zbl.envelope)
+        self._zbl = (
+            None
+            if zbl is None
+            else Screened(
+                zbl.strengths_eV_A,
+                zbl.inverse_lengths,
+                cubic_pieces(zbl.screening),
+                cubic_pieces(zbl.envelope),
+            )
         )
         self._state, self._spaces = aligned_zeros((0, 0)), list[_Workspace]()
 
@@ -82,7 +89,7 @@ class FusedCalculator(Engine):
             counts = [slab.first, slab.first + len(slab.homes), len(pairs.slabs)]
             table[:] = counts + [array.ctypes.data for array in arrays]
 
-    def evaluate(self) -> tuple[Floats, list[Floats], float]:
+    def evaluate(self) -> tuple[Floats, list[Floats], bool]:
         slabs, n_layers = self.neighbours.slabs, len(self.network.layers)
         energies_eV = np.empty(len(self._state))
         try:
@@ -95,7 +102,7 @@ class FusedCalculator(Engine):
         except BaseException:
             self._spaces = []  # an interrupt leaves derivatives that the next step would add to
             raise
-        return energies_eV, in_threads(partial(self._finish, energies_eV), slabs), closest_A
+        return energies_eV, in_threads(partial(self._finish, energies_eV), slabs), closest_A < CONTACT_A
 
     def _run(self, number: int, slab: Slab) -> None:
         self._passes(self._tables[slab.number], number, number + 1)

@@ -58,7 +58,7 @@ class LayerLayout:
         self.keep, self.keep_back = both_ways(layer.inputs_to_hidden, self.inputs, self.hidden)
         # By input block: its products, and where their weights start in a row of the radial table.
         self.groups: list[tuple[int, dict[int, Product], int]] = []
-        self.powers, columns = layer.products[0].weights.shape[1], []
+        self.powers, columns = layer.products[0].weights.shape[1], list[Array]()
         for source, width in enumerate(self.inputs.widths):
             if products := {n: p for n, p in enumerate(layer.products) if p.source == source}:
                 self.groups.append((source, products, sum(part.shape[1] for part in columns)))

@@ -23,7 +23,6 @@ def load_package(path: Path, engine: str, device: str) -> BaseCalculator:
         except Unsupported as reason:
             say(f"{path}: using the slower stock engine, because {reason}")
         else:
-            calculator.reset()
             return calculator
     from .stock import StockCalculator, read_model
 

@@ -47,7 +47,7 @@ class Slot(IntEnum):
 
 
 def slot_of(slot: Slot, layer: int) -> int:
-    return slot + layer * (len(Slot) - Slot.RADIAL)
+    return int(slot + layer * (len(Slot) - Slot.RADIAL))
 
 
 def scratch_size(layout: Layout) -> int:
@@ -64,7 +64,7 @@ def compile_passes(layout: Layout) -> Passes:
                 with builder.if_then(builder.icmp_signed("==", arguments[1], arguments[1].type(number))):
                     builder.call(function, [table])
 
-        run_pass = intrinsic(lambda _, table, number: (types.void(table, types.int64), generate))
+        run_pass: Any = intrinsic(lambda _, table, number: (types.void(table, types.int64), generate))
 
         def run(table: Array, first: int, last: int) -> None:
             for number in range(first, last):
@@ -77,7 +77,7 @@ def compile_passes(layout: Layout) -> Passes:
 
 def _functions(layout: Layout, module: Any, table_type: Any, name: str) -> Iterator[Any]:
     layers = range(len(layout.layers))
-    bodies = [
+    bodies: list[Callable[[_Atom], None]] = [
         _embed,
         *(partial(_forward, n) for n in layers),
         *(partial(_backward, n) for n in reversed(layers)),

@@ -12,9 +12,12 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba.core import cgutils
+from numba.core import cgutils as _cgutils
 from numba.core.registry import cpu_target
 
+from ..jit import emit_prefetch
+
+cgutils: Any = _cgutils  # it has no annotations
 _FLOAT, _INT32, _INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 Index: TypeAlias = Any  # an int, or an LLVM value of 64 bits
 
@@ -146,10 +149,7 @@ class Memory:
         builder.store(total, target, align=4)
 
     def prefetch(self) -> None:
-        pointer = self._as(ir.IntType(8))
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32])
-        function = cgutils.get_or_insert_function(self.code.builder.module, kind, "llvm.prefetch.p0")
-        self.code.builder.call(function, [pointer, _INT32(0), _INT32(3), _INT32(1)])
+        emit_prefetch(self.code.builder, self.pointer)
 
 
 class Code:
