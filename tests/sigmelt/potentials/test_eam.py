@@ -107,6 +107,7 @@ def test_beyond_the_last_density_the_embedding_is_a_line_and_the_user_is_told_on
         (lambda lines: [*lines[:50], "1 2 x 4 5", *lines[51:]], ":51: '1 2 x 4 5' is not a row"),
         (lambda lines: [*lines[:50], "1 2 nan 4 5", *lines[51:]], "not finite"),
         (lambda lines: [*lines[:4], "1501 0.04 1501 -0.003 4.5", *lines[5:]], "above 0"),
+        (lambda lines: [*lines[:4], lines[4] + " 30.0", *lines[5:]], "does not start as"),
         (lambda lines: lines[2:], "does not start as"),
         (lambda lines: [], "does not start as"),
     ],

@@ -1,4 +1,5 @@
 import random
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,13 +17,15 @@ from sigmelt.potentials.nequip.fused import FusedCalculator
 from sigmelt.potentials.nequip.stock import StockCalculator, in_double_precision, read_model
 from sigmelt.potentials.nequip.vectors import processor_lanes
 
+# Single precision, relative to the largest value.
+TOLERANCE = 5e-6
 # Random weights fade from layer to layer. Claiming few neighbours amplifies them, so that every path matters.
 MODELS = {
     "parity": {
         "num_layers": 4,
         "l_max": 2,
         "num_features": 3,
-        "avg_num_neighbors": {"Fe": 0.1, "O": 0.15},
+        "avg_num_neighbors": {"Fe": 0.05, "O": 0.08},
         "per_edge_type_cutoff": {"O": {"Fe": 3.2, "O": 3.6}},
     },
     "unusual": {
@@ -58,12 +61,11 @@ def packages(tmp_path_factory):
 
 
 def assert_agree(ours, theirs, atoms):
-    """To single precision, on results that are not too small to show an error."""
     names = ["energies", "forces", "stress"][: 2 + atoms.pbc.all()]
     for name in names:
         expected = theirs.get_property(name, atoms)
         np.testing.assert_allclose(
-            ours.get_property(name, atoms), expected, 0, 2e-5 * max(1, abs(expected).max())
+            ours.get_property(name, atoms), expected, 0, TOLERANCE * max(1, abs(expected).max())
         )
 
 
@@ -93,7 +95,7 @@ def test_every_product_of_the_test_models_shows_in_the_forces(packages, name):
             product.weights[:] = 0
             change = abs(FusedCalculator(network).get_forces(atoms) - forces).max()
             product.weights[:] = kept
-            assert change > 2e-5 * abs(forces).max()
+            assert change > TOLERANCE * abs(forces).max()
 
 
 @pytest.mark.parametrize("lanes", sorted({4, 8, 16} - {processor_lanes()}))
@@ -119,7 +121,7 @@ def test_dynamics_conserves_energy_to_second_order_in_the_step(packages):
 
 
 def test_threads_change_nothing_from_step_to_step(packages):
-    threaded, atoms = FusedCalculator(packages["parity"].fused.network), alloy((8, 2, 2))
+    threaded, atoms = deepcopy(packages["parity"].fused), alloy((8, 2, 2))
     threaded.neighbours.threads = 5
     for seed, shift_A in enumerate([0, 0.01, 0.2, 0.01]):
         atoms.rattle(shift_A, seed)

@@ -78,12 +78,13 @@ def test_a_reused_list_misses_no_pair(shift_A, strain):
         ([[0, 0, np.nan]], 3 * np.eye(3), "not finite"),
         ([[0, 0, 0]], np.diag([3, 3, 0]), "no volume"),
         ([[0, 0, 0]], 0.05 * np.eye(3), "neighbours"),
+        (np.zeros((10**5, 3)), 200 * np.eye(3), "neighbours"),
         ([[0, 0, 0]], np.diag([1e-5, 1e3, 1e3]), "too thin"),
     ],
 )
 def test_impossible_cells_are_refused(positions, cell, cause):
     with pytest.raises(InputError, match=cause):
-        find_pairs(np.array(positions), cell, 5.0)
+        find_pairs(np.array(positions, float), cell, 5.0)
 
 
 def test_an_atom_on_anothers_image_is_named():

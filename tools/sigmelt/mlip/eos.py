@@ -58,7 +58,7 @@ def equation_of_state(
         # The calculator remembers its last structure, so these three cost one evaluation.
         scaled, energy, pressure = at(volume_A3), energy_eV(volume_A3), pressure_GPa(volume_A3)
         info = {
-            **frame.info,
+            **scaled.info,
             "volume_A3_per_atom": f"{volume_A3:.10g}",
             "static_pressure_GPa": f"{pressure:.10g}",
         }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,10 @@ def _rows(values: Floats) -> Iterator[str]:
     return (" ".join(words[start : start + 5]) for start in range(0, len(words), 5))
 
 
+def _is_number(word: str) -> bool:
+    return word[0] in "+-.0123456789"
+
+
 class _Misfit(Exception):
     """A line number, and why the file cannot go on that way."""
 
@@ -87,8 +92,10 @@ class _Reader:
     def table(self, per_receiver: bool) -> EamTable:
         try:
             count, *elements = self._words()
-            n_densities, density_step, n_distances, *distances_A = map(float, self._words()[:5])
-            step_A, cutoff_A = distances_A
+            n_densities, density_step, n_distances, *distances_A = map(
+                float, takewhile(_is_number, self._words())
+            )
+            step_A, cutoff_A = distances_A  # an eam/he table has a sixth number, and another meaning
             if not 0 < int(count) == len(elements):
                 raise ValueError
         except (ValueError, _Misfit):

@@ -9,10 +9,12 @@ from libsigio.units import Floats, Ints
 
 from .jit import kernel
 
-MAX_NEIGHBOURS = 20_000
+MAX_NEIGHBOURS = 5000
 # A run of bins along the last axis is searched as one, so finer bins there cost nothing.
 _BINS_PER_REACH = np.array([2, 2, 4])
+_FARTHEST_A = 1e9
 _UNITS_REMEDY = "Check that the cell and the positions are in Å"
+_CROWDED = "structure", f"an atom has over {MAX_NEIGHBOURS} neighbours", _UNITS_REMEDY
 
 
 @dataclass(frozen=True)
@@ -30,14 +32,19 @@ class Grid:
 
     def search(self, homes: Ints) -> tuple[Ints, Ints]:
         """Return (offsets, points): near `homes[k]` are `points[offsets[k]:offsets[k + 1]]`."""
-        return _search(self.points_A, homes, self.bins, self.starts, self.rows, self.reach_A**2, self.half)
+        try:
+            return _search(
+                self.points_A, homes, self.bins, self.starts, self.rows, self.reach_A**2, self.half
+            )
+        except OverflowError:
+            raise InputError(*_CROWDED) from None
 
 
 def make_grid(positions_A: Floats, cell_A: Floats, periodic: Ints, reach_A: float, half: bool) -> Grid:
     """With `half`, the search finds each pair from only one of its ends."""
-    if not (np.isfinite(positions_A).all() and np.isfinite(cell_A).all()):
+    if not (abs(positions_A).max() < _FARTHEST_A and abs(cell_A).max() < _FARTHEST_A):
         raise InputError(
-            "structure", "a position or the cell is not finite", "If this is MD, shorten its step"
+            "structure", "a position or the cell is absurd or not finite", "If this is MD, shorten its step"
         )
     box_A = _box(positions_A, cell_A, periodic, reach_A)
     inverse = np.linalg.inv(box_A)
@@ -49,8 +56,8 @@ def make_grid(positions_A: Floats, cell_A: Floats, periodic: Ints, reach_A: floa
     while counts.prod() > 4 * len(positions_A) + 64:  # mostly vacuum
         counts[counts.argmax()] //= 2
     spans = np.ceil(reach_A * counts / heights_A)
-    if len(positions_A) * np.prod((2 * spans + 1) / counts) > 30 * MAX_NEIGHBOURS * max(1, 8 / counts.prod()):
-        raise InputError("structure", "the cell is too thin or too dense for the cutoff", _UNITS_REMEDY)
+    if spans.max() > 100:
+        raise InputError("structure", "the cell is too thin for the cutoff", _UNITS_REMEDY)
     spans = spans.astype(np.int64)
     fractions = positions_A @ inverse
     fractions -= np.floor(fractions)
@@ -68,7 +75,7 @@ def _box(positions_A: Floats, cell_A: Floats, periodic: Ints, reach_A: float) ->
         box_A[periodic == 0] = free * (np.ptp(positions_A @ free.T, axis=0)[:, None] + 2 * reach_A)
     volume_A3 = abs(np.linalg.det(box_A))
     if len(positions_A) / volume_A3 * 4.19 * reach_A**3 > MAX_NEIGHBOURS:
-        raise InputError("structure", f"an atom has over {MAX_NEIGHBOURS} neighbours", _UNITS_REMEDY)
+        raise InputError(*_CROWDED)
     if np.linalg.norm(box_A, axis=1).prod() > 2 * volume_A3:
         from ase.geometry import minkowski_reduce
 
@@ -143,12 +150,14 @@ def _search(
             first = max(first, home + 1) if half else first
             # In whole vectors, and then without a branch, which would be mispredicted too often.
             for n in range(np.uint64(max(0, last - first + 15) & ~15)):
-                point = np.uint64(first) + n
-                near[n] = (xs[point] - x) ** 2 + (ys[point] - y) ** 2 + (zs[point] - z) ** 2 < reach2
+                at = np.uint64(first) + n
+                near[n] = (xs[at] - x) ** 2 + (ys[at] - y) ** 2 + (zs[at] - z) ** 2 < reach2
             if first <= home < last:
                 near[home - first] = 0
             for point in range(np.uint64(first), np.uint64(last)):
                 found[count] = point
                 count += near[point - np.uint64(first)]
         offsets[k + 1] = count
+        if offsets[k + 1] - offsets[k] > MAX_NEIGHBOURS:
+            raise OverflowError
     return offsets, found[: offsets[-1]]

@@ -52,7 +52,7 @@ def extract(model: Any) -> Network:
         with torch.no_grad():
             return _network(model)
     except (AttributeError, KeyError, TypeError) as error:
-        raise Unsupported(f"its parts are not laid out as in nequip 0.19 ({error})") from None
+        raise Unsupported(f"its parts are not those of a NequIP network ({error})") from None
 
 
 def usual_neighbours(model: Any) -> float:
@@ -62,6 +62,8 @@ def usual_neighbours(model: Any) -> float:
 
 
 def _norms(convolution: Any) -> Array:
+    if hasattr(convolution, "scatter_norm_factor"):  # from an older nequip
+        return np.full((1, 1, 1), convolution.scatter_norm_factor or 1.0)
     norms: Array = convolution.avg_num_neighbors_norm.norm_const.numpy()
     return norms.reshape(-1, 1, 1)
 
@@ -94,7 +96,7 @@ def _network(model: Any) -> Network:
         layer, used = _layer(convolution, embedding, table, used)
         layers.insert(0, layer)
     readout = _readout(named["ScalarMLP"].mlp_module, named["PerTypeScaleShift"], len(elements))
-    repulsion = _repulsion(named["ZBL"], cutoffs_A.max()) if "ZBL" in named else None
+    repulsion = _repulsion(named["ZBL"], bessel, cutoffs_A.max()) if "ZBL" in named else None
     return Network(elements, cutoffs_A, _harmonics(harmonics), embedding, layers, readout, repulsion, [])
 
 
@@ -233,7 +235,7 @@ def _readout(function: Any, scaling: Any, n_types: int) -> Readout:
     return Readout(matrices, activation.numpy(), limit, scales_eV, shifts_eV)
 
 
-def _repulsion(module: Any, cutoff_A: float) -> Repulsion:
+def _repulsion(module: Any, bessel: Any, cutoff_A: float) -> Repulsion:
     """ZBL has one screening function for all elements, whose length falls as Z_a^0.23 + Z_b^0.23 grows."""
     charges, step_A = module.atomic_numbers.numpy(), 0.002
     # As for two protons, whose energy is measured.
@@ -243,6 +245,7 @@ def _repulsion(module: Any, cutoff_A: float) -> Repulsion:
     )
     zeros = torch.zeros(2, len(distances_A), dtype=torch.long)
     screening = module._zbl(torch.ones(1).double(), distances_A, zeros[0, :1], zeros, 1.0) * distances_A
-    envelope = module.cutoff(torch.linspace(0, 1, 4097, dtype=torch.float64))
+    # Older releases of nequip use the radial basis's envelope.
+    envelope = getattr(module, "cutoff", bessel.cutoff)(torch.linspace(0, 1, 4097, dtype=torch.float64))
     strengths_eV_A = float(module._qqr2exesquare) * np.outer(charges, charges)
     return Repulsion(strengths_eV_A, inverse_lengths, screening.numpy(), envelope.numpy())

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -51,6 +52,10 @@ class FusedCalculator(Engine):
             )
         )
         self._state, self._spaces = aligned_zeros((0, 0)), list[_Workspace]()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts afresh, because the tables hold the addresses of this one's arrays."""
+        return FusedCalculator, (self.network, self.neighbours.skin_A)
 
     def prepare(self, types: Ints) -> None:
         pairs, layout, n_atoms = self.neighbours, self._layout, len(self.neighbours.homes)

@@ -47,7 +47,7 @@ class Slot(IntEnum):
 
 
 def slot_of(slot: Slot, layer: int) -> int:
-    return int(slot + layer * (len(Slot) - Slot.RADIAL))
+    return int(slot) + layer * (len(Slot) - int(Slot.RADIAL))
 
 
 def scratch_size(layout: Layout) -> int:
