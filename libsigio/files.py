@@ -71,12 +71,16 @@ def find_compressed(path: Path) -> Path | None:
     return next((name for name in names if name.is_file()), None)
 
 
+def _placed(target: str | Path) -> Path:
+    if not (final := Path(target).resolve()).parent.is_dir():
+        raise InputError(target, "its folder does not exist", "Create the folder first")
+    return final
+
+
 @contextmanager
 def atomic_path(target: str | Path) -> Iterator[Path]:
     """Yield a temporary name that replaces `target` if the block succeeds."""
-    final = Path(target).resolve()
-    if not final.parent.is_dir():
-        raise InputError(target, "its folder does not exist", "Create the folder first")
+    final = _placed(target)
     temporary = final.with_name(f".{os.urandom(6).hex()}.{final.name}")
     try:
         yield temporary
@@ -94,12 +98,28 @@ def write_bytes(target: str | Path, content: bytes) -> None:
         temporary.write_bytes(content)
 
 
+def is_plain_file(target: str | Path) -> bool:
+    """Tell a file, or a name that could become one, from `-`, a device or a pipe."""
+    return str(target) != "-" and (Path(target).is_file() or not Path(target).exists())
+
+
+def check_outputs(outputs: Iterable[str | Path | None], inputs: Iterable[str | Path | None]) -> None:
+    """Before long work, refuse an output that has no folder, or would replace an input or another output."""
+    taken = {Path(path).resolve() for path in inputs if path and is_plain_file(path)}
+    for path in filter(is_plain_file, filter(None, outputs)):
+        if _placed(path) in taken:
+            raise InputError(
+                path, "writing it would replace another file of this command", "Choose another name"
+            )
+        taken.add(_placed(path))
+
+
 @contextmanager
 def open_output(target: str | Path) -> Iterator[IO[bytes]]:
     """Open standard output (`-`), a device, or a file that is compressed according to its name."""
     if str(target) == "-":
         yield sys.stdout.buffer
-    elif Path(target).exists() and not Path(target).is_file():
+    elif not is_plain_file(target):
         with Path(target).open("wb") as device:
             yield device
     elif names_hdf5(target):

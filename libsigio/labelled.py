@@ -124,6 +124,11 @@ def format_labelled(frame: Labelled, keys: Mapping[str, object]) -> str:
     )
 
 
+def stress_matrix(numbers: Floats) -> Floats:
+    """From nine numbers, or six in ASE's order: xx, yy, zz, yz, xz, xy."""
+    return (numbers if len(numbers) == 9 else numbers[[0, 5, 4, 5, 1, 3, 4, 3, 2]]).reshape(3, 3)
+
+
 def _is_other_format(path: Path) -> bool:
     # A named pipe can be read only once.
     if path.exists() and not path.is_file():
@@ -160,6 +165,9 @@ def _parse(lines: list[str], position: int, source: str, chosen: LabelKeys) -> L
     flawed = [name for name, value in labels.items() if value is not None and not np.isfinite(value).all()]
     if flawed:
         energy = forces = stress = None
+    # Writers put zeros where no stress was computed.
+    if stress is not None and not stress.any():
+        stress = None
     return Labelled(
         np.array([atomic_numbers[symbol] for symbol in symbols]),
         cell_A,
@@ -218,5 +226,5 @@ def _stress(name: str, value: str, volume_A3: float) -> Floats:
     numbers = extxyz.numbers_of(value)
     if len(numbers) not in (6, 9):
         raise ValueError(f"{name} has {len(numbers)} numbers, not 6 or 9")
-    matrix = (numbers if len(numbers) == 9 else numbers[[0, 5, 4, 5, 1, 3, 4, 3, 2]]).reshape(3, 3)
+    matrix = stress_matrix(numbers)
     return -matrix / volume_A3 if "virial" in name.lower() and "stress" not in name.lower() else matrix

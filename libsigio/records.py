@@ -1,9 +1,9 @@
 """JSON Lines: one record per line, each naming its format."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -11,6 +11,7 @@ from .errors import InputError
 from .files import is_hdf5, read_text
 from .sigma import SIGMA_FORMAT, Sigma
 
+R = TypeVar("R", bound=msgspec.Struct)
 OnError = Callable[[InputError | OSError], None]
 
 
@@ -29,22 +30,26 @@ def to_line(record: msgspec.Struct) -> bytes:
     return msgspec.json.encode(to_dict(record)) + b"\n"
 
 
-def sigma_from_dict(fields: Any, where: str) -> Sigma:
+def record_from_dict(fields: Any, where: str, kind: type[R], format_name: str, writers: str) -> R:
     """Check the fields of one line, and keep those that we do not know in `extra`."""
     found = fields.get("format") if isinstance(fields, dict) else None
-    if found != SIGMA_FORMAT:
+    if found != format_name:
         raise InputError(
             where,
-            f"the record's format is {found!r}, and this release reads {SIGMA_FORMAT!r}",
-            "Give the output of sig-encode, sig-retrieve or sig-predict, or upgrade sigmelt",
+            f"the record's format is {found!r}, and this release reads {format_name!r}",
+            f"Give the output of {writers}, or upgrade sigmelt",
         )
-    known = set(Sigma.__struct_fields__) - {"extra"}
+    known = set(kind.__struct_fields__) - {"extra"}
     extra = {name: value for name, value in fields.items() if name not in known}
     try:
-        return msgspec.convert({**fields, "extra": extra}, Sigma)
+        return msgspec.convert({**fields, "extra": extra}, kind)
     except msgspec.ValidationError as error:
-        where = f"{where} (id {fields.get('id')!r})"
-        raise InputError(where, str(error), "Correct the record; formats/sigma.md has its fields") from None
+        remedy = f"Correct the record; formats/{format_name.partition('/')[0]}.md has its fields"
+        raise InputError(f"{where} (id {fields.get('id')!r})", str(error), remedy) from None
+
+
+def sigma_from_dict(fields: Any, where: str) -> Sigma:
+    return record_from_dict(fields, where, Sigma, SIGMA_FORMAT, "sig-encode, sig-retrieve or sig-predict")
 
 
 def read_sigmas(path: str | Path, on_error: OnError = raise_error) -> Iterator[Sigma]:
@@ -61,18 +66,26 @@ def read_sigmas(path: str | Path, on_error: OnError = raise_error) -> Iterator[S
 def parse_sigmas(text: str, name: str, on_error: OnError = raise_error) -> Iterator[Sigma]:
     if text[1:4] == "HDF":
         raise InputError(name, "an HDF5 archive cannot be read from a pipe", "Name the file as an argument")
-    if not text.strip():
-        raise InputError(name, "there are no records", "Check the command that wrote them")
-    for number, line in enumerate(text.split("\n"), 1):
+    yield from parse_lines(text.split("\n"), name, sigma_from_dict, on_error)
+
+
+def parse_lines(
+    lines: Iterable[str], name: str, from_dict: Callable[[Any, str], R], on_error: OnError = raise_error
+) -> Iterator[R]:
+    empty = True
+    for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
+        empty = False
         try:
-            yield sigma_from_dict(msgspec.json.decode(line), f"{name}:{number}")
+            yield from_dict(msgspec.json.decode(line), f"{name}:{number}")
         except (msgspec.DecodeError, RecursionError) as error:
             remedy = "Each line must be one whole record; write the file again if it was cut off"
             on_error(InputError(f"{name}:{number}", f"the line is not JSON ({error})", remedy))
         except InputError as error:
             on_error(error)
+    if empty:
+        raise InputError(name, "there are no records", "Check the command that wrote them")
 
 
 def display_name(path: str | Path) -> str:

@@ -1,0 +1,1 @@
+"""Clean lattice labels from rattled and strained DFT frames."""

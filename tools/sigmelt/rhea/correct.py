@@ -1,0 +1,99 @@
+"""rhea-correct"""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from libsigio import cli
+from libsigio.errors import Exit
+
+from . import options
+
+
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,9})/([1-9]\d{0,8})", text.strip())
+    if not found or int(found[1]) > int(found[2]):
+        raise typer.BadParameter(
+            "write it as I/N, with I from 0 to N − 1 or from 1 to N", param_hint="--shard"
+        )
+    return int(found[1]) % int(found[2]), int(found[2])
+
+
+def main(
+    sources: cli.FrameFiles = None,
+    surrogate: Annotated[
+        str,
+        typer.Option(
+            metavar="self|SAVED|POTENTIAL", help="Fit one to these frames, reuse a fit, or use a potential."
+        ),
+    ] = "self",
+    base: Annotated[
+        str | None, typer.Option(metavar="POTENTIAL", help="Fit what this potential gets wrong.")
+    ] = None,
+    lattice: Annotated[options.LatticeName | None, typer.Option(help="Reject frames on any other.")] = None,
+    save: Annotated[Path | None, typer.Option(metavar="FILE", help="Keep the fit, with its folds.")] = None,
+    fit_only: Annotated[
+        bool, typer.Option("--fit-only", help="Stop after --save, for shards to share.")
+    ] = False,
+    shard: Annotated[
+        str, typer.Option(metavar="I/N", help="Every Nth frame. I counts from 0 or from 1.")
+    ] = "0/1",
+    max_uncertainty: Annotated[
+        float,
+        typer.Option(
+            metavar="MEV", callback=cli.positive, help="Reject labels less sure than this, per atom."
+        ),
+    ] = options.MAX_UNCERTAINTY_MEV,
+    energy_key: cli.EnergyKey = None,
+    forces_key: cli.ForcesKey = None,
+    stress_key: cli.StressKey = None,
+    pool: options.Pool = False,
+    checkpoint: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Finished work, for a resume.  [default: beside -o]")
+    ] = None,
+    output: cli.Output = "-",
+    version: cli.Version = False,
+) -> Exit:
+    """Turn each rattled, strained DFT frame into its decoration's energy on ideal sites at the best volume."""
+    from contextlib import nullcontext
+    from dataclasses import asdict
+
+    from libsigio.files import check_outputs, is_plain_file, open_output
+    from libsigio.labelled import LabelKeys
+    from libsigio.records import to_line
+
+    from .correction import Corrector, Job, read_frames
+    from .journal import open_journal
+    from .reasons import rejection_lines
+
+    if (save or fit_only) and not (save and surrogate == "self"):
+        raise typer.BadParameter("--save goes with --surrogate self, and --fit-only with --save")
+    keys, paths, tally = LabelKeys(energy_key, forces_key, stress_key), sources or ["-"], cli.Tally()
+    job = Job(surrogate, base, lattice, keys, max_uncertainty, _shard(shard), pool)
+    check_outputs([output, save, checkpoint], [*paths, surrogate, base])
+    if not checkpoint and is_plain_file(target := str(save) if fit_only else output):
+        checkpoint = Path(target + ".checkpoint")
+    frames, entry = read_frames(paths, job, tally.fail), cli.provenance(map(Path, paths))
+    if job.shard[1] > 1 and surrogate == "self":
+        cli.say("every shard repeats the whole fit; make it once with --save FILE --fit-only")
+    reasons = []
+    with open_journal(checkpoint, asdict(job)) if checkpoint else nullcontext() as journal:
+        if fit_only:
+            Corrector(frames, job, journal, save)
+            return tally.exit_code()
+        with open_output(output) as stream:
+            for label in Corrector(frames, job, journal, save).labels():
+                label.history = [entry]
+                reasons.append(label.reason)
+                stream.write(to_line(label))
+                stream.flush()
+    cli.say(
+        "\n  ".join([f"labelled {reasons.count(None)} of {len(reasons)} frames", *rejection_lines(reasons)])
+    )
+    return tally.exit_code()
+
+
+def run() -> None:
+    cli.run_command(main)

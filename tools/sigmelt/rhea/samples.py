@@ -1,0 +1,49 @@
+"""A labelled frame that has been placed on its lattice."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from libsigio.labelled import Labelled, Unusable
+
+from .mapping import Mapped, Rejection, map_to_lattice
+from .ordering import Pattern, pattern_of
+
+
+@dataclass(frozen=True)
+class Sample:
+    frame: Labelled
+    mapped: Mapped
+    pattern: Pattern
+    # The frame with the base potential's labels, if there is one.
+    base: Labelled | None = None
+
+
+def sample_of(frame: Labelled | Unusable, lattice: str | None = None) -> Sample:
+    """Raises Rejection."""
+    if isinstance(frame, Unusable):
+        raise Rejection(frame.error.cause)
+    if frame.energy_eV is None:
+        raise Rejection(frame.flaw or "it is unlabelled: no energy was found (--energy-key names one)")
+    mapped = map_to_lattice(frame.numbers, frame.cell_A, frame.positions_A, lattice)
+    return Sample(frame, mapped, pattern_of(mapped.decoration))
+
+
+def content_digest(frames: Iterable[Labelled | Unusable], *others: str | None) -> str:
+    """A short hash of the frames' numbers, whatever files they came from."""
+    digest = hashlib.sha256(" ".join(map(str, others)).encode())
+    for frame in frames:
+        if isinstance(frame, Labelled):
+            arrays = (
+                frame.numbers,
+                frame.cell_A,
+                frame.positions_A,
+                frame.forces_eV_per_A,
+                frame.stress_eV_per_A3,
+            )
+            digest.update(
+                b"".join([repr(frame.energy_eV).encode(), *(a.tobytes() for a in arrays if a is not None)])
+            )
+        else:
+            digest.update(frame.error.cause.encode())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""The many-body linear model that is cross-fitted to the frames being corrected."""

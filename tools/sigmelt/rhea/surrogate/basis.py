@@ -1,0 +1,81 @@
+"""The features that the surrogate is linear in, as tables that a saved fit carries with it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from libsigio.units import Floats, Ints
+from sigmelt.potentials.neighbours import find_pairs
+
+from .kernel import summed_features
+
+NO_STRAINS = np.zeros((0, 3, 3))
+
+
+@dataclass
+class Basis:
+    """Every element has `n_features` of its own. `kernel.summed_features` gives the order of the registers."""
+
+    elements: np.ndarray  # (n_elements,) atomic numbers, ascending
+    cutoff_A: float
+    # (n_steps + 3, n_coarse + n_fine): B-spline coefficients on equal steps from 0 to the cutoff
+    radial: np.ndarray
+    n_coarse: int
+    channels: np.ndarray  # (n_elements, n_channels): how much a neighbour counts in each density
+    powers: np.ndarray  # (n_monomials, 2): each is an earlier one times x, y or z
+    harmonics: np.ndarray  # (n_harmonics, n_monomials)
+    # The constants are products of powers (n_constants, n_traits) of the cell's mean traits (n_elements, n_traits).
+    traits: np.ndarray
+    exponents: np.ndarray
+    # In turn, register terms[t, 0] gains factors[t] times registers terms[t, 1] and terms[t, 2].
+    terms: np.ndarray
+    factors: np.ndarray
+    n_features: int
+
+    def __post_init__(self) -> None:
+        # The kernel checks no index, and these tables may come from a file.
+        n_pair, n_registers = self.n_pair, int(self.terms[:, 0].max()) + 1
+        filled = n_pair + len(self.exponents) + self.channels.shape[1] * self.n_coarse * len(self.harmonics)
+        indices = (self.terms, n_registers), (self.powers[:, 0], len(self.powers)), (self.powers[:, 1], 3)
+        if not (
+            all(table.dtype == np.int64 and table.min() >= 0 and table.max() < end for table, end in indices)
+            and (self.terms.shape, self.harmonics.shape[1:]) == ((len(self.factors), 3), (len(self.powers),))
+            and len(self.channels) == len(self.elements)
+            and min(len(self.radial) - 3, self.n_coarse, n_pair, self.cutoff_A) > 0
+            and max(filled, self.n_features) <= n_registers < 10**6
+        ):
+            raise ValueError("the tables of the basis do not fit each other")
+
+    @property
+    def n_pair(self) -> int:
+        return len(self.elements) * (int(self.radial.shape[1]) - self.n_coarse)
+
+    def rows(
+        self, numbers: Ints, cell_A: Floats, positions_A: Floats, moves_A: Floats | None = None, strains: Floats = NO_STRAINS
+    ) -> tuple[Ints, Floats]:  # fmt: skip
+        """Return the frame's elements, as positions in `elements`, and rows (n_present, 1 + n_motions, n_features).
+
+        The first row sums to the energy. Each other one sums to its slope along a motion: the atoms go along
+        `moves_A` (n_motions, n_atoms, 3) while everything is deformed by `strains` (n_motions, 3, 3).
+        """
+        kinds = np.searchsorted(self.elements, numbers)
+        counts = np.bincount(kinds, minlength=len(self.elements))
+        moves_A = np.zeros((len(strains), len(numbers), 3)) if moves_A is None else moves_A
+        values, slopes = summed_features(
+            *find_pairs(positions_A, cell_A, self.cutoff_A),
+            kinds,
+            (np.cumsum(counts > 0) - 1)[kinds],
+            np.ascontiguousarray(moves_A.transpose(1, 2, 0)),
+            np.ascontiguousarray(strains.transpose(1, 2, 0)),
+            ((counts @ self.traits / len(numbers)) ** self.exponents).prod(1),
+            self.radial,
+            self.cutoff_A / (len(self.radial) - 3),
+            self.n_coarse,
+            self.channels,
+            self.powers,
+            self.harmonics,
+            self.terms,
+            self.factors,
+            self.n_features,
+        )
+        return np.flatnonzero(counts), np.concatenate([values[:, None], slopes.swapaxes(1, 2)], axis=1)

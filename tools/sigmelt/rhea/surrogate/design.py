@@ -1,0 +1,176 @@
+"""Choosing the features for a set of elements and an amount of data.
+
+Each atom has: a pair function of every neighbouring element; the power spectrum of a few chemical densities;
+pair functions and angular terms scaled by its own density and chemistry; and terms scaled by the whole cell's
+electron count, since band filling reaches farther than any cutoff.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from libsigio.units import Floats, Ints
+
+from .basis import Basis
+
+MAX_ELEMENTS = 16
+# In nearest-neighbour distances: four shells of bcc, or three of fcc.
+_CUTOFF = 1.85
+_STEPS, _MOST_COEFFICIENTS, _ROWS_PER_COEFFICIENT = 128, 7000, 30
+_PERIOD_ENDS = np.array([0, 2, 10, 18, 36, 54, 86, 118])
+# The lanthanide contraction makes the sixth period much like the fifth.
+_PERIOD_TRAIT = np.array([0, -6, -4.2, -2.7, -1.15, 0.4, 0.75, 1.2])
+# Of the cell's mean traits. One element needs only the first, and two need the first five.
+_EXPONENTS = [[0, 0, 0], [1, 0, 0], [2, 0, 0], [3, 0, 0], [4, 0, 0], [0, 1, 0], [1, 1, 0], [0, 0, 1]]
+
+
+class Size(NamedTuple):
+    n_channels: int
+    n_coarse: int
+    max_l: int
+    n_fine: int
+    four_body: bool
+
+
+SIZES = (
+    Size(4, 6, 4, 14, True),
+    Size(4, 5, 3, 14, True),
+    Size(3, 4, 3, 14, True),
+    Size(3, 4, 3, 14, False),
+    Size(3, 3, 3, 10, False),
+)
+
+
+def choose_basis(elements: Ints, spacing_A: float, n_rows: int, mixed: bool) -> Basis:
+    """Return the richest basis that the rows of data and the time of a fit allow.
+
+    `mixed` says that some frame holds several elements.
+    """
+    for size in SIZES:
+        basis = make_basis(elements, spacing_A, size if mixed else size._replace(n_channels=1))
+        if len(elements) * basis.n_features <= min(_MOST_COEFFICIENTS, n_rows / _ROWS_PER_COEFFICIENT):
+            break
+    return basis
+
+
+def make_basis(elements: Ints, spacing_A: float, size: Size) -> Basis:
+    channels = _channels(elements, size.n_channels)
+    powers, harmonics = _harmonics(size.max_l)
+    first, second = np.pad(channels, ((0, 0), (0, 2))).T[1:3] * 0.8
+    traits = np.column_stack([first, second, first**2])
+    exponents = np.array(_EXPONENTS[: {1: 1, 2: 5}.get(channels.shape[1])])
+    terms, factors, n_products = _program(channels, len(exponents), size)
+    return Basis(
+        elements,
+        _CUTOFF * spacing_A,
+        _radial_table(size),
+        size.n_coarse,
+        channels,
+        powers,
+        harmonics,
+        traits,
+        exponents,
+        terms,
+        factors,
+        len(elements) * size.n_fine + 1 + n_products,
+    )
+
+
+def _channels(elements: Ints, most: int) -> Floats:
+    """Orthogonal weights of unit mean square: one for all, then by group, then by period."""
+    period = np.searchsorted(_PERIOD_ENDS, elements)
+    from_start, from_end = elements - _PERIOD_ENDS[period - 1], 18 + elements - _PERIOD_ENDS[period]
+    group = np.where(from_start <= 2, from_start, np.maximum(from_end, 3))
+    candidates = [np.ones(len(elements)), group, _PERIOD_TRAIT[period], group**2, *np.eye(len(elements))]
+    found: list[Floats] = []
+    for candidate in candidates:
+        rest = candidate - sum(np.mean(candidate * earlier) * earlier for earlier in found)
+        if len(found) < most and (size := np.sqrt(np.mean(rest**2))) > 1e-6:
+            found.append(rest / size)
+    return np.column_stack(found)
+
+
+def _radial_table(size: Size) -> Floats:
+    """Gaussians that vanish at the cutoff: coarse ones even in ln r, and fine ones even in r."""
+    x = np.clip((np.arange(_STEPS + 3) - 1) / (_STEPS - 1), 0.1, 1)[:, None]
+
+    def gaussians(place: Floats, count: int) -> Floats:
+        return np.exp(-((place * (count - 0.5) - np.arange(count)) ** 2) / 2)
+
+    coarse = gaussians(1 - np.log(x) / np.log(0.42), size.n_coarse) * (1 - x**2) ** 2 * 0.3
+    fine = gaussians((x - 0.365) / 0.635, size.n_fine) * (1 - x**8) ** 2
+    # Repulsion that goes on rising below the closest pairs seen.
+    fine[:, :1] = 3 * (0.385 / x) ** 6 * (1 - x**2) ** 2
+    return np.hstack([coarse, fine])
+
+
+def _harmonics(max_l: int) -> tuple[Ints, Floats]:
+    """Return how to build the monomials of a unit vector, and real harmonics of unit mean square in them."""
+    words = [w for n in range(max_l + 1) for w in itertools.combinations_with_replacement(range(3), n)]
+    powers = np.array([(words.index(word[:-1]), word[-1]) if word else (0, 0) for word in words])
+    exponents = np.array([np.bincount(np.array(word, int), minlength=3) for word in words])
+    double_factorials = np.array(
+        [np.prod(np.arange(n - 1, 0, -2.0)) * (1 - n % 2) for n in range(2 * max_l + 3)]
+    )
+    sums = exponents[:, None] + exponents
+    # The mean of a monomial over the sphere.
+    overlap = double_factorials[sums].prod(2) / np.maximum(double_factorials[sums.sum(2) + 2], 1)
+    # With z at most once, the monomials are independent on the sphere: 2l + 1 of each degree.
+    used = np.flatnonzero(exponents[:, 2] < 2)
+    harmonics = np.zeros((len(used), len(words)))
+    harmonics[:, used] = np.linalg.inv(np.linalg.cholesky(overlap[np.ix_(used, used)])).round(12)
+    return powers, harmonics
+
+
+def _program(channels: Floats, n_constants: int, size: Size) -> tuple[Ints, Floats, int]:
+    """Return the terms, their factors, and how many of the registers that they fill are features."""
+    (n_elements, n_channels), n_harmonics = channels.shape, (size.max_l + 1) ** 2
+    pair = np.arange(n_elements * size.n_fine).reshape(n_elements, -1)
+    one, *constants = pair.size + np.arange(n_constants)
+    density = (
+        pair.size + n_constants + np.arange(n_channels * size.n_coarse * n_harmonics).reshape(-1, n_harmonics)
+    )
+    terms: list[tuple[int, int, int, float]] = []
+    registers = itertools.count(density.max() + 1)
+
+    def total(products: Sequence[tuple[int, int, float]]) -> int:
+        at = next(registers)
+        terms.extend((at, *product) for product in products)
+        return at
+
+    def spectrum(rows: Ints, lowest_l: int) -> list[int]:
+        return [
+            total([(a[h], b[h], (2 * l + 1) ** -0.5) for h in range(l * l, (l + 1) ** 2)])
+            for a, b in itertools.combinations_with_replacement(rows, 2)
+            for l in range(lowest_l, size.max_l + 1)  # noqa: E741
+        ]
+
+    def products(lefts: Sequence[int], rights: Sequence[int]) -> None:
+        for left, right in itertools.product(lefts, rights):
+            total([(left, right, 1)])
+
+    by_channel = density[:, 0].reshape(n_channels, -1)[:3]
+    near = [1, 2] if size.n_coarse < 6 else [1, 2, 3]
+    # The plain density is taken from about its mean, so that its square is a feature of its own.
+    local = [
+        total([(one, one, -1.5 * (c == 0)), *((at, one, 1) for at in row[near])])
+        for c, row in enumerate(by_channel)
+    ]
+    squares = [total([(a, b, 1)]) for a, b in itertools.combinations_with_replacement(local, 2)]
+    fine = [
+        total([(at, one, 0.3 * weight) for at, weight in zip(column, weights, strict=True)])
+        for weights in channels.T[:3]
+        for column in pair.T
+    ]
+    angular = spectrum(density[:3], 1)
+    first = next(registers) + 1
+    spectrum(density, 0)
+    products([*local, squares[0]], fine)
+    products(constants, [*by_channel[0], *angular])
+    if size.four_body:
+        products(squares, list(by_channel[0]))
+        products([*local, squares[0]], angular)
+    table = np.array(terms)
+    return table[:, :3].astype(np.int64), table[:, 3].copy(), next(registers) - first

@@ -1,0 +1,62 @@
+"""The normal equations of every fold, kept in blocks by element, since most frames hold few elements."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from libsigio.units import Floats
+
+from .observations import Rows
+
+
+class Equations:
+    """XᵀX, Xᵀy and yᵀy. The unknowns are each element's coefficients, then the base's extra weight."""
+
+    def __init__(self, n_elements: int, n_features: int) -> None:
+        self.n_elements, self.n_features = n_elements, n_features
+        self.blocks: dict[tuple[int, int], Floats] = {}
+        # The products of the base and of the targets with all unknowns' columns, and with the targets.
+        self.edge = np.zeros((2, n_elements * n_features + 2))
+        self.n_rows = 0
+
+    @classmethod
+    def of(cls, frames: Sequence[Rows], n_elements: int, n_features: int) -> "Equations":
+        found = cls(n_elements, n_features)
+        weights = np.concatenate([rows.weights for rows in frames])
+        used = weights > 0
+        owners = np.repeat(np.arange(len(frames)), [len(rows.weights) for rows in frames])[used]
+        sides = (np.hstack([[rows.base, rows.targets] for rows in frames]) * weights)[:, used]
+        found.edge[:, -2:], found.n_rows = sides @ sides.T, int(used.sum())
+        present, parts = np.zeros((n_elements, len(frames)), bool), [[] for _ in range(n_elements)]  # type: ignore[var-annotated]
+        for number, rows in enumerate(frames):
+            present[rows.blocks, number], own = True, rows.weights > 0
+            for element, features in zip(rows.blocks, rows.features, strict=True):
+                parts[element].append(features[own] * rows.weights[own, None])
+        has = present[:, owners]
+        columns = {element: np.vstack(part) for element, part in enumerate(parts) if part}
+        for a, matrix in columns.items():
+            found.edge[:, found.span(a)] = sides[:, has[a]] @ matrix
+            found.blocks[a, a] = matrix.T @ matrix
+        for a, b in itertools.combinations(columns, 2):
+            if (both := has[a] & has[b]).any():
+                found.blocks[a, b] = columns[a][both[has[a]]].T @ columns[b][both[has[b]]]
+        return found
+
+    def span(self, element: int) -> slice:
+        return slice(element * self.n_features, (element + 1) * self.n_features)
+
+    def add(self, other: "Equations", sign: int = 1) -> None:
+        combine = np.add if sign > 0 else np.subtract
+        for pair, block in other.blocks.items():
+            own = self.blocks.setdefault(pair, np.zeros(block.shape))
+            combine(own, block, out=own)
+        self.edge += sign * other.edge
+        self.n_rows += sign * other.n_rows
+
+    def upper_matrix(self) -> Floats:
+        matrix = np.zeros((self.edge.shape[1] - 1,) * 2)
+        for (a, b), block in self.blocks.items():
+            matrix[self.span(a), self.span(b)] = block
+        matrix[:, -1] = self.edge[0, :-1]
+        return matrix

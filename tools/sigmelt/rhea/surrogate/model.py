@@ -1,0 +1,84 @@
+"""A finished cross-fit, its file (`lattice-surrogate/1`), and its use on one frame."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from ase.data import chemical_symbols
+
+from libsigio.units import Floats
+
+from ..mapping import Rejection
+from ..samples import Sample
+from .basis import Basis
+from .folds import N_FOLDS, Folds
+from .observations import ENERGY, observe
+from .regression import Member
+from .uncertainty import Calibration, Misfit, misfit_of
+
+FIT_FORMAT = "lattice-surrogate/1"
+_FEWEST_OF_A_PAIR, _CHECKED_DIRECTIONS = 3, 8
+
+
+@dataclass
+class Fit:
+    name: str
+    # The base potential's identity. It is only compared, never loaded.
+    base: str | None
+    basis: Basis
+    folds: Folds
+    members: list[Member]
+    calibration: Calibration
+
+    def __post_init__(self) -> None:
+        shape = len(self.basis.elements), self.basis.n_features
+        if [member.coefficients.shape[:2] for member in self.members] != [shape] * N_FOLDS:
+            raise ValueError("the coefficients do not fit the basis")
+
+    def fold_for(self, sample: Sample) -> int:
+        """Raise Rejection unless the fold's model has seen every pair of the frame's elements."""
+        own = np.unique(sample.frame.numbers)
+        if len(unknown := np.setdiff1d(own, self.basis.elements)):
+            raise Rejection(f"the surrogate was fitted without {chemical_symbols[unknown[0]]}")
+        fold, kinds = self.folds.fold_of(sample), np.searchsorted(self.basis.elements, own)
+        counts = self.members[fold].pair_counts[np.ix_(kinds, kinds)]
+        if counts.min() < _FEWEST_OF_A_PAIR:
+            pair = "-".join(chemical_symbols[own[n]] for n in np.unravel_index(counts.argmin(), counts.shape))
+            raise Rejection(
+                f"the surrogate cannot bridge it: only {counts.min()} training frames hold {pair}"
+            )
+        return fold
+
+    def covers(self, sample: Sample) -> bool:
+        try:
+            self.fold_for(sample)
+        except Rejection:
+            return False
+        return True
+
+
+def write_fit(path: Path, fit: Fit) -> None:
+    from libsigio.bundle import write_bundle
+
+    write_bundle(path, FIT_FORMAT, fit)
+
+
+def read_fit(path: str | Path) -> Fit:
+    from libsigio.bundle import read_bundle
+
+    return read_bundle(path, FIT_FORMAT, Fit, "Give a file that rhea-correct --save wrote")
+
+
+@dataclass(frozen=True)
+class Checked:
+    fold: int
+    energies_eV: Floats  # (1 + n_draws,): the frame's energy, then draws of that energy's error
+    misfit: Misfit
+
+
+def check_frame(fit: Fit, sample: Sample) -> Checked:
+    fold, rows = fit.fold_for(sample), observe(fit.basis, sample, _CHECKED_DIRECTIONS)
+    answers = fit.members[fold].answers(rows.blocks, rows.features, rows.base)
+    misfit = misfit_of(sample, rows, answers)
+    answers[ENERGY, 0] += rows.base[ENERGY]
+    return Checked(fold, answers[ENERGY], misfit)

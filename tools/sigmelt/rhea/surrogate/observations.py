@@ -1,0 +1,97 @@
+"""What a frame says about the energy surface: its energy, and the slopes along a few motions.
+
+All of a large frame's forces would cost far more than they add, so their projections on some random
+directions stand for them.
+"""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from libsigio.labelled import Labelled
+from libsigio.units import Floats, Ints
+
+from ..mapping import reduced_cell_A
+from ..samples import Sample
+from .basis import Basis
+
+# The rows: the energy; its slopes in ln V, along the frame's own rattle and its own shear; five shears; forces.
+ENERGY, VOLUME, RATTLE, SHEAR, FORCES = 0, 1, 2, 3, 9
+_SHEARS = np.array(
+    [
+        np.diag([1, -1, 0]) / 2**0.5,
+        np.diag([1, 1, -2]) / 6**0.5,
+        *((np.outer(a, b) + np.outer(b, a)) / 2**0.5 for a, b in itertools.combinations(np.eye(3), 2)),
+    ]
+)
+# The misfit to expect of each row in a cell of 16 atoms, in eV per atom, and of a force in eV/Å.
+_MISFIT_EV = np.array([0.004, 0.035, 0.008, np.inf, *[0.06] * 5])
+_MISFIT_EV_PER_A = 0.1
+# More directions than this share one total weight, so that they do not outvote the energy.
+_FULL_WEIGHT_DIRECTIONS = 20
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Linear equations for the coefficients. Where the frame lacks a label, the weight is 0."""
+
+    blocks: Ints  # (n_present,), elements
+    features: Floats  # (n_present, n_rows, n_features)
+    base: Floats  # (n_rows,), the base potential's answers, or zeros
+    targets: Floats  # (n_rows,), what the base leaves unexplained
+    weights: Floats  # (n_rows,), inverse misfits
+
+
+def observe(basis: Basis, sample: Sample, n_directions: int) -> Rows:
+    frame, n_atoms = sample.frame, len(sample.frame.numbers)
+    directions = np.zeros((0, 3 * n_atoms))
+    if frame.forces_eV_per_A is not None:
+        directions = _directions(3 * n_atoms, n_directions, int(frame.structure_hash, 16))
+    moves_A, strains = (
+        np.zeros((FORCES + len(directions), n_atoms, 3)),
+        np.zeros((FORCES + len(directions), 3, 3)),
+    )
+    strains[VOLUME], strains[SHEAR], strains[SHEAR + 1 : FORCES] = (
+        np.eye(3) / 3,
+        sample.mapped.shear_strain,
+        _SHEARS,
+    )
+    moves_A[RATTLE], moves_A[FORCES:] = sample.mapped.displacements_A, directions.reshape(-1, n_atoms, 3)
+    cell_A = reduced_cell_A(frame.cell_A)
+    blocks, features = basis.rows(frame.numbers, cell_A, frame.positions_A, moves_A[1:], strains[1:])
+    base = _answers(sample.base, moves_A, strains) if sample.base else np.zeros(len(strains))
+    targets = _answers(frame, moves_A, strains) - base
+    return Rows(blocks, features, base, targets, _weights(sample, len(directions)))
+
+
+def _directions(n_coordinates: int, count: int, seed: int) -> Floats:
+    if count >= n_coordinates:
+        return np.eye(n_coordinates)
+    return np.linalg.qr(np.random.default_rng(seed).normal(size=(n_coordinates, count)))[0].T
+
+
+def _answers(frame: Labelled, moves_A: Floats, strains: Floats) -> Floats:
+    answers = np.zeros(len(strains))
+    if frame.forces_eV_per_A is not None:
+        answers -= np.tensordot(moves_A, frame.forces_eV_per_A)
+    if frame.stress_eV_per_A3 is not None:
+        answers += np.tensordot(strains, frame.stress_eV_per_A3) * frame.volume_A3
+    answers[ENERGY] = frame.energy_eV
+    return answers
+
+
+def _weights(sample: Sample, n_directions: int) -> Floats:
+    frame = sample.frame
+    # Part of the misfit is the same for every atom, and part averages out.
+    weights = 1 / (_MISFIT_EV * 16 * (len(frame.numbers) / 16) ** 0.75)
+    if frame.stress_eV_per_A3 is None:
+        weights[VOLUME] = weights[SHEAR:] = 0
+    if frame.forces_eV_per_A is None:
+        weights[RATTLE] = 0
+    each = np.sqrt(min(1, _FULL_WEIGHT_DIRECTIONS / max(n_directions, 1))) / _MISFIT_EV_PER_A
+    # Frames with large forces are fitted less well, and matter less to the ideal lattice.
+    force_eV_per_A = (
+        6 * sample.mapped.rms_displacement_A if frame.forces_eV_per_A is None else frame.forces_eV_per_A.std()
+    )
+    return np.concatenate([weights, np.full(n_directions, each)]) / np.hypot(1, force_eV_per_A)
