@@ -1,8 +1,10 @@
 import io
+import json
 import re
 from dataclasses import replace
 
 import ase.io
+import jsonschema
 import numpy as np
 import pytest
 from ase.build import bulk
@@ -10,7 +12,7 @@ from ase.calculators.lj import LennardJones
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.units import GPa
 
-from commands import shell
+from commands import ROOT, shell
 from libsigio.errors import InputError
 from libsigio.labelled import Labelled
 from potential_fixtures import alloy, toy_table
@@ -75,6 +77,8 @@ def test_it_replaces_the_labels_and_reports_known_errors_by_group(folder):
         np.testing.assert_allclose(new.get_stress(), exact.get_stress(old), atol=1e-6)
         assert (new.info["id"], new.info["mine"], new.get_tags()[3]) == (number, 7, 3)
     assert new.info["labelled_by"] == "toy.eam"
+    schema = json.loads((ROOT / "formats/mlip-labels.schema.json").read_text())
+    jsonschema.validate(new.info | {"energy": new.get_potential_energy()}, schema)
     assert new.info["potential_identity"] == potential_identity(str(folder / "toy.eam"))
 
 

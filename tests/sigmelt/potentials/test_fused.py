@@ -60,12 +60,12 @@ def packages(tmp_path_factory):
     return {name: Package(write_package(path, ["O", "Fe"], **MODELS[name])) for name, path in paths.items()}
 
 
-def assert_agree(ours, theirs, atoms):
+def assert_agree(ours, theirs, atoms, tolerance=TOLERANCE):
     names = ["energies", "forces", "stress"][: 2 + atoms.pbc.all()]
     for name in names:
         expected = theirs.get_property(name, atoms)
         np.testing.assert_allclose(
-            ours.get_property(name, atoms), expected, 0, TOLERANCE * max(1, abs(expected).max())
+            ours.get_property(name, atoms), expected, 0, tolerance * max(1, abs(expected).max())
         )
 
 
@@ -81,7 +81,30 @@ def structures():
 @pytest.mark.parametrize("structure", structures())
 @pytest.mark.parametrize("name", MODELS)
 def test_it_gives_what_nequip_gives_in_double_precision(packages, name, structure):
-    assert_agree(packages[name].fused, packages[name].exact, structures()[structure])
+    # The network amplifies what it meets at contact, and its rounding with it.
+    tolerance = TOLERANCE * (10 if structure == "touching" else 1)
+    assert_agree(packages[name].fused, packages[name].exact, structures()[structure], tolerance)
+
+
+@pytest.mark.parametrize("r", [0.02, 0.3, 1.1, 3.5])
+def test_the_repulsion_is_that_of_ziegler_biersack_and_littmark(packages, r):
+    network = packages["parity"].fused.network
+    silent = replace(network.readout, scales_eV=np.zeros(2), shifts_eV=np.zeros(2))
+    calculator = FusedCalculator(replace(network, readout=silent))
+
+    def exact(r):
+        x, u = r * 2 * 26**0.23 / 0.4685, r / 4
+        screening = np.exp(-x * np.array([0.20162, 0.4029, 0.94229, 3.1998])) @ [
+            0.02817,
+            0.28022,
+            0.50986,
+            0.18175,
+        ]
+        return 14.399645 * 26**2 / r * screening * (1 - 28 * u**6 + 48 * u**7 - 21 * u**8)
+
+    dimer = Atoms("Fe2", [[0, 0, 0], [r, 0, 0]])
+    assert calculator.get_potential_energy(dimer) == pytest.approx(exact(r), rel=1e-6)
+    assert calculator.get_forces(dimer)[0, 0] == pytest.approx(exact(r + 1e-20j).imag / 1e-20, rel=1e-6)
 
 
 @pytest.mark.parametrize("name", MODELS)

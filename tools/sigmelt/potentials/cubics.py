@@ -23,11 +23,12 @@ def cubic_pieces(values: Floats) -> Floats:
 @kernel
 def cubic_at(pieces: Floats, position: float) -> tuple[float, float]:
     """Return the value and the slope per step, `position` steps along. Past the end it goes on straight."""
-    k = int(min(position, len(pieces) - 1.0)) if position > 0 else 0  # also for NaN
-    t = min(position - k, 1.0)
+    k = np.uint32(min(position, len(pieces) - 1.0) if position > 0 else 0.0)  # also for NaN
+    past = position - float(k)
+    t = min(past, 1.0)
     slope = pieces[k, 1] + t * (2 * pieces[k, 2] + 3 * t * pieces[k, 3])
     value = pieces[k, 0] + t * (pieces[k, 1] + t * (pieces[k, 2] + t * pieces[k, 3]))
-    return value + slope * (position - k - t), slope
+    return value + slope * (past - t), slope
 
 
 @kernel

@@ -7,12 +7,10 @@ from libsigio.units import Floats, Ints
 
 from .cubics import cubic_at, cubic_pieces
 from .eam_table import EamTable
-from .engine import Engine
-from .jit import aligned, in_threads, kernel, prefetch
+from .engine import Engine, push
+from .jit import U, aligned, in_threads, kernel, prefetch
 from .neighbours import CONTACT_A, SkinList, Slab
 
-# Unsigned indices spare numba the test for negative ones.
-U = np.uint64
 SKIN_A = 1.0
 _ATOMS_PER_THREAD = 400
 
@@ -192,10 +190,6 @@ def _forces(
             )
             dx, dy, dz = pull * (points[j, 0] - x), pull * (points[j, 1] - y), pull * (points[j, 2] - z)
             fx, fy, fz = fx + dx, fy + dy, fz + dz
-            forces[j - low, 0] -= dx
-            forces[j - low, 1] -= dy
-            forces[j - low, 2] -= dz
-        forces[home - slab.low, 0] += fx
-        forces[home - slab.low, 1] += fy
-        forces[home - slab.low, 2] += fz
+            push(forces, j - low, -dx, -dy, -dz)
+        push(forces, U(home) - low, fx, fy, fz)
     return forces

@@ -11,7 +11,7 @@ from ase.data import atomic_numbers, chemical_symbols
 from libsigio.errors import InputError
 from libsigio.units import Floats, Ints
 
-from .jit import kernel
+from .jit import U, kernel
 from .neighbours import CONTACT_A, SkinList, check_apart
 
 
@@ -93,6 +93,13 @@ class Engine(Calculator):
         if volume_A3 := abs(np.linalg.det(cell_A)):
             results["stress"] = (virial_eV + virial_eV.T).take([0, 4, 8, 5, 2, 1]) / (-2 * volume_A3)
         return results
+
+
+@kernel
+def push(forces: Floats, row: U, x: float, y: float, z: float) -> None:
+    forces[row, 0] += x
+    forces[row, 1] += y
+    forces[row, 2] += z
 
 
 @kernel

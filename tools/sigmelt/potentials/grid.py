@@ -7,7 +7,7 @@ import numpy as np
 from libsigio.errors import InputError
 from libsigio.units import Floats, Ints
 
-from .jit import kernel
+from .jit import U, kernel
 
 MAX_NEIGHBOURS = 5000
 # A run of bins along the last axis is searched as one, so finer bins there cost nothing.
@@ -134,7 +134,7 @@ def _search(
     for point in range(len(points)):
         xs[point], ys[point], zs[point] = points[point, 0], points[point, 1], points[point, 2]
     for k in range(len(homes)):
-        home, count = homes[k], np.uint64(offsets[k])
+        home, count = homes[k], U(offsets[k])
         needed = offsets[k]
         for row in range(len(rows)):
             needed += starts[bins[home] + rows[row, 1] + 1] - starts[bins[home] + rows[row, 0]]
@@ -149,14 +149,14 @@ def _search(
             first, last = starts[bins[home] + rows[row, 0]], starts[bins[home] + rows[row, 1] + 1]
             first = max(first, home + 1) if half else first
             # In whole vectors, and then without a branch, which would be mispredicted too often.
-            for n in range(np.uint64(max(0, last - first + 15) & ~15)):
-                at = np.uint64(first) + n
+            for n in range(U(max(0, last - first + 15) & ~15)):
+                at = U(first) + n
                 near[n] = (xs[at] - x) ** 2 + (ys[at] - y) ** 2 + (zs[at] - z) ** 2 < reach2
             if first <= home < last:
                 near[home - first] = 0
-            for point in range(np.uint64(first), np.uint64(last)):
+            for point in range(U(first), U(last)):
                 found[count] = point
-                count += near[point - np.uint64(first)]
+                count += near[point - U(first)]
         offsets[k + 1] = count
         if offsets[k + 1] - offsets[k] > MAX_NEIGHBOURS:
             raise OverflowError

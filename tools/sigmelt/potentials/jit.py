@@ -31,6 +31,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 R = TypeVar("R")
 
+# An unsigned index spares numba the test for a negative one.
+U = np.uint64
 # Sums may be reordered and fused. NaN and infinity keep their meaning, so that checks for them work.
 _FAST_MATH = {"contract", "reassoc", "arcp", "nsz"}
 

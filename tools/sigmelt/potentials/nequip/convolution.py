@@ -63,6 +63,20 @@ class _Edge:
             dot(column.tolist(), lowered) for column in self._tables[degree].T * np.array(powers)[:, axis]
         ]
 
+    def matrix(self, product: Product) -> list[list[Term]]:
+        """Return the map from a neighbour's components to the message's, but for the radial weight."""
+        harmonics = self.harmonics[product.coupling.shape[1] // 2]
+        return [
+            [dot(row.tolist(), harmonics) for row in rows] for rows in product.coupling.transpose(2, 0, 1)
+        ]
+
+    def prefetch(self) -> None:
+        """Start on the first cache lines. The record after a slab's last edge may hold anything."""
+        for line in range(4):
+            self.radial.at(line, 16).prefetch()
+        for line in range(2):
+            self.sent.at(line, 16).prefetch()
+
     def weights(self, start: int, count: int, channel: Index) -> Iterator[tuple[Vector, Vector]]:
         """Yield the value and slope of a group's radial weights, each just when it is needed."""
         row = self.radial.at(start).at(channel, count * self._powers)
@@ -80,19 +94,14 @@ def convolve(code: Code, layout: LayerLayout, around: Neighbourhood, messages: M
         messages[place] = 0.0
     with code.loop(around.first, around.last) as index:
         edge = _Edge(layout, around, index)
+        _Edge(layout, around, code.plus(index, 1)).prefetch()
         for source, products, start in layout.groups:
             # These are the same for every channel.
-            matrices = {
-                number: [
-                    [dot(row.tolist(), edge.harmonics[len(row) // 2]) for row in rows]
-                    for rows in p.coupling.transpose(2, 0, 1)
-                ]
-                for number, p in products.items()
-            }
+            matrices = [edge.matrix(product) for product in products.values()]
             with code.loop(0, layout.inputs.widths[source], code.lanes) as channel:
                 sent = [edge.sent.at(channel)[place] for place in layout.inputs.components(source)]
                 sums, weights = messages.at(channel), edge.weights(start, len(products), channel)
-                for (number, matrix), (weight, _) in zip(matrices.items(), weights, strict=True):
+                for number, matrix, (weight, _) in zip(products, matrices, weights, strict=True):
                     # The weight goes on whichever side has fewer components.
                     weighted = [weight * x for x in sent] if len(sent) < len(matrix) else None
                     for place, row in zip(layout.messages.components(number), matrix, strict=True):
@@ -156,6 +165,7 @@ def convolve_backward(
     degrees = sorted({product.coupling.shape[1] // 2 for product in layout.layer.products} - {0})
     with code.loop(around.first, around.last) as index:
         edge = _Edge(layout, around, index)
+        _Edge(layout, around, code.plus(index, 1)).prefetch()
         sums: list[Term] = [0.0] * (1 + sum(2 * degree + 1 for degree in degrees))
         for group in layout.groups:
             sums = code.fold(
@@ -180,6 +190,13 @@ def _product_backward(
     d_harmonics: list[Any],
 ) -> Any:
     """For E = weight Σ coupled[a, b] inputs[a] harmonics[b], add to both lists and return dE/dweight."""
+    if np.array_equal(product.coupling, np.eye(len(inputs))[:, :, None]):
+        # A dot product, for which all of `coupled` is one value.
+        weighted = weight * coupled[0]
+        for a, (x, y) in enumerate(zip(inputs, harmonics, strict=True)):
+            d_inputs[a] += weighted * y
+            d_harmonics[a] += weighted * x
+        return coupled[0] * dot(inputs, harmonics)
     entries = [(a, b, n * coupled.code.lanes) for n, (a, b) in enumerate(_entries(product))]
     if len(inputs) > len(harmonics):
         # E is symmetric in the two, and the outer loop is the costlier.

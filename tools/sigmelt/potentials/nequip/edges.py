@@ -7,7 +7,8 @@ import numpy as np
 from libsigio.units import Floats, Ints
 
 from ..cubics import cubic_at
-from ..jit import kernel
+from ..engine import push
+from ..jit import U, kernel
 from ..neighbours import Slab
 
 
@@ -34,31 +35,30 @@ def find_edges(
     points: Floats, types: Ints, ranks: Ints, slab: Slab, cutoffs: Floats, intervals: int, edges: Edges
 ) -> float:
     """Fill `edges`, and return the shortest. `ranks` gives each point's row among the features."""
-    count, closest, whole = 0, np.inf, edges.records.view(np.int32)
+    count, closest, (ends, near, records, gradients) = U(0), np.inf, edges
+    whole, others, squares, steps = records.view(np.int32), slab.others, cutoffs**2, intervals / cutoffs
     for k in range(len(slab.homes)):
         home, first = slab.homes[k], count
-        x, y, z, own_cutoffs = points[home, 0], points[home, 1], points[home, 2], cutoffs[types[home]]
-        for pair in range(slab.offsets[k], slab.offsets[k + 1]):
-            j = edges.points[count] = slab.others[pair]
+        x, y, z, a = points[home, 0], points[home, 1], points[home, 2], U(types[home])
+        for pair in range(U(slab.offsets[k]), U(slab.offsets[k + 1])):
+            j = near[count] = others[pair]
             r2 = (points[j, 0] - x) ** 2 + (points[j, 1] - y) ** 2 + (points[j, 2] - z) ** 2
-            count += r2 < own_cutoffs[types[j]] ** 2
-        for edge in range(np.uint64(first), np.uint64(count)):
-            j = edges.points[edge]
+            count += U(r2 < squares[a, U(types[j])])
+        for edge in range(first, count):
+            j = near[edge]
             dx, dy, dz = points[j, 0] - x, points[j, 1] - y, points[j, 2] - z
             r = np.sqrt(dx * dx + dy * dy + dz * dz)
-            position = r / own_cutoffs[types[j]] * intervals
+            position, inverse = r * steps[a, U(types[j])], 1 / r
             interval, closest = min(int(position), intervals - 1), min(closest, r)
-            edges.records[edge, 0], edges.records[edge, 1], edges.records[edge, 2] = dx / r, dy / r, dz / r
-            edges.records[edge, 3], whole[edge, 4], whole[edge, 5] = position - interval, interval, ranks[j]
-            for n in range(4):
-                edges.gradients[edge, n] = 0
-        edges.ends[k + 1] = count
+            records[edge, 0], records[edge, 1], records[edge, 2] = dx * inverse, dy * inverse, dz * inverse
+            records[edge, 3], whole[edge, 4], whole[edge, 5] = position - interval, interval, ranks[j]
+        ends[k + 1] = count
+    gradients[:count] = 0
     return closest
 
 
 @kernel
 def edge_forces(
-    points: Floats,
     types: Ints,
     slab: Slab,
     cutoffs: Floats,
@@ -68,35 +68,31 @@ def edge_forces(
     energies: Floats,
 ) -> Floats:
     """Return the forces on the slab's points, with ZBL's. Add ZBL's energy to that of the slab's centres."""
-    forces, low = np.zeros((slab.high - slab.low, 3)), np.uint64(slab.low)
+    forces, low, (ends, near, records, gradients) = np.zeros((slab.high - slab.low, 3)), U(slab.low), edges
+    whole, steps, widths = records.view(np.int32), intervals / cutoffs, cutoffs / intervals
     for k in range(len(slab.homes)):
-        home = slab.homes[k]
-        x, y, z, a = points[home, 0], points[home, 1], points[home, 2], types[home]
+        home, a = slab.homes[k], U(types[slab.homes[k]])
         fx = fy = fz = energy = 0.0
-        for edge in range(np.uint64(edges.ends[k]), np.uint64(edges.ends[k + 1])):
-            j = edges.points[edge]
-            dx, dy, dz, b = points[j, 0] - x, points[j, 1] - y, points[j, 2] - z, types[j]
-            r, per_cutoff = np.sqrt(dx * dx + dy * dy + dz * dz), 1 / cutoffs[a, b]
-            inverse, by_r = 1 / r, edges.gradients[edge, 3] * intervals * per_cutoff
+        for edge in range(U(ends[k]), U(ends[k + 1])):
+            j, position = near[edge], whole[edge, 4] + np.float64(records[edge, 3])
+            b = U(types[j])
+            r, by_r = position * widths[a, b], gradients[edge, 3] * steps[a, b]
+            inverse = 1 / r
             if zbl is not None:
-                steps, bare = len(zbl.envelope) * per_cutoff, zbl.strengths[a, b] * inverse
-                screen, screen_slope = cubic_at(zbl.screening, r * zbl.inverse_lengths[a, b])
-                fade, fade_slope = cubic_at(zbl.envelope, r * steps)
+                finer, per_A = len(zbl.envelope) / intervals, zbl.inverse_lengths[a, b]
+                screen, screen_slope = cubic_at(zbl.screening, r * per_A)
+                fade, fade_slope = cubic_at(zbl.envelope, position * finer)
+                bare = zbl.strengths[a, b] * inverse
                 energy += bare * screen * fade
-                by_r += bare * (
-                    fade * (screen_slope * zbl.inverse_lengths[a, b] - screen * inverse)
-                    + screen * fade_slope * steps
-                )
-            gx, gy, gz = edges.gradients[edge, 0], edges.gradients[edge, 1], edges.gradients[edge, 2]
+                by_r += bare * fade * (screen_slope * per_A - screen * inverse)
+                by_r += bare * screen * fade_slope * finer * steps[a, b]
+            x, y, z = records[edge, 0], records[edge, 1], records[edge, 2]
+            gx, gy, gz = gradients[edge, 0], gradients[edge, 1], gradients[edge, 2]
             # Only the part across the edge turns its unit vector.
-            along = by_r - (gx * dx + gy * dy + gz * dz) * inverse * inverse
-            px, py, pz = (gx + along * dx) * inverse, (gy + along * dy) * inverse, (gz + along * dz) * inverse
+            along = by_r - (gx * x + gy * y + gz * z) * inverse
+            px, py, pz = gx * inverse + along * x, gy * inverse + along * y, gz * inverse + along * z
             fx, fy, fz = fx + px, fy + py, fz + pz
-            forces[j - low, 0] -= px
-            forces[j - low, 1] -= py
-            forces[j - low, 2] -= pz
-        forces[home - slab.low, 0] += fx
-        forces[home - slab.low, 1] += fy
-        forces[home - slab.low, 2] += fz
+            push(forces, j - low, -px, -py, -pz)
+        push(forces, U(home) - low, fx, fy, fz)
         energies[k] += energy
     return forces

@@ -135,7 +135,7 @@ class FusedCalculator(Engine):
         self._run(len(self.network.layers) + 1, slab)
 
     def _finish(self, energies_eV: Floats, slab: Slab) -> Floats:
-        geometry = self.neighbours.points_A, self._point_types, slab, self.network.cutoffs_A, self._intervals
+        geometry = self._point_types, slab, self.network.cutoffs_A, self._intervals
         return edge_forces(*geometry, self._spaces[slab.number].edges, self._zbl, energies_eV[slab.first :])
 
 

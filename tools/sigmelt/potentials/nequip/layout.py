@@ -12,6 +12,8 @@ from .network import Array, Block, Layer, Mixing, Network, Product
 class Features:
     """Blocks one after another. Within a block: component, then channel, padded to whole vectors."""
 
+    size: int
+
     def __init__(self, blocks: Sequence[Block], lanes: int) -> None:
         self.blocks = blocks
         self.widths = [-(-block.channels // lanes) * lanes for block in blocks]

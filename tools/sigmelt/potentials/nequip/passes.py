@@ -23,6 +23,7 @@ from .vectors import Code, Index, Memory
 
 # Given a slab's table, run the passes in range(first, last).
 Passes = Callable[[Array, int, int], None]
+_SLOTS_PER_LAYER = 3
 _compiled: dict[str, Passes] = {}
 
 
@@ -47,7 +48,7 @@ class Slot(IntEnum):
 
 
 def slot_of(slot: Slot, layer: int) -> int:
-    return int(slot) + layer * (len(Slot) - int(Slot.RADIAL))
+    return slot.value + layer * _SLOTS_PER_LAYER
 
 
 def scratch_size(layout: Layout) -> int:

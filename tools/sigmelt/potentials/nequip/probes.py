@@ -13,14 +13,19 @@ from .network import Array, Probe, Unsupported
 
 _SITES = np.indices((2, 2, 2)).reshape(3, -1).T / 2
 _CONTACT_A = 0.4
-# Energies in eV and forces in eV/Å; the relative part is for single precision's rounding of large values.
-_ABSOLUTE, _RELATIVE = 1e-4, 1e-5
+# In eV, eV/Å and eV/Å³.
+_ABSOLUTE = 1e-4
+# For rounding in single precision, which a network amplifies at distances that it never saw.
+_RELATIVE, _RELATIVE_AT_CONTACT = 1e-5, 1e-3
 
 
 def make_probes(
     stock: BaseCalculator, elements: Sequence[str], cutoff_A: float, neighbours: float
 ) -> list[Probe]:
-    """Return rattled, sheared fcc cells of the density that the model is used to, with all its elements."""
+    """Return rattled, sheared fcc cells of the density that the model is used to, with all its elements.
+
+    In the last, two atoms nearly touch.
+    """
     structures = _structures(
         [atomic_numbers[e] for e in elements if e in atomic_numbers], cutoff_A, neighbours
     )
@@ -34,6 +39,7 @@ def check(calculator: BaseCalculator, probes: Sequence[Probe]) -> None:
     """Raise Unsupported unless the calculator reproduces the probes."""
     for probe in probes:
         atoms = Atoms(probe.numbers, probe.positions_A, cell=probe.cell_A, pbc=True)
+        relative = _RELATIVE_AT_CONTACT if probe is probes[-1] else _RELATIVE
         expected = probe.energies_eV, probe.forces_eV_per_A, probe.stress_eV_per_A3
         try:
             found = _results(calculator, atoms)
@@ -42,7 +48,7 @@ def check(calculator: BaseCalculator, probes: Sequence[Probe]) -> None:
         for name, ours, theirs in zip(("energies", "forces", "stresses"), found, expected, strict=True):
             # Large energy shifts are exact, and must not widen the tolerance.
             size = abs(theirs).max() if name != "energies" else abs(probe.forces_eV_per_A).max()
-            if not (difference := abs(ours - theirs).max()) <= _ABSOLUTE + _RELATIVE * size:
+            if not (difference := abs(ours - theirs).max()) <= _ABSOLUTE + relative * size:
                 raise Unsupported(
                     f"on a test structure its {name} differ from the stock model's by {difference:.1e}"
                 )

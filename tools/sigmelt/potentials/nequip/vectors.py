@@ -111,7 +111,7 @@ class Memory:
             if not isinstance(index, ir.Value)
             else builder.mul(index, _INT64(stride))
         )
-        return Memory(self.code, builder.gep(self.pointer, [offset], inbounds=True))
+        return Memory(self.code, builder.gep(self.pointer, [offset]))
 
     def _as(self, kind: Any, index: Index = 0) -> Any:
         return self.code.builder.bitcast(self.at(index).pointer, kind.as_pointer())
