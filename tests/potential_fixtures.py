@@ -1,5 +1,7 @@
 """Small potentials and structures, for the tests and benchmarks of the engines."""
 
+import warnings
+
 import numpy as np
 from ase import Atoms, units
 from ase.calculators.fd import calculate_numerical_forces, calculate_numerical_stress
@@ -89,7 +91,7 @@ def write_package(path, elements, builder="NequIPGNNModel", zbl=True, **settings
         "available_models": ["eager"],
         "atom_types": dict(enumerate(elements)),
     }
-    with torch.package.PackageExporter(str(path)) as exporter:
+    with warnings.catch_warnings(action="ignore"), torch.package.PackageExporter(str(path)) as exporter:
         exporter.mock([f"{name}.**" for name in modules._MOCK_MODULES])
         exporter.extern([f"{name}.**" for name in modules._EXTERNAL_MODULES])
         exporter.intern([f"{name}.**" for name in modules._INTERNAL_MODULES])

@@ -63,6 +63,8 @@ def main(
 ) -> Exit:
     """Label frames with a potential's energy, forces and stress, and give its errors on the old labels."""
     range_A3 = None if volumes is None else _volumes(volumes)
+    for path in set(files or []) - {"-"}:
+        Path(path).stat()  # now, and not after the hours that the other files may take
 
     from libsigio.files import open_output
     from libsigio.labelled import LabelKeys, Unusable, read_labelled

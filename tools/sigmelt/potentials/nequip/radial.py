@@ -11,7 +11,7 @@ from .network import Array, Unsupported
 _DEGREE = 4
 _COUNTS = (32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 2048)
 # Of the slopes, relative to their size. It puts the forces' error near that of single precision.
-_TOLERANCE = 1e-5
+_TOLERANCE = 2e-6
 
 
 def fit_radial(functions: Sequence[Callable[[Array], Array]]) -> list[Array]:
