@@ -2,7 +2,8 @@
 
 import os
 import signal
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Annotated
@@ -64,7 +65,7 @@ def main(
     stress_weight: Annotated[float, typer.Option(callback=cli.finite, help="Times the usual weight.")] = 1.0,
     plot: Annotated[Path | None, _option("The parity plot; else POTENTIAL.png.", metavar="FILE")] = None,
     test_frames: Annotated[Path | None, _option("Write the test set here.", metavar="FILE")] = None,
-    epochs: Annotated[int | None, _option("nequip: the most to train for; 100.", min=1)] = None,
+    epochs: Annotated[int | None, _option("nequip: the most to train for; 60.", min=1)] = None,
     patience: Annotated[
         int | None, _option("nequip: stop after this many epochs with no gain; 30.", min=1)
     ] = None,
@@ -72,7 +73,7 @@ def main(
         int | None, _option("nequip: frames per step; 2 to 8, by their size.", min=1)
     ] = None,
     learning_rate: Annotated[
-        float | None, _option("nequip: 0.05, or 0.005 with --start.", callback=cli.positive)
+        float | None, _option("nequip: 0.03, or 0.003 with --start.", callback=cli.positive)
     ] = None,
     layers: Annotated[int | None, _option("nequip: interaction blocks; 4.", min=1, max=12)] = None,
     features: Annotated[int | None, _option("nequip: channels of each irrep; 32.", min=1, max=512)] = None,
@@ -129,11 +130,6 @@ def main(
 
         predicted = fit_table(output, sets, cutoff, weights, cli.say)
     else:
-        stop = Event()
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
-            signal.signal(number, lambda *_: stop.set())
-        from .fit.network.run import train_package
-
         architecture = Architecture(cutoff, layers, features, l_max, parity, zbl)
         settings = Training(
             architecture,
@@ -147,11 +143,25 @@ def main(
             seed,
             device or "cpu",
         )
-        predicted = train_package(output, sets, settings, stop, cli.say)
+        with _stop_requests() as stop:
+            from .fit.network.run import train_package
+
+            predicted = train_package(output, sets, settings, stop, cli.say)
     if predicted is None:
         return Exit.RESUMABLE
     _report(sets, predicted, plot, test_frames)
     return tally.exit_code()
+
+
+@contextmanager
+def _stop_requests() -> Iterator[Event]:
+    stop, numbers = Event(), (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
+    earlier = {number: signal.signal(number, lambda *_: stop.set()) for number in numbers}
+    try:
+        yield stop
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
 
 
 def _refuse(options: Mapping[str, object], cause: str) -> None:

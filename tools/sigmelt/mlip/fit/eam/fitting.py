@@ -34,12 +34,14 @@ class _Quadratic:
 
 
 def fit_coefficients(
-    training: Sequence[Sample], validation: Sequence[Sample], n_elements: int, cutoff_A: float,
+    training: Sequence[Sample], validation: Sequence[Sample], closest_A: Floats, cutoff_A: float,
     weights: Weights, say: Callable[[str], None],
 ) -> tuple[Form, Floats]:  # fmt: skip
-    closest_A = np.minimum(closest_distances_A(training, n_elements), cutoff_A / _SHORTEST_SPAN)
-    form = Form(cutoff_A, closest_A, np.tile([0.5, 1.5], (n_elements, 1)))
+    """`closest_A` is what `closest_distances_A` gives for the training set."""
+    ranges = np.tile([0.5, 1.5], (len(closest_A), 1))
+    form = Form(cutoff_A, np.minimum(closest_A, cutoff_A / _SHORTEST_SPAN), ranges)
     coefficients = _first_guess(form, training)
+    coefficients[form.density_starts[np.isinf(closest_A)][:, None] + np.arange(N_DENSITY)] = 0
     best, least = (form, coefficients), np.inf
     for number, stiffness in enumerate(_STIFFNESSES if validation else _STIFFNESSES[:2], 1):
         form, coefficients = _rescaled(form, coefficients, training)

@@ -45,7 +45,7 @@ def fit_table(
         )
     for a, b in np.argwhere(np.triu(np.isinf(closest_A))):
         say(f"warning: no frame has {elements[a]} near {elements[b]}, so only their nuclei interact")
-    form, coefficients = fit_coefficients(training, validation, len(elements), cutoff_A, weights, say)
+    form, coefficients = fit_coefficients(training, validation, closest_A, cutoff_A, weights, say)
     table, made = tabulate(form, coefficients, elements), provenance()
     comments = [
         f"UNITS: metal  Fitted by {made['tool']} {made['version']} to {len(training)} frames.",

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from math import ceil, isfinite
+from dataclasses import dataclass, replace
+from math import ceil, isfinite, sqrt
 
 import numpy as np
 import torch
@@ -20,6 +20,9 @@ from .optimiser import Soap
 _WARM_UP_STEPS = 50
 # The rate falls in a straight line to zero over this last share of the run.
 _FALLING_SHARE = 0.8
+# Of the patience, to bring the rate down to zero once validation has stalled.
+_COOLING_SHARE = 0.5
+_EARLY_ENERGY_SHARE = 0.3
 _LONGEST_AVERAGE_STEPS = 200
 
 
@@ -36,9 +39,12 @@ class Plan:
 @dataclass
 class Progress:
     step: int = 0
+    # Of the latest batches' errors in energy per atom: their mean, and their RMS about it.
     offset_eV: float = 0.0
+    scatter_eV: float = 0.0
     best_loss: float | None = None
     best_epoch: int = 0
+    stalled_epoch: int | None = None
 
 
 @dataclass(frozen=True)
@@ -69,8 +75,20 @@ class Trainer:
         return self.progress.step // self.steps_per_epoch
 
     @property
+    def last_epoch(self) -> int:
+        if self.progress.stalled_epoch is None:
+            return self.plan.epochs
+        return min(self.plan.epochs, self.progress.stalled_epoch + ceil(self.plan.patience * _COOLING_SHARE))
+
+    @property
     def finished(self) -> bool:
-        return self.epoch >= min(self.plan.epochs, self.progress.best_epoch + self.plan.patience)
+        return self.epoch >= self.last_epoch
+
+    def _heat(self) -> float:
+        """Return the share of the rate to use. Much is gained as it falls, so an early stop cools too."""
+        now, stalled = self.progress.step / self.steps_per_epoch, self.progress.stalled_epoch
+        planned = min(1, (1 - now / self.plan.epochs) / _FALLING_SHARE)
+        return planned if stalled is None else planned * (self.last_epoch - now) / (self.last_epoch - stalled)
 
     def state(self) -> list[Tensor]:
         """Return every array that training changes."""
@@ -83,16 +101,17 @@ class Trainer:
         order = np.random.default_rng([plan.seed, self.epoch]).permutation(len(self.training))
         batch = [self.training[index] for index in order[step % self.steps_per_epoch :: self.steps_per_epoch]]
         residuals = Residuals.of([graph.frame for graph in batch], self.network(batch))
-        loss = (
-            residuals.loss(self._offset_eV(residuals), plan.weights, self.atoms_per_frame) / plan.batch_size
-        )
+        heat, offset_eV = self._heat(), self._offset_eV(residuals)
+        # A batch has few energies, so their gradient is noisy. They count in full only once steps are small.
+        share = 1 - (1 - _EARLY_ENERGY_SHARE) * min(1, 2 * heat)
+        weights = replace(plan.weights, energy=plan.weights.energy * share)
+        loss = residuals.loss(offset_eV, weights, self.atoms_per_frame, self.progress.scatter_eV) / len(batch)
         if not isfinite(loss.item()):
             cause = f"training diverged in epoch {self.epoch + 1}"
             raise InputError("--learning-rate", cause, f"Give a rate below {plan.learning_rate:g}")
         gradients = torch.autograd.grad(loss, self.network.parameters, materialize_grads=True)
-        total = plan.epochs * self.steps_per_epoch
-        share = min((step + 1) / min(_WARM_UP_STEPS, total / 5), 1, (1 - step / total) / _FALLING_SHARE)
-        self.optimiser.step(gradients, step, plan.learning_rate * share)
+        warmth = min(1, (step + 1) / min(_WARM_UP_STEPS, plan.epochs * self.steps_per_epoch / 5))
+        self.optimiser.step(gradients, step, plan.learning_rate * warmth * heat)
         newest = max(1 / min(self.steps_per_epoch, _LONGEST_AVERAGE_STEPS), 4 / (step + 4))
         for average, weight in zip(self.average, self.current, strict=True):
             average.lerp_(weight, newest)
@@ -108,13 +127,25 @@ class Trainer:
             return 0.0
         earlier, mean = self.progress.offset_eV, residuals.energies_eV.mean()
         self.progress.offset_eV += (mean.item() - earlier) / 4
-        return mean if len(residuals.energies_eV) > 1 else earlier
+        offset_eV = mean if len(residuals.energies_eV) > 1 else earlier
+        newest = max(0.02, 1 / (self.progress.step + 1))
+        variance = (residuals.energies_eV - offset_eV).square().mean().item()
+        self.progress.scatter_eV = sqrt((1 - newest) * self.progress.scatter_eV**2 + newest * variance)
+        return offset_eV
 
     def _end_epoch(self) -> Score | None:
         score = self._validate() if self.validation else None
         if score is None or self.progress.best_loss is None or score.loss < self.progress.best_loss:
             self.progress.best_loss, self.progress.best_epoch = score.loss if score else None, self.epoch
             _assign(self.best, self.average)
+        elif (
+            self.progress.stalled_epoch is None
+            and self.epoch >= self.progress.best_epoch + self.plan.patience
+        ):
+            # What was learnt since then was noise, so the last epochs start from the best weights.
+            self.progress.stalled_epoch = self.epoch
+            _assign(self.current, self.best)
+            _assign(self.average, self.best)
         return score
 
     def _validate(self) -> Score:

@@ -5,6 +5,7 @@ hottest frames from drowning the rest.
 """
 
 from collections.abc import Sequence
+from math import sqrt
 from typing import NamedTuple
 
 import torch
@@ -15,8 +16,9 @@ from libsigio.labelled import Labelled
 
 from ..settings import Weights
 
-# What 1 eV/atom of energy, and of stress times volume, counts for in eV/Å of force.
-_ENERGY_PER_A, _STRESS_PER_A = 10.0, 1.0
+# What 1 eV/atom of energy, and of stress times volume, counts for in eV/Å of force. The first is for a frame
+# of one atom: a larger frame's energy per atom scatters less, and counts more, by the root of its size.
+_ENERGY_PER_A, _STRESS_PER_A = 5.0, 1.0
 # Under this size, in eV or eV/Å, an error counts by its square, so that the loss is smooth.
 _ROUNDING = 1e-3
 
@@ -49,14 +51,20 @@ class Residuals(NamedTuple):
                 found[2].append(difference.view(1, 9) * (frame.volume_A3 / size))
         return cls(*map(torch.cat, found))
 
-    def loss(self, offset_eV: Tensor | float, weights: Weights, atoms_per_frame: float) -> Tensor:
-        """Return the sum over frames, with the energies' common error taken to be `offset_eV` per atom."""
+    def loss(
+        self, offset_eV: Tensor | float, weights: Weights, atoms_per_frame: float, scatter_eV: float = 0.0
+    ) -> Tensor:
+        """Return the sum over frames, with the energies' common error taken to be `offset_eV` per atom.
+
+        Errors in energy within `scatter_eV` count by their squares, so that good frames add little noise.
+        """
+        energy_weight = weights.energy * _ENERGY_PER_A * sqrt(atoms_per_frame)
         return (
-            weights.energy * _ENERGY_PER_A * _lengths(self.energies_eV - offset_eV)
+            energy_weight * _lengths(self.energies_eV - offset_eV, max(scatter_eV, _ROUNDING))
             + _lengths(self.forces_eV_per_A) / atoms_per_frame
             + weights.stress * _STRESS_PER_A * _lengths(self.virials_eV)
         )
 
 
-def _lengths(rows: Tensor) -> Tensor:
-    return (rows.square().sum(1) + _ROUNDING**2).sqrt().sum()
+def _lengths(rows: Tensor, rounding: float = _ROUNDING) -> Tensor:
+    return (rows.square().sum(1) + rounding**2).sqrt().sum()

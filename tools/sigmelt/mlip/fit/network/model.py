@@ -51,14 +51,17 @@ class Network:
             frame_types(frame, self.elements)
         return [Graph.of(frame, self.cutoff_A) for frame in frames]
 
+    def small_cell(self, like: Labelled) -> Labelled:
+        """Return eight jumbled atoms of a frame's elements, which cost little and all feel a force."""
+        spacing_A = min((like.volume_A3 / len(like.numbers)) ** (1 / 3), 0.6 * self.cutoff_A)
+        sites = np.indices((2, 2, 2)).reshape(3, 8).T + np.random.default_rng(0).normal(0, 0.05, (8, 3))
+        return Labelled(np.resize(np.unique(like.numbers), 8), 2 * spacing_A * np.eye(3), spacing_A * sites)
+
     def accelerate(self, graphs: Sequence[Graph], say: Callable[[str], None]) -> bool:
         """Switch to the compiled convolution if it agrees with the model on a frame, and say if it did."""
         if self.device.type != "cpu":
             return False
-        probe = min(graphs, key=lambda graph: abs(graph.ends.shape[1] - 500)).frame
-        # Off its sites, since a perfect crystal has no forces to compare.
-        moved = probe.positions_A + np.random.default_rng(0).normal(0, 0.05, probe.positions_A.shape)
-        graph = self.graphs([replace(probe, positions_A=moved)])
+        graph = self.graphs([self.small_cell(graphs[0].frame)])
         try:
             if type(self.model.model).__name__ != "ForceStressOutput":
                 raise UnsupportedModel("its outermost part is not nequip's ForceStressOutput")

@@ -8,9 +8,8 @@ from typing import Any
 
 import lightning
 import torch
-from ase import Atoms
-from ase.io import write
 
+from libsigio.extxyz import format_atoms
 from libsigio.files import write_bytes
 from libsigio.labelled import Labelled
 
@@ -25,9 +24,7 @@ def write_package(
         checkpoint, frame, package = (
             Path(name) / n for n in ("model.ckpt", "example.extxyz", "model.nequip.zip")
         )
-        atoms = Atoms(example.numbers, example.positions_A, cell=example.cell_A, pbc=True)
-        # The packager wants more than three atoms.
-        write(frame, atoms if len(atoms) > 3 else atoms.repeat((2, 2, 1)))
+        frame.write_text(format_atoms(example.symbols, example.cell_A, example.positions_A, {}))
         torch.save(_checkpoint(network, section, frame, notes), checkpoint)
         _run_packager(["build", str(checkpoint), str(package)])
         write_bytes(path, package.read_bytes())

@@ -87,6 +87,8 @@ def _resolved(config: DictConfig, frames: Sequence[Labelled], settings: Training
         wall = {
             "_target_": "nequip.nn.pair_potential.ZBL",
             "units": "metal",
+            # The earliest fading that nequip allows: the network must cancel what is left in a bond.
+            "polynomial_cutoff_p": 2,
             "chemical_species": section.type_names,
         }
         chosen["pair_potential"] = wall if zbl else None

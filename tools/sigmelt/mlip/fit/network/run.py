@@ -26,8 +26,8 @@ from .model import Network, build_model
 from .package import write_package
 from .recipe import Recipe, recipe_for, unusable_config
 
-EPOCHS, PATIENCE = 100, 30
-LEARNING_RATE, FINE_TUNING_RATE = 0.05, 0.005
+EPOCHS, PATIENCE = 60, 30
+LEARNING_RATE, FINE_TUNING_RATE = 0.03, 0.003
 ATOMS_PER_BATCH = 100
 _SECONDS_BETWEEN_CHECKPOINTS, _SECONDS_BETWEEN_LINES = 60, 10
 _FRAMES_FOR_FIRST_SHIFTS = 200
@@ -55,11 +55,10 @@ def train_package(
             say(f"stopped after {trainer.epoch} epochs; the same command resumes from {path}")
             return None
         if trainer.epoch < trainer.plan.epochs:
-            say(f"stopped early: validation has not improved since epoch {trainer.progress.best_epoch}")
+            say(f"stopped early, as validation had stalled; the best epoch was {trainer.progress.best_epoch}")
         trainer.keep_best()
         notes = {**provenance(), "run": identity, "best_epoch": trainer.progress.best_epoch}
-        example = min(split.training, key=lambda frame: len(frame.numbers))
-        write_package(output, network, recipe.model, example, notes)
+        write_package(output, network, recipe.model, network.small_cell(split.training[0]), notes)
         path.unlink(missing_ok=True)
         return [network.predicted(part) for part in graphs]
 
@@ -132,9 +131,9 @@ def _train(trainer: Trainer, save: Callable[[], None], stop: Event, say: Callabl
             said, start
         ) > 600:
             left_s = (
-                (trainer.plan.epochs * trainer.steps_per_epoch - step) * (now - start) / (step - first_step)
+                (trainer.last_epoch * trainer.steps_per_epoch - step) * (now - start) / (step - first_step)
             )
-            epochs = f"epoch {step / trainer.steps_per_epoch:.4g} of {trainer.plan.epochs}"
+            epochs = f"epoch {step / trainer.steps_per_epoch:.4g} of {trainer.last_epoch}"
             say(
                 "; ".join(
                     [

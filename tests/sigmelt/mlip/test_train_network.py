@@ -1,0 +1,249 @@
+"""NequIP training, judged by nequip's own model, loader and calculator."""
+
+import signal
+import subprocess
+from contextlib import redirect_stderr
+from dataclasses import replace
+from io import StringIO
+
+import numpy as np
+import pytest
+import torch
+from nequip.model.saved_models import load_saved_model
+
+from commands import ENVIRONMENT
+from libsigio.errors import Exit, InputError
+from libsigio.labelled import read_labelled
+from sigmelt.mlip.fit.network.loop import Plan, Trainer
+from sigmelt.mlip.fit.network.loss import Residuals
+from sigmelt.mlip.fit.network.model import Network, build_model
+from sigmelt.mlip.fit.network.optimiser import Soap
+from sigmelt.mlip.fit.network.recipe import recipe_for
+from sigmelt.mlip.fit.settings import Architecture, Training, Weights
+from sigmelt.mlip.train import main
+from sigmelt.potentials.loading import load_potential
+from sigmelt.potentials.nequip.stock import nequip_state
+from training_fixtures import emt_frames, reported, rmse, write_frames
+
+TINY = {"cutoff": 4.0, "layers": 2, "features": 8, "l_max": 1}
+RUN = {**TINY, "epochs": 16, "batch_size": 4}
+
+
+@pytest.fixture(scope="module")
+def frames():
+    return emt_frames(40)
+
+
+@pytest.fixture(autouse=True)
+def state():
+    with nequip_state():
+        yield
+
+
+@pytest.fixture(scope="module")
+def trained(frames, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    path = write_frames(folder / "frames.extxyz", frames)
+    with redirect_stderr(StringIO()) as said:
+        assert main(folder / "a.nequip.zip", [path], test_frames=folder / "test.extxyz", **RUN) == Exit.DONE
+    return folder, said.getvalue()
+
+
+def network_for(frames, **changes):
+    recipe = recipe_for(frames, Training(Architecture(*TINY.values())))
+    return Network(build_model(recipe.model | changes), torch.device("cpu"))
+
+
+def weights_of(package):
+    return torch.cat([value.ravel() for value in load_saved_model(package).state_dict().values()])
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {
+            "num_layers": 3,
+            "l_max": 2,
+            "parity": True,
+            "num_features": [12, 4, 4],
+            "bessel_trainable": True,
+            "per_type_energy_scales_trainable": True,
+            "avg_num_neighbors": {"Cu": 12.0, "Au": 20.0},
+            "per_edge_type_cutoff": {"Cu": 3.3, "Au": {"Cu": 3.6, "Au": 4.0}},
+            "readout_mlp_hidden_layers_depth": 1,
+        },
+    ],
+)
+def test_the_compiled_route_has_the_loss_and_every_gradient_of_nequip(frames, changes):
+    network = network_for(frames, pair_potential=None, **changes)
+    # The last has an atom with no neighbour.
+    lone = replace(frames[0], numbers=np.array([79]), cell_A=9 * np.eye(3), positions_A=np.zeros((1, 3)))
+    batch = [*frames[:2], replace(lone, forces_eV_per_A=None)]
+    graphs = network.graphs(batch)
+
+    def loss_and_gradients():
+        loss = Residuals.of(batch, network(graphs)).loss(0.0, Weights(), 1.0)
+        return loss.item(), torch.autograd.grad(loss, network.parameters, materialize_grads=True)
+
+    their_loss, theirs = loss_and_gradients()
+    assert network.accelerate(graphs, print)
+    our_loss, ours = loss_and_gradients()
+    assert our_loss == pytest.approx(their_loss, rel=1e-5)
+    for a, b in zip(ours, theirs, strict=True):
+        assert (a - b).norm() <= 1e-3 * b.norm()
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [({"model_dtype": "float64"}, "not float32"), ({"num_features": 3}, "multiples of 4")],
+)
+def test_other_models_train_by_the_stock_route_and_say_why(frames, changes, reason):
+    network, said = network_for(frames, pair_potential=None, **changes), []
+    graphs = network.graphs(frames[:4])
+    assert not network.accelerate(graphs, said.append) and reason in said[0]
+    trainer = Trainer(network, graphs, graphs, Plan(8, 8, 4, 0.1, Weights(), 0))
+    losses = [trainer.advance().loss for _ in range(8)]
+    assert losses[-1] < 0.9 * losses[0]
+
+
+def test_soap_solves_a_badly_conditioned_matrix_problem():
+    torch.manual_seed(0)
+    left, right = (torch.linalg.qr(torch.randn(n, n)).Q * torch.logspace(0, -1.5, n) for n in (6, 9))
+    answer, found = torch.randn(6, 9), torch.zeros(6, 9, requires_grad=True)
+    optimiser = Soap([found], [[found.shape]])
+    for step in range(500):
+        loss = (left.T @ (found - answer) @ right).square().sum()
+        optimiser.step(torch.autograd.grad(loss, [found]), step, 0.1 * (1 - step / 500))
+    # The curvatures span a factor of a million, and Adam ends with errors above 1.
+    assert (found - answer).abs().max() < 0.05
+
+
+def test_the_package_has_the_reported_errors_in_nequips_calculator(trained, frames):
+    folder, said = trained
+    test = list(read_labelled(folder / "test.extxyz"))
+    errors = rmse(test, load_potential(str(folder / "a.nequip.zip"), "stock"))
+    assert errors == pytest.approx(reported(said, "test"), rel=0.01)
+    assert errors[0] < 0.2 * np.std([1000 * frame.energy_eV / 8 for frame in frames])
+    assert errors[1] < 0.15 * np.std([frame.forces_eV_per_A for frame in frames])
+    # What nequip-compile and the LAMMPS route read.
+    model, example = load_saved_model(folder / "a.nequip.zip", return_data_dict=True)
+    assert model(example)["forces"].shape == (8, 3)
+    assert {path.name for path in folder.iterdir()} == {
+        "a.nequip.zip",
+        "a.nequip.zip.png",
+        "frames.extxyz",
+        "test.extxyz",
+    }
+
+
+def test_a_signal_leaves_a_checkpoint_that_only_the_same_run_resumes_to_the_same_weights(
+    trained, frames, tmp_path
+):
+    path, package = str(trained[0] / "frames.extxyz"), tmp_path / "b.nequip.zip"
+    options = [f"--{name.replace('_', '-')}={value}" for name, value in RUN.items()]
+    words = ["mlip-train", path, "-o", package, *options]
+    with subprocess.Popen(
+        words, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as job:
+        next(line for line in job.stderr if "epoch 1 of" in line)
+        job.send_signal(signal.SIGTERM)
+        assert "the same command resumes" in job.stderr.read() and not job.stdout.read()
+    assert job.returncode == 75 and not package.exists()
+    with pytest.raises(InputError, match="differs in: learning rate"):
+        main(package, [path], learning_rate=0.001, **RUN)
+    relabelled = [replace(frames[0], energy_eV=1.0), *frames[1:]]
+    with pytest.raises(InputError, match="differs in: the frames"):
+        main(package, [write_frames(tmp_path / "other.extxyz", relabelled)], **RUN)
+    assert main(package, [path], **RUN) == Exit.DONE
+    assert torch.equal(weights_of(package), weights_of(trained[0] / "a.nequip.zip"))
+
+
+def test_fine_tuning_keeps_what_was_learnt_and_moves_to_the_new_zero_of_each_element(trained, tmp_path):
+    start = trained[0] / "a.nequip.zip"
+    new = [replace(f, energy_eV=f.energy_eV - 10.0 * f.numbers.sum()) for f in emt_frames(16, first_seed=50)]
+    main(tmp_path / "b.nequip.zip", [write_frames(tmp_path / "new.extxyz", new)], start=start, epochs=2)
+    before = rmse(emt_frames(6, first_seed=70), load_potential(str(start), "stock"))
+    check = [replace(f, energy_eV=f.energy_eV - 10.0 * f.numbers.sum()) for f in emt_frames(6, first_seed=70)]
+    after = rmse(check, load_potential(str(tmp_path / "b.nequip.zip"), "stock"))
+    assert after != before and after[0] < 2 * before[0] and after[1] < 1.2 * before[1]
+    silver = write_frames(tmp_path / "ag.extxyz", emt_frames(5, elements=["Ag", "Cu"]))
+    with pytest.raises(InputError, match=r"ag\.extxyz:\d+ .* does not know Ag; it has Cu, Au"):
+        main(tmp_path / "c.nequip.zip", [silver], start=start)
+
+
+def test_energies_alone_train_and_validation_that_only_worsens_stops_the_run(frames):
+    bare = [replace(frame, forces_eV_per_A=None, stress_eV_per_A3=None) for frame in frames]
+    network = network_for(bare, pair_potential=None)
+    network.quieten()
+    contrary = [replace(frame, energy_eV=-frame.energy_eV) for frame in bare[:8]]
+    graphs = network.graphs(bare)
+    network.accelerate(graphs, print)
+    trainer = Trainer(network, graphs, network.graphs(contrary), Plan(30, 8, 8, 0.1, Weights(), 0))
+
+    def spread_eV():
+        predicted = network.predicted(graphs)
+        return np.std([a.energy_eV - b.energy_eV for a, b in zip(predicted, bare, strict=True)])
+
+    spreads_eV, losses = [], []
+    while not trainer.finished:
+        if score := trainer.advance():
+            losses.append(score.loss)
+            spreads_eV.append(spread_eV())
+    # It waits 8 epochs after the best, and cools for 4.
+    assert trainer.epoch == np.argmin(losses[:-4]) + 1 + 8 + 4 < 30
+    assert min(spreads_eV) < 0.8 * np.std([frame.energy_eV for frame in bare])
+    trainer.keep_best()
+    assert spread_eV() > 1.15 * min(spreads_eV)
+
+
+CONFIG = """
+cutoff_radius: 3.5
+species: [Au, Cu, Ag]
+data: {train_dataloader: {batch_size: 5}, file_path: nowhere.xyz}
+trainer: {max_epochs: 7, logger: {save_dir: "${hydra:runtime.output_dir}"}}
+training_module:
+  _target_: nequip.train.EMALightningModule
+  model:
+    _target_: nequip.model.NequIPGNNModel
+    compile_mode: compile
+    seed: 4
+    model_dtype: float32
+    type_names: ${species}
+    r_max: ${cutoff_radius}
+    num_layers: 1
+    avg_num_neighbors: ${training_data_stats:num_neighbors_mean}
+    per_type_energy_scales: ${training_data_stats:per_type_forces_rms}
+    per_type_energy_shifts: ${training_data_stats:per_atom_energy_mean}
+"""
+
+
+def test_a_whole_nequip_config_gives_the_model_with_statistics_of_our_frames(frames, tmp_path):
+    (path := tmp_path / "config.yaml").write_text(CONFIG)
+    recipe = recipe_for(frames, Training(config=path))
+    assert (recipe.epochs, recipe.batch_size) == (7, 5) and "pair_potential" not in recipe.model
+    gold = np.concatenate([frame.forces_eV_per_A[frame.numbers == 79] for frame in frames])
+    assert recipe.model["per_type_energy_scales"]["Au"] == pytest.approx(np.sqrt(np.mean(gold**2)))
+    assert 12 < recipe.model["avg_num_neighbors"] < 15
+    assert build_model(recipe.model).type_names == ["Au", "Cu", "Ag"]
+
+
+def test_defaults_are_the_papers_and_a_short_config_changes_them(frames, tmp_path):
+    (path := tmp_path / "config.yaml").write_text("num_bessels: 5\nnum_layers: 3")
+    default = recipe_for(emt_frames(1, elements=["Cu"]), Training()).model
+    assert sum(parameter.numel() for parameter in build_model(default).parameters()) == 489_536
+    changed = recipe_for(frames, Training(Architecture(layers=2), path)).model
+    assert (changed["num_bessels"], changed["num_layers"], changed["r_max"]) == (5, 2, 5.0)
+    assert changed["pair_potential"]["chemical_species"] == ["Cu", "Au"]
+
+
+@pytest.mark.parametrize("text", ["", "a: [", "num_layers: 0", "no_such_setting: 1", "r_max: ${missing}"])
+def test_a_bad_config_is_named(trained, tmp_path, text):
+    (path := tmp_path / "config.yaml").write_text(text)
+    with pytest.raises(InputError, match=r"config\.yaml: no model can be built"):
+        main(tmp_path / "b.nequip.zip", [str(trained[0] / "frames.extxyz")], config=path)
+
+
+def test_a_missing_device_is_named(trained, tmp_path):
+    with pytest.raises(InputError, match="--device"):
+        main(tmp_path / "b.nequip.zip", [str(trained[0] / "frames.extxyz")], device="cuda:99", **TINY)
