@@ -6,7 +6,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # `make CONDA= ...` leaves ABINIT out.
 CONDA ?= $(firstword $(shell command -v micromamba mamba conda))
-BENCHMARKS ?= speed accuracy learning warmstart study
+BENCHMARKS ?= speed accuracy learning warmstart study labels engines training
 
 .PHONY: install demo test lint bench
 install: .venv/installed $(if $(CONDA),$(if $(shell command -v abinit),,$(BIN)/abinit))
@@ -27,7 +27,14 @@ demo: install
 	$(BIN)/sigmelt example warmstart build/demo
 	$(MAKE) --no-print-directory -C build/demo
 
-test: install
+# MACE cannot share an environment with nequip. This one borrows torch, and has its own e3nn.
+.venv/mace/installed: .venv/installed
+	$(BIN)/python -m venv --without-pip .venv/mace
+	$(BIN)/python -c 'import site; print(site.getsitepackages()[0])' > "$$(echo .venv/mace/lib/*/site-packages)/base.pth"
+	.venv/mace/bin/python -m pip install --quiet --no-warn-conflicts mace-torch==0.3.17
+	touch $@
+
+test: install .venv/mace/installed
 	$(BIN)/pytest -q -n 2
 
 lint: .venv/installed
@@ -35,5 +42,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: install
+.venv/bench-installed: .venv/installed
+	$(BIN)/pip install --quiet --constraint .ci/constraints.txt --editable '.[bench]'
+	touch $@
+
+bench: install .venv/bench-installed
 	for name in $(BENCHMARKS); do OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python -m bench.$$name || exit; done

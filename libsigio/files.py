@@ -118,7 +118,8 @@ def check_outputs(outputs: Iterable[str | Path | None], inputs: Iterable[str | P
 def open_output(target: str | Path) -> Iterator[IO[bytes]]:
     """Open standard output (`-`), a device, or a file that is compressed according to its name."""
     if str(target) == "-":
-        yield sys.stdout.buffer
+        with _only_data_on_stdout() as stream:
+            yield stream
     elif not is_plain_file(target):
         with Path(target).open("wb") as device:
             yield device
@@ -130,6 +131,19 @@ def open_output(target: str | Path) -> Iterator[IO[bytes]]:
 
         with atomic_path(target) as temporary, xopen(temporary, "wb", threads=0) as stream:
             yield stream
+
+
+@contextmanager
+def _only_data_on_stdout() -> Iterator[IO[bytes]]:
+    """Meanwhile, whatever a calculator prints, from Python or from compiled code, goes to stderr."""
+    sys.stdout.flush()
+    with os.fdopen(os.dup(1), "wb") as stream:
+        os.dup2(2, 1)
+        try:
+            yield stream
+        finally:
+            sys.stdout.flush()
+            os.dup2(stream.fileno(), 1)
 
 
 def replace_keeping(folder: Path, files: Mapping[str, bytes | Path | None]) -> Path | None:

@@ -6,8 +6,11 @@ import msgspec
 
 from commands import ROOT
 from libsigio.archive import GroupKey
+from libsigio.lattice_labels import Label
 from libsigio.sigma import Sigma
 from libsigio.verdict import Verdict
+from sigmelt.rhea.ranking import Ranking
+from sigmelt.rhea.surrogate.model import Fit
 from sigmelt.sig.audit import Audit
 from sigmelt.sig.holdout import Manifest
 from sigmelt.sig.learn.model import Model
@@ -19,6 +22,9 @@ TYPES = {
     "sigma-score": Audit,
     "holdout": Manifest,
     "sigma-model": Model,
+    "lattice-label": Label,
+    "lattice-score": Ranking,
+    "lattice-surrogate": Fit,
 }
 
 

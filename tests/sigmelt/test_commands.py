@@ -18,6 +18,9 @@ NEEDS = {
     "sig-train": "-o model",
     "sig-predict": f"--model {ROOT}/formats/samples/sigma-model/valid-ridge.model",
     "sig-score": "- a.h5",
+    "rhea-score": "--field mine",
+    "mlip-train": "-o a.nequip.zip",
+    "mlip-eval": "--potential ase.calculators.emt:EMT",
 }
 
 

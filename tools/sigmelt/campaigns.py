@@ -14,17 +14,10 @@ def write_example(name: str, folder: Path) -> list[str]:
     source = EXAMPLES / name
     files = {str(path.relative_to(source)): path.read_bytes() for path in source.rglob("*") if path.is_file()}
     notes = [f"wrote {folder}; run it with: make -C {folder}"]
-    try:
-        import gpaw_data
-    except ImportError:
-        notes.append("ABINIT needs PAW files: pip install gpaw-data, then write the example again")
-    else:
-        setups = {
-            f"{e}.xml": read_bytes(Path(gpaw_data.datapath()) / f"{e}.LDA.gz") for e in ("Fe", "Ni", "O")
-        }
-        # A template finds them in its own folder.
-        files |= {f"corpus/{name}": content for name, content in setups.items()}
-        files |= {name: setups[name] for name in ("Fe.xml", "O.xml")}
+    if name == "warmstart":
+        files |= (setups := _paw_files())
+        if not setups:
+            notes.append("ABINIT needs PAW files: pip install gpaw-data, then write the example again")
     for relative, content in files.items():
         if (folder / relative).exists() and (folder / relative).read_bytes() != content:
             raise InputError(folder / relative, "it exists with other content", "Choose a new folder")
@@ -33,3 +26,15 @@ def write_example(name: str, folder: Path) -> list[str]:
     folder.mkdir(parents=True, exist_ok=True)
     replace_keeping(folder, files)
     return notes
+
+
+def _paw_files() -> dict[str, bytes]:
+    try:
+        import gpaw_data
+    except ImportError:
+        return {}
+    setups = {f"{e}.xml": read_bytes(Path(gpaw_data.datapath()) / f"{e}.LDA.gz") for e in ("Fe", "Ni", "O")}
+    # A template finds them in its own folder.
+    return {f"corpus/{name}": content for name, content in setups.items()} | {
+        n: setups[n] for n in ("Fe.xml", "O.xml")
+    }

@@ -21,12 +21,20 @@ TOOLS = (
     "dmft-run",
     "dmft-converged",
     "dmft-labels",
+    "rhea-correct",
+    "rhea-gate",
+    "rhea-refs",
+    "rhea-score",
+    "rhea-export",
+    "mlip-train",
+    "mlip-eval",
 )
 app = cli.new_app()
 
 
 class Example(StrEnum):
     warmstart = "warmstart"
+    labels = "labels"
 
 
 def _tool_list() -> str:
@@ -36,7 +44,7 @@ def _tool_list() -> str:
 
 @app.callback(invoke_without_command=True, epilog="\b\nTools, each with its own --help:\n" + _tool_list())
 def main(context: typer.Context, version: cli.Version = False) -> None:
-    """Small commands that warm-start DFT+DMFT runs and stop them when they have converged."""
+    """Small commands for DFT+DMFT warm starts, clean alloy labels and fast interatomic potentials."""
     if context.invoked_subcommand is None:
         print(context.get_help())
 

@@ -36,7 +36,7 @@ def new_label(frame: Labelled | Unusable, index: int, set_id: str, surrogate: st
             f"{symbol}{count}" for symbol, count in sorted(Counter(frame.symbols).items())
         )
         if frame.energy_eV is not None:
-            label.e_dft_eV_per_atom = frame.energy_eV / len(frame.numbers)
+            label.e_dft_eV_per_atom = float(frame.energy_eV) / len(frame.numbers)
     return label
 
 

@@ -20,6 +20,7 @@ from .lattices import LATTICES, Decoration, Lattice
 MAX_SHEAR = 0.14
 # In nearest-neighbour distances. Crystals melt near an RMS of 0.2, and a stacking fault shifts by 0.58.
 MAX_RMS_DISPLACEMENT, MAX_DISPLACEMENT = 0.25, 0.5
+_LARGE_RATTLE = 0.12
 # A peak this high where the lattice has none marks another structure. The ω phase has 2/3.
 MAX_FOREIGN_PEAK = 0.6
 # The first peaks of all three lattices, sheared or not, in 2π per cube root of the atomic volume.
@@ -77,7 +78,7 @@ def map_to_lattice(numbers: Ints, cell_A: Floats, positions_A: Floats, wanted: s
         for supercell, origin, merit in itertools.islice(_supercells(lattice, reduced_A, hkl, amplitudes), 3):
             try:
                 mapped = _assign(lattice, numbers, reduced_A, fractional, supercell, origin)
-                _check(mapped, hkl, amplitudes)
+                _check(mapped, reduced_A, positions_A, hkl, amplitudes)
                 found.append(mapped)
             except Rejection as fault:
                 faults.append((merit, str(fault)))
@@ -206,7 +207,7 @@ def _assign(
     )
 
 
-def _check(mapped: Mapped, hkl: Ints, amplitudes: Complexes) -> None:
+def _check(mapped: Mapped, cell_A: Floats, positions_A: Floats, hkl: Ints, amplitudes: Complexes) -> None:
     name, largest_A = mapped.decoration.lattice.name, np.linalg.norm(mapped.displacements_A, axis=1).max()
     if not mapped.decoration.is_one_to_one:
         raise Rejection(f"atoms have left their {name} sites: a defect, a liquid or another structure")
@@ -221,6 +222,12 @@ def _check(mapped: Mapped, hkl: Ints, amplitudes: Complexes) -> None:
     strong = hkl[np.abs(amplitudes) > MAX_FOREIGN_PEAK] @ np.linalg.inv(mapped.decoration.supercell).T
     if not np.allclose(strong, np.rint(strong)):
         raise Rejection(f"it is another structure: it has a strong reflection that {name} lacks")
+    if (rattle := mapped.rms_displacement_A / mapped.spacing_A) > _LARGE_RATTLE:
+        from sigmelt.potentials.neighbours import find_pairs
+
+        # Heat and rattling bring some atoms close. Another packing moves them far and keeps them apart.
+        if not len(find_pairs(positions_A, cell_A, (1 - rattle / 2) * mapped.spacing_A).centres):
+            raise Rejection(f"it is another structure: its atoms are far from {name} sites, yet evenly packed")
 
 
 def _vacuum(cell_A: Floats, fractional: Floats) -> str | None:

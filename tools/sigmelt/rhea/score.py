@@ -45,22 +45,22 @@ def main(
         raise typer.BadParameter("name the model with one of --potential, --predictions and --field")
     tally = cli.Tally()
     labels = read_comparable(sources, lattice, pool, tally)
-    if potential:
-        predicted_eV = source.from_potential(labels, potential)
-    elif predictions:
-        predicted_eV = source.from_frames(labels, predictions, energy_key, tally.fail)
-    else:
-        predicted_eV = source.from_field(labels, named[0])
-    known = np.isfinite(predicted_eV)
-    if not known.all():
-        cause = f"it gives no energy for {(~known).sum()} of {len(labels)} labels, such as {labels[known.argmin()].where}"
-        tally.fail(InputError(named[0], cause, "Predict those too, or leave them out of the labels"))
-    tally.good = int(known.sum())
-    tally.stop_if_none_good()
-    found = score_ranking([labels[n] for n in np.flatnonzero(known)], predicted_eV[known], named[0])
-    found.history = [cli.provenance()]
-    cli.say("\n  ".join(summary_lines(found)))
     with open_output(output) as stream:
+        if potential:
+            predicted_eV = source.from_potential(labels, potential)
+        elif predictions:
+            predicted_eV = source.from_frames(labels, predictions, energy_key, tally.fail)
+        else:
+            predicted_eV = source.from_field(labels, named[0])
+        known = np.isfinite(predicted_eV)
+        if not known.all():
+            cause = f"it gives no energy for {(~known).sum()} of {len(labels)} labels, such as {labels[known.argmin()].where}"
+            tally.fail(InputError(named[0], cause, "Predict those too, or leave them out of the labels"))
+        tally.good = int(known.sum())
+        tally.stop_if_none_good()
+        found = score_ranking([labels[n] for n in np.flatnonzero(known)], predicted_eV[known], named[0])
+        found.history = [cli.provenance()]
+        cli.say("\n  ".join(summary_lines(found)))
         stream.write(to_line(found))
     return tally.exit_code()
 

@@ -9,7 +9,7 @@ from sigmelt.potentials.neighbours import find_pairs
 
 from .kernel import summed_features
 
-NO_STRAINS = np.zeros((0, 3, 3))
+NO_STRAINS = np.zeros((1, 3, 3))
 
 
 @dataclass
@@ -23,7 +23,8 @@ class Basis:
     n_coarse: int
     channels: np.ndarray  # (n_elements, n_channels): how much a neighbour counts in each density
     powers: np.ndarray  # (n_monomials, 2): each is an earlier one times x, y or z
-    harmonics: np.ndarray  # (n_harmonics, n_monomials)
+    # (n_monomials, 4 n_harmonics): the harmonics, then their derivatives in x, in y and in z
+    harmonics: np.ndarray
     # The constants are products of powers (n_constants, n_traits) of the cell's mean traits (n_elements, n_traits).
     traits: np.ndarray
     exponents: np.ndarray
@@ -35,11 +36,15 @@ class Basis:
     def __post_init__(self) -> None:
         # The kernel checks no index, and these tables may come from a file.
         n_pair, n_registers = self.n_pair, int(self.terms[:, 0].max()) + 1
-        filled = n_pair + len(self.exponents) + self.channels.shape[1] * self.n_coarse * len(self.harmonics)
+        filled = (
+            n_pair
+            + len(self.exponents)
+            + self.channels.shape[1] * self.n_coarse * (self.harmonics.shape[1] // 4)
+        )
         indices = (self.terms, n_registers), (self.powers[:, 0], len(self.powers)), (self.powers[:, 1], 3)
         if not (
             all(table.dtype == np.int64 and table.min() >= 0 and table.max() < end for table, end in indices)
-            and (self.terms.shape, self.harmonics.shape[1:]) == ((len(self.factors), 3), (len(self.powers),))
+            and (self.terms.shape, len(self.harmonics)) == ((len(self.factors), 3), len(self.powers))
             and len(self.channels) == len(self.elements)
             and min(len(self.radial) - 3, self.n_coarse, n_pair, self.cutoff_A) > 0
             and max(filled, self.n_features) <= n_registers < 10**6
@@ -56,12 +61,13 @@ class Basis:
         """Return the frame's elements, as positions in `elements`, and rows (n_present, 1 + n_motions, n_features).
 
         The first row sums to the energy. Each other one sums to its slope along a motion: the atoms go along
-        `moves_A` (n_motions, n_atoms, 3) while everything is deformed by `strains` (n_motions, 3, 3).
+        `moves_A` (1 + n_motions, n_atoms, 3) while all is deformed by `strains` (1 + n_motions, 3, 3). The
+        first entry of both is zero.
         """
         kinds = np.searchsorted(self.elements, numbers)
         counts = np.bincount(kinds, minlength=len(self.elements))
         moves_A = np.zeros((len(strains), len(numbers), 3)) if moves_A is None else moves_A
-        values, slopes = summed_features(
+        features = summed_features(
             *find_pairs(positions_A, cell_A, self.cutoff_A),
             kinds,
             (np.cumsum(counts > 0) - 1)[kinds],
@@ -78,4 +84,4 @@ class Basis:
             self.factors,
             self.n_features,
         )
-        return np.flatnonzero(counts), np.concatenate([values[:, None], slopes.swapaxes(1, 2)], axis=1)
+        return np.flatnonzero(counts), features.swapaxes(1, 2)

@@ -18,7 +18,7 @@ from .basis import Basis
 MAX_ELEMENTS = 16
 # In nearest-neighbour distances: four shells of bcc, or three of fcc.
 _CUTOFF = 1.85
-_STEPS, _MOST_COEFFICIENTS, _ROWS_PER_COEFFICIENT = 128, 7000, 30
+_STEPS, _MOST_COEFFICIENTS = 128, 7000
 _PERIOD_ENDS = np.array([0, 2, 10, 18, 36, 54, 86, 118])
 # The lanthanide contraction makes the sixth period much like the fifth.
 _PERIOD_TRAIT = np.array([0, -6, -4.2, -2.7, -1.15, 0.4, 0.75, 1.2])
@@ -32,14 +32,16 @@ class Size(NamedTuple):
     max_l: int
     n_fine: int
     four_body: bool
+    # More would still fit, but would cost more time than they gain accuracy.
+    rows_per_coefficient: int
 
 
 SIZES = (
-    Size(4, 6, 4, 14, True),
-    Size(4, 5, 3, 14, True),
-    Size(3, 4, 3, 14, True),
-    Size(3, 4, 3, 14, False),
-    Size(3, 3, 3, 10, False),
+    Size(4, 6, 4, 14, True, 30),
+    Size(4, 5, 3, 14, True, 30),
+    Size(3, 4, 3, 14, True, 20),
+    Size(3, 4, 3, 14, False, 5),
+    Size(3, 3, 3, 10, False, 1),
 )
 
 
@@ -50,7 +52,7 @@ def choose_basis(elements: Ints, spacing_A: float, n_rows: int, mixed: bool) -> 
     """
     for size in SIZES:
         basis = make_basis(elements, spacing_A, size if mixed else size._replace(n_channels=1))
-        if len(elements) * basis.n_features <= min(_MOST_COEFFICIENTS, n_rows / _ROWS_PER_COEFFICIENT):
+        if len(elements) * basis.n_features <= min(_MOST_COEFFICIENTS, n_rows / size.rows_per_coefficient):
             break
     return basis
 
@@ -107,7 +109,7 @@ def _radial_table(size: Size) -> Floats:
 
 
 def _harmonics(max_l: int) -> tuple[Ints, Floats]:
-    """Return how to build the monomials of a unit vector, and real harmonics of unit mean square in them."""
+    """Return how to build the monomials of a unit vector, and real harmonics with their gradients in them."""
     words = [w for n in range(max_l + 1) for w in itertools.combinations_with_replacement(range(3), n)]
     powers = np.array([(words.index(word[:-1]), word[-1]) if word else (0, 0) for word in words])
     exponents = np.array([np.bincount(np.array(word, int), minlength=3) for word in words])
@@ -121,7 +123,9 @@ def _harmonics(max_l: int) -> tuple[Ints, Floats]:
     used = np.flatnonzero(exponents[:, 2] < 2)
     harmonics = np.zeros((len(used), len(words)))
     harmonics[:, used] = np.linalg.inv(np.linalg.cholesky(overlap[np.ix_(used, used)])).round(12)
-    return powers, harmonics
+    lowered = exponents[:, None] - np.eye(3, dtype=int)[:, None, None] == exponents
+    gradients = harmonics @ (lowered.all(3) * exponents.T[:, :, None])
+    return powers, np.ascontiguousarray(np.vstack([harmonics, *gradients]).T)
 
 
 def _program(channels: Floats, n_constants: int, size: Size) -> tuple[Ints, Floats, int]:
@@ -173,4 +177,4 @@ def _program(channels: Floats, n_constants: int, size: Size) -> tuple[Ints, Floa
         products(squares, list(by_channel[0]))
         products([*local, squares[0]], angular)
     table = np.array(terms)
-    return table[:, :3].astype(np.int64), table[:, 3].copy(), next(registers) - first
+    return table[:, :3].astype(np.int64), table[:, 3].copy(), int(next(registers) - first)

@@ -19,6 +19,7 @@ from .folds import N_FOLDS, deal
 from .model import Fit, check_frame
 from .observations import FORCES, RATTLE, Rows, observe
 from .regression import FIRST_PENALTY, Member, solve
+from .stresses import check_stresses
 from .uncertainty import Calibration, calibrate
 
 MIN_TRAINING_FRAMES = 20
@@ -34,9 +35,12 @@ def cross_fit(samples: Sequence[Sample], name: str, base: str | None, say: Calla
     seen = (hidden >> np.arange(N_FOLDS)[:, None] & 1) == 0
     elements = np.unique(np.concatenate([np.zeros(0, int), *(sample.frame.numbers for sample in samples)]))
     _check_amount(samples, int(seen.sum(1).min()), len(elements))
+    check_stresses(samples)
     n_directions = int(np.clip(_FORCE_ROWS // len(samples), _FEWEST_DIRECTIONS, _MOST_DIRECTIONS))
     n_rows = np.array([_count_rows(sample, n_directions) for sample in samples])
-    basis = choose_basis(elements, float(np.median([s.mapped.spacing_A for s in samples])), int(n_rows.sum()))
+    n_present = np.array([len(np.unique(sample.frame.numbers)) for sample in samples])
+    spacing_A = float(np.median([sample.mapped.spacing_A for sample in samples]))
+    basis = choose_basis(elements, spacing_A, int(n_rows.sum()), n_present.max() > 1)
     say(
         f"fitting {len(elements) * basis.n_features} coefficients to {len(samples)} frames, in {N_FOLDS} folds"
     )
@@ -48,9 +52,7 @@ def cross_fit(samples: Sequence[Sample], name: str, base: str | None, say: Calla
 
     equations = [Equations(len(elements), basis.n_features) for _ in range(N_FOLDS)]
     briefs: dict[int, Rows] = {}
-    sizes = (
-        basis.n_features * (n_rows + FORCES) * [len(np.unique(sample.frame.numbers)) for sample in samples]
-    )
+    sizes = basis.n_features * (n_rows + FORCES) * n_present
     for chunk in _chunks(hidden, sizes):
         rows = rows_of(chunk)
         briefs |= dict(zip(chunk.tolist(), map(_brief, rows), strict=True))

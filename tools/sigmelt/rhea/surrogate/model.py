@@ -17,7 +17,7 @@ from .regression import Member
 from .uncertainty import Calibration, Misfit, misfit_of
 
 FIT_FORMAT = "lattice-surrogate/1"
-_FEWEST_OF_A_PAIR, _CHECKED_DIRECTIONS = 3, 8
+_FEWEST_OF_A_PAIR, _CHECKED_DIRECTIONS = 3, 7
 
 
 @dataclass

@@ -59,7 +59,7 @@ def observe(basis: Basis, sample: Sample, n_directions: int) -> Rows:
     )
     moves_A[RATTLE], moves_A[FORCES:] = sample.mapped.displacements_A, directions.reshape(-1, n_atoms, 3)
     cell_A = reduced_cell_A(frame.cell_A)
-    blocks, features = basis.rows(frame.numbers, cell_A, frame.positions_A, moves_A[1:], strains[1:])
+    blocks, features = basis.rows(frame.numbers, cell_A, frame.positions_A, moves_A, strains)
     base = _answers(sample.base, moves_A, strains) if sample.base else np.zeros(len(strains))
     targets = _answers(frame, moves_A, strains) - base
     return Rows(blocks, features, base, targets, _weights(sample, len(directions)))
@@ -68,7 +68,12 @@ def observe(basis: Basis, sample: Sample, n_directions: int) -> Rows:
 def _directions(n_coordinates: int, count: int, seed: int) -> Floats:
     if count >= n_coordinates:
         return np.eye(n_coordinates)
-    return np.linalg.qr(np.random.default_rng(seed).normal(size=(n_coordinates, count)))[0].T
+    # Random signs on a partition of the coordinates: orthogonal, and far cheaper than a rotation.
+    rng = np.random.default_rng(seed)
+    directions = (rng.permutation(n_coordinates) % count == np.arange(count)[:, None]) * rng.choice(
+        [-1, 1], n_coordinates
+    )
+    return np.asarray(directions / np.linalg.norm(directions, axis=1, keepdims=True))
 
 
 def _answers(frame: Labelled, moves_A: Floats, strains: Floats) -> Floats:

@@ -56,7 +56,9 @@ def calibrate(misfits: Sequence[Misfit], decorations: Ints) -> Calibration:
     a, b = np.array([order[:-1], order[1:]])[:, np.diff(decorations[order]) == 0]
     variances = predictors[ENERGY] @ weights[ENERGY]
     shares = (residuals_eV[ENERGY, a] - residuals_eV[ENERGY, b]) ** 2 / (variances[a] + variances[b])
-    return Calibration(weights, float(np.minimum(shares, _CLIP).mean()) if len(a) >= _FEWEST else _USUAL_SHARE)
+    return Calibration(
+        weights, float(np.minimum(shares, _CLIP).mean()) if len(a) >= _FEWEST else _USUAL_SHARE
+    )
 
 
 def _variance_weights(residuals: Floats, predictors: Floats) -> Floats:
@@ -74,7 +76,9 @@ def _variance_weights(residuals: Floats, predictors: Floats) -> Floats:
     return np.asarray(weights)
 
 
-def label_error_eV(misfit: Misfit, calibration: Calibration, log_volume_ratio: float, draws_eV: Floats) -> float:
+def label_error_eV(
+    misfit: Misfit, calibration: Calibration, log_volume_ratio: float, draws_eV: Floats
+) -> float:
     """Return one standard deviation per atom. `draws_eV` are the posterior's draws of the correction's error."""
     variances = (misfit.predictors * calibration.weights).sum(1)
     # The frame's own slopes are samples of those very errors.

@@ -1,0 +1,161 @@
+"""Lattice labels against the truth, beside one pretrained surrogate's difference. Parts can be named."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections import defaultdict
+
+import ase.io
+import numpy as np
+
+from bench import nine_elements
+from bench.common import SHARED, table, workdir
+from commands import ENVIRONMENT, ROOT, read_records
+
+WORK = workdir("labels")
+SEVENNET, CHGNET = "sevenn.calculator:SevenNetCalculator", "chgnet.model.dynamics:CHGNetCalculator"
+# The lowest frames of the authors' elastic set.
+BCC_EV = {"Mo": -10.8483, "Nb": -10.0950, "Ta": -11.8529, "W": -12.9603}
+
+
+def correct(frames, name, *options):
+    """Return the records, CPU seconds and peak GB of the command on one thread. Results are kept."""
+    output, usage = WORK / f"{name}.jsonl", WORK / f"{name}.usage"
+    if not usage.exists():
+        command = ["rhea-correct", str(frames), *options, "-o", str(output)]
+        job = subprocess.Popen(command, env={**ENVIRONMENT, "OMP_NUM_THREADS": "1"})
+        _, status, used = os.wait4(job.pid, 0)
+        if status:
+            raise RuntimeError(f"{command} failed")
+        usage.write_text(json.dumps([used.ru_utime + used.ru_stime, used.ru_maxrss / 1e6]))
+    return read_records(output.read_text()), *json.loads(usage.read_text())
+
+
+def pretrained(frames, chosen, name, potential):
+    """The same command with a pretrained potential alone, which is too slow to run on every frame."""
+    ase.io.write(WORK / f"{name}.extxyz", [frames[index] for index in chosen])
+    records = correct(WORK / f"{name}.extxyz", name, "--surrogate", potential)[0]
+    return [{**record, "index": index} for record, index in zip(records, chosen, strict=True)]
+
+
+def rms(values):
+    return f"{np.sqrt(np.mean(np.square(values))):.2f}"
+
+
+def row(name, records, errors_of):
+    """`errors_of` gives the errors of the labelled records, and their stated sizes, in meV/atom."""
+    kept = [record for record in records if record["status"] == "ok"]
+    errors, stated = np.array(errors_of(kept), float).T
+    within = "none stated" if np.isnan(stated).all() else f"{np.mean(np.abs(errors) <= 2 * stated):.1%}"
+    return [name, f"{len(kept)} of {len(records)}", rms(errors), within]
+
+
+def compare(title, ours, theirs, their_name, errors_of):
+    same = {record["index"] for record in theirs}
+    rows = [
+        row("default", ours, errors_of),
+        row("default, on the sample", [record for record in ours if record["index"] in same], errors_of),
+        row(f"{their_name} alone, on the sample", theirs, errors_of),
+    ]
+    table([title, "kept", "RMS, meV/atom", "within 2 stated errors"], rows)
+
+
+def against(truth_of):
+    return lambda kept: [
+        (1000 * (r["e_lattice_eV_per_atom"] - truth_of(r)), r["uncertainty_meV_per_atom"]) for r in kept
+    ]
+
+
+def twin_gaps(kept):
+    pairs = defaultdict(list)
+    for record in kept:
+        pairs[record["info"]["pair_id"]].append((record["e_lattice_eV_per_atom"], record["uncertainty_meV_per_atom"]))
+    both = np.array([pair for pair in pairs.values() if len(pair) == 2], float)
+    return np.column_stack([1000 * np.diff(both[..., 0]), np.hypot(*both[..., 1].T)])
+
+
+def twins():
+    path = SHARED / "alloys/nbmotaw_binary_pairs.extxyz.gz"
+    frames = ase.io.read(path, ":")
+    sample = set(np.random.default_rng(0).choice(sorted({a.info["pair_id"] for a in frames}), 100, replace=False))
+    chosen = [index for index, atoms in enumerate(frames) if atoms.info["pair_id"] in sample]
+    theirs = pretrained(frames, chosen, "twins-sevennet", SEVENNET)
+    compare("twins", correct(path, "twins")[0], theirs, "SevenNet-0", twin_gaps)
+
+
+def md():
+    path = SHARED / "alloys/nbmotaw_pure_md.extxyz.gz"
+    theirs = pretrained(ase.io.read(path, ":"), range(0, 800, 8), "md-sevennet", SEVENNET)
+    compare("pure-metal MD", correct(path, "md")[0], theirs, "SevenNet-0", against(lambda r: BCC_EV[r["symbols"][0]]))
+
+
+def example():
+    records = correct(ROOT / "tools/sigmelt/examples/labels/frames.extxyz", "example")[0]
+    known = [record for record in records if "true_lattice_eV_per_atom" in record["info"]]
+    found = row("default", known, against(lambda record: record["info"]["true_lattice_eV_per_atom"]))
+    table(["the example's GPAW frames", "kept", "RMS, meV/atom", "within 2 stated errors"], [found])
+
+
+def _nine_frames():
+    stored = np.load(nine_elements.STORED)
+    frames = nine_elements.labelled_frames(dict(stored))
+    if not (WORK / "nine.extxyz").exists():
+        ase.io.write(WORK / "nine.extxyz", frames)
+    return frames, stored["true_eV_per_atom"]
+
+
+def nine():
+    (frames, truth_eV), first = _nine_frames(), nine_elements.N_DESIGN
+    records, seconds, peak_GB = correct(WORK / "nine.extxyz", "nine")
+    theirs = pretrained(frames, range(first, first + 100), "nine-chgnet", CHGNET)
+    errors_of = against(lambda record: truth_eV[record["index"]])
+    scored = records[first : len(truth_eV)]
+    compare("nine elements (synthetic)", scored, theirs, "CHGNet", errors_of)
+
+    def cut(key, limit):
+        kept = [r if r["status"] == "ok" and abs(r[key]) <= limit else {"status": "cut"} for r in scored]
+        return row(f"{key} ≤ {limit}", kept, errors_of)
+
+    cuts = [cut("strain_A", 0.1), cut("uncertainty_meV_per_atom", 8), cut("uncertainty_meV_per_atom", 6)]
+    table(["after a gate", "kept", "RMS, meV/atom", "within 2 stated errors"], cuts)
+    ours_s, theirs_s = seconds / len(frames), _scan_seconds(frames[first : first + 12], frames)
+    kept = sum(record["status"] == "ok" for record in records)
+    table(
+        ["whole set", "CPU ms per frame", "SevenNet-0's scan", "ratio", "peak GB"],
+        [[f"{kept} of {len(frames)} kept", f"{1000 * ours_s:.1f}", f"{1000 * theirs_s:.0f}", f"1/{theirs_s / ours_s:.0f}", f"{peak_GB:.2f}"]],
+    )  # fmt: skip
+
+
+def _scan_seconds(sample, frames):
+    """CPU time of a frame and a seven-point scan, scaled to the set's mean number of atoms."""
+    import torch
+
+    torch.set_num_threads(1)
+    calculator = nine_elements.sevennet()
+    calculator.get_potential_energy(sample[0].copy())
+    start = time.process_time()
+    for atoms in sample:
+        for scale in [1, *np.linspace(0.96, 1.05, 7)]:
+            scaled = atoms.copy()
+            scaled.set_cell(atoms.cell * scale, scale_atoms=True)
+            calculator.get_potential_energy(scaled)
+    return (time.process_time() - start) / sum(map(len, sample)) * np.mean(list(map(len, frames)))
+
+
+def tenfold():
+    """Ten shifted copies of the nine-element set, for memory and time alone."""
+    frames, path = _nine_frames()[0], WORK / "tenfold.extxyz"
+    if not (WORK / "tenfold.usage").exists():
+        for copy in range(10):
+            ase.io.write(path, frames, append=copy > 0)
+            for atoms in frames:
+                atoms.positions += 0.1
+    runs = correct(WORK / "nine.extxyz", "nine"), correct(path, "tenfold")
+    table(["frames", "CPU s", "peak GB"], [[len(records), f"{s:.0f}", f"{GB:.2f}"] for records, s, GB in runs])
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ["twins", "md", "example", "nine", "tenfold"]:
+        globals()[part]()
