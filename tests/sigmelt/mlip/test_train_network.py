@@ -244,6 +244,14 @@ def test_a_bad_config_is_named(trained, tmp_path, text):
         main(tmp_path / "b.nequip.zip", [str(trained[0] / "frames.extxyz")], config=path)
 
 
+def test_a_cutoff_that_reaches_no_neighbour_is_refused(frames, tmp_path):
+    in_bohr = [replace(f, cell_A=f.cell_A / 0.529, positions_A=f.positions_A / 0.529) for f in frames[:5]]
+    with pytest.raises(InputError, match="no two atoms"):
+        main(
+            tmp_path / "b.nequip.zip", [write_frames(tmp_path / "f.extxyz", in_bohr)], **TINY | {"cutoff": 3}
+        )
+
+
 def test_a_missing_device_is_named(trained, tmp_path):
     with pytest.raises(InputError, match="--device"):
         main(tmp_path / "b.nequip.zip", [str(trained[0] / "frames.extxyz")], device="cuda:99", **TINY)

@@ -106,8 +106,14 @@ def elements_of(frames: Sequence[Labelled]) -> list[str]:
     return [chemical_symbols[number] for number in np.unique(np.concatenate([f.numbers for f in frames]))]
 
 
+def no_neighbours(cutoff_A: float) -> InputError:
+    cause = f"no two atoms of a training frame are within {cutoff_A:g} Å"
+    return InputError("--cutoff", cause, "Give a longer one, or check that the frames are in Å")
+
+
 def summary(frames: Sequence[Labelled]) -> str:
     counts = Counter(label for frame in frames for label in labels_of(frame))
     labels = ", ".join(f"{counts[name]} {name}" for name in ("energies", "forces", "stresses"))
     atoms = sum(len(frame.numbers) for frame in frames)
-    return f"{len(frames)} frames, {atoms} atoms of {' '.join(elements_of(frames))}; labels: {labels}"
+    count = f"{len(frames)} frame{'s' * (len(frames) > 1)}"
+    return f"{count}, {atoms} atoms of {' '.join(elements_of(frames))}; labels: {labels}"

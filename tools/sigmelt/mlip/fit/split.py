@@ -47,7 +47,7 @@ def split_frames(
     if radius_A < near_A:
         say(f"warning: the frames are so alike that held-out ones are only {radius_A:.2g} Å from the rest")
     unused = f"; {counts[_LEFT_OUT]} unused, as near copies of another set" if counts[_LEFT_OUT] else ""
-    say(f"{counts[0]} frames for training, {counts[1]} for validation and {counts[2]} for the test{unused}")
+    say(f"split: {counts[0]} for training, {counts[1]} for validation and {counts[2]} for the test{unused}")
     return Split(*([frame for frame, p in zip(frames, part, strict=True) if p == n] for n in range(3)))
 
 

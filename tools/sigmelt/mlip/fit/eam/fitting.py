@@ -16,7 +16,7 @@ from .form import N_DENSITY, N_EMBEDDING, N_PAIR, Form
 
 # Per atom, the weights of the squared errors in energy and in each virial component (eV), against those in
 # the forces (eV/Å). Energies count much: 1 meV/atom between two phases moves melting by about 10 K.
-_ENERGY_PER_A2, _VIRIAL_PER_A2 = 300.0, 10.0
+_ENERGY_PER_A2, _VIRIAL_PER_A2 = 3000.0, 10.0
 # From stiff to supple. The validation set decides where to stop.
 _STIFFNESSES = (1e1, 1e-1, 1e-3)
 _MOST_STEPS, _LEAST_GAIN = 25, 2e-3

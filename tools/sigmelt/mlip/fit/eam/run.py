@@ -14,7 +14,7 @@ from sigmelt.potentials.eam_table import write_eam_table
 from sigmelt.potentials.engine import types_of
 
 from ...labelling import relabelled
-from ..dataset import elements_of
+from ..dataset import elements_of, no_neighbours
 from ..settings import Weights
 from ..split import Split
 from .derivatives import Sample
@@ -40,9 +40,7 @@ def fit_table(
     )
     closest_A = closest_distances_A(training, len(elements))
     if np.isinf(closest_A).all():
-        raise InputError(
-            "--cutoff", f"no two atoms are within {cutoff_A:g} Å", "Give a longer one, or denser frames"
-        )
+        raise no_neighbours(cutoff_A)
     for a, b in np.argwhere(np.triu(np.isinf(closest_A))):
         say(f"warning: no frame has {elements[a]} near {elements[b]}, so only their nuclei interact")
     form, coefficients = fit_coefficients(training, validation, closest_A, cutoff_A, weights, say)

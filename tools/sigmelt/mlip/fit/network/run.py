@@ -18,9 +18,11 @@ from libsigio.version import VERSION
 from sigmelt.potentials.loading import potential_identity
 from sigmelt.potentials.nequip.stock import checked_device, nequip_state, read_model, with_gpu_kernels
 
+from ..dataset import no_neighbours
 from ..settings import Training
 from ..split import Split
 from . import checkpoint
+from .batches import Graph
 from .loop import Plan, Score, Trainer
 from .model import Network, build_model
 from .package import write_package
@@ -42,6 +44,8 @@ def train_package(
         recipe = recipe_for(split.training, settings)
         network = _network(recipe, settings)
         graphs = [network.graphs(frames) for frames in split]
+        if not any(graph.ends.size for graph in graphs[0]):
+            raise no_neighbours(network.cutoff_A)
         if network.accelerate(graphs[0], say):
             # What is left to torch is too small to share out.
             torch.set_num_threads(1)
@@ -85,7 +89,9 @@ def _network(recipe: Recipe, settings: Training) -> Network:
     return Network(with_gpu_kernels(model) if device.type == "cuda" else model, device)
 
 
-def _trainer(network: Network, graphs: list[Any], recipe: Recipe, settings: Training, fresh: bool) -> Trainer:
+def _trainer(
+    network: Network, graphs: list[list[Graph]], recipe: Recipe, settings: Training, fresh: bool
+) -> Trainer:
     training, validation, _ = graphs
     is_new = "r_max" in recipe.model
     if fresh:
