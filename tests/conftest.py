@@ -8,6 +8,9 @@ from hypothesis import settings
 # The matrices are small, and the tests already run side by side.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+# Compiled kernels go beside the other build products, not into the home folder.
+os.environ.setdefault("SIGMELT_CACHE", str(Path(__file__).resolve().parents[1] / "build" / "cache"))
+
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
 

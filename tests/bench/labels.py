@@ -71,7 +71,9 @@ def against(truth_of):
 def twin_gaps(kept):
     pairs = defaultdict(list)
     for record in kept:
-        pairs[record["info"]["pair_id"]].append((record["e_lattice_eV_per_atom"], record["uncertainty_meV_per_atom"]))
+        pairs[record["info"]["pair_id"]].append(
+            (record["e_lattice_eV_per_atom"], record["uncertainty_meV_per_atom"])
+        )
     both = np.array([pair for pair in pairs.values() if len(pair) == 2], float)
     return np.column_stack([1000 * np.diff(both[..., 0]), np.hypot(*both[..., 1].T)])
 
@@ -79,7 +81,9 @@ def twin_gaps(kept):
 def twins():
     path = SHARED / "alloys/nbmotaw_binary_pairs.extxyz.gz"
     frames = ase.io.read(path, ":")
-    sample = set(np.random.default_rng(0).choice(sorted({a.info["pair_id"] for a in frames}), 100, replace=False))
+    sample = set(
+        np.random.default_rng(0).choice(sorted({a.info["pair_id"] for a in frames}), 100, replace=False)
+    )
     chosen = [index for index, atoms in enumerate(frames) if atoms.info["pair_id"] in sample]
     theirs = pretrained(frames, chosen, "twins-sevennet", SEVENNET)
     compare("twins", correct(path, "twins")[0], theirs, "SevenNet-0", twin_gaps)
@@ -88,7 +92,13 @@ def twins():
 def md():
     path = SHARED / "alloys/nbmotaw_pure_md.extxyz.gz"
     theirs = pretrained(ase.io.read(path, ":"), range(0, 800, 8), "md-sevennet", SEVENNET)
-    compare("pure-metal MD", correct(path, "md")[0], theirs, "SevenNet-0", against(lambda r: BCC_EV[r["symbols"][0]]))
+    compare(
+        "pure-metal MD",
+        correct(path, "md")[0],
+        theirs,
+        "SevenNet-0",
+        against(lambda r: BCC_EV[r["symbols"][0]]),
+    )
 
 
 def example():
@@ -124,8 +134,16 @@ def nine():
     kept = sum(record["status"] == "ok" for record in records)
     table(
         ["whole set", "CPU ms per frame", "SevenNet-0's scan", "ratio", "peak GB"],
-        [[f"{kept} of {len(frames)} kept", f"{1000 * ours_s:.1f}", f"{1000 * theirs_s:.0f}", f"1/{theirs_s / ours_s:.0f}", f"{peak_GB:.2f}"]],
-    )  # fmt: skip
+        [
+            [
+                f"{kept} of {len(frames)} kept",
+                f"{1000 * ours_s:.1f}",
+                f"{1000 * theirs_s:.0f}",
+                f"1/{theirs_s / ours_s:.0f}",
+                f"{peak_GB:.2f}",
+            ]
+        ],
+    )
 
 
 def _scan_seconds(sample, frames):
@@ -153,7 +171,9 @@ def tenfold():
             for atoms in frames:
                 atoms.positions += 0.1
     runs = correct(WORK / "nine.extxyz", "nine"), correct(path, "tenfold")
-    table(["frames", "CPU s", "peak GB"], [[len(records), f"{s:.0f}", f"{GB:.2f}"] for records, s, GB in runs])
+    table(
+        ["frames", "CPU s", "peak GB"], [[len(records), f"{s:.0f}", f"{GB:.2f}"] for records, s, GB in runs]
+    )
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from bench.common import workdir
 
 STORED = Path(__file__).with_suffix(".npz")
 N_FRAMES, N_ORDERED, CHUNK = 6449, 2699, 50
-# The first frames have true labels. The surrogate was designed on those before N_DESIGN, which are not scored.
+# The first frames have true labels. Those before N_DESIGN were used in the design, and are not scored.
 N_DESIGN, N_TRUE = 400, 2000
 # Rough bcc lattice constants, on which the strain is centred.
 A_A = {
@@ -103,7 +103,7 @@ def _evaluate(atoms, calculator):
 
 
 def _true_label(ideal, a_A, calculator):
-    """Follow SevenNet-0's own pressure to the best volume. The last step, under 1 meV/atom, is a parabola's."""
+    """Follow SevenNet-0's pressure to the best volume. The last step, under 1 meV/atom, is a parabola's."""
     atoms, last = ideal.copy(), None
     bulk_eV_per_A3 = 1 / np.mean([1 / BULK_EV_PER_A3[symbol] for symbol in atoms.symbols])
     log_volume = np.log(a_A**3 / 2 * len(atoms))

@@ -198,7 +198,8 @@ def test_frames_without_stress_or_forces_are_corrected_with_honest_errors(copper
 @pytest.mark.parametrize("factor", [-1, 160.2])
 def test_a_stress_of_the_wrong_sign_or_unit_is_refused(copper_gold, factor):
     frames = [
-        replace(frame, stress_eV_per_A3=factor * frame.stress_eV_per_A3) for frame in map(as_frame, copper_gold)
+        replace(frame, stress_eV_per_A3=factor * frame.stress_eV_per_A3)
+        for frame in map(as_frame, copper_gold)
     ]
     with pytest.raises(InputError, match="--stress-key none"):
         corrected(frames)

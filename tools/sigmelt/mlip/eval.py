@@ -1,7 +1,5 @@
 """mlip-eval"""
 
-import sys
-from contextlib import redirect_stdout
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -81,7 +79,7 @@ def main(
     else:
         job = Comparison(calculator, group_by, keep=plot is not None)
     tally, keys = cli.Tally(), LabelKeys(energy_key, forces_key, stress_key)
-    with open_output(output) as stream, redirect_stdout(sys.stderr):
+    with open_output(output) as stream:
         for path in files or ["-"]:
             for frame in cli.progress(read_labelled(path, keys), "frame"):
                 results = []

@@ -27,7 +27,7 @@ def _rows(near: Nearness, n_frames: int) -> Iterator[tuple[int, NDArray[np.bool_
 
 
 def blocks(near: Nearness, n_frames: int, size: int) -> Ints:
-    """Number the frames by block. In file order, a block gathers frames with their copies until it has `size`.
+    """Number the frames by block. In file order, a block gathers frames and their copies up to `size`.
 
     Unlike connected groups, this cuts a trajectory in which every frame is near the next.
     """

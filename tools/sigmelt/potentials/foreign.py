@@ -20,7 +20,7 @@ class ForeignCalculator(Calculator):
     """Runs `module:factory` under the interpreter `python`, for as long as this object lives."""
 
     def __init__(self, python: str, spec: str) -> None:
-        super().__init__()
+        Calculator.__init__(self)
         self._where = f"{python}::{spec}"
         try:
             self._process = subprocess.Popen(
@@ -44,8 +44,8 @@ class ForeignCalculator(Calculator):
     def calculate(
         self, atoms: Any = None, properties: Any = ("energy",), system_changes: Any = all_changes
     ) -> None:
-        super().calculate(atoms, properties, system_changes)
-        cell = self.atoms
+        Calculator.calculate(self, atoms, properties, system_changes)
+        cell: Any = self.atoms
         arrays = {"numbers": cell.numbers, "positions": cell.positions, "cell": cell.cell[:], "pbc": cell.pbc}
         for name in properties:
             reply = self._ask({"property": name, "atoms": {key: a.tolist() for key, a in arrays.items()}})

@@ -14,7 +14,7 @@ from typing import Any
 
 
 def make_calculator(spec: str) -> Any:
-    """Call the factory named by `module:factory` or `file.py:factory`. The current folder is searched last."""
+    """Call the factory named by `module:factory` or `file.py:factory`. The current folder comes last."""
     module, _, factory = spec.rpartition(":")
     first, *attributes = factory.split(".")
     if "" not in sys.path:

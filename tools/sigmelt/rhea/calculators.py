@@ -38,7 +38,7 @@ def energy_function(calculator: Any) -> EnergyFunction:
 
 
 class BasePotential:
-    """The potential under a fit, or none if `name` is None. Its results for the frames are kept in `store`."""
+    """The potential under a fit, if `name` gives one. Its results for the frames are kept in `store`."""
 
     def __init__(self, name: str | None, store: Path | None = None) -> None:
         self.identity = name and potential_identity(name)

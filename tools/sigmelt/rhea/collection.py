@@ -64,14 +64,14 @@ def group_means(values: Floats, groups: Ints, weights: Floats | None = None) -> 
 
 
 def label_weights(labels: Sequence[Label]) -> Floats:
-    """Inverse variances in 1/meV². Without a stated uncertainty, a twentieth of the correction stands for it."""
+    """Inverse variances in 1/meV². Where none is stated, a twentieth of the correction is the error."""
     stated = column(labels, "uncertainty_meV_per_atom")
     rough = np.hypot(1, column(labels, "correction_meV_per_atom") / 20)
     return np.asarray(np.maximum(np.where(np.isnan(stated), rough, stated), 0.1) ** -2)
 
 
 def merged_by_decoration(labels: Sequence[Label], name: str) -> tuple[Ints, Floats]:
-    """Return the position of each decoration's first label, and the weighted mean of a field over its labels."""
+    """Return where each decoration's first label is, and the weighted mean of a field over its labels."""
     groups = numbered(label.decoration for label in labels)
     _, first = np.unique(groups, return_index=True)
     return first, group_means(column(labels, name), groups, label_weights(labels))[first]

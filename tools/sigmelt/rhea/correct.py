@@ -56,7 +56,7 @@ def main(
     output: cli.Output = "-",
     version: cli.Version = False,
 ) -> Exit:
-    """Turn each rattled, strained DFT frame into its decoration's energy on ideal sites at the best volume."""
+    """Turn each rattled, strained DFT frame into its energy on ideal sites at the best volume."""
     from contextlib import nullcontext
     from dataclasses import asdict
 

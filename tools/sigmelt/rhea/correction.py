@@ -73,7 +73,7 @@ class Corrector:
             )
 
     def labels(self) -> Iterator[Label]:
-        """Yield the shard's records in order. In a pipe each waits for the next, as the last gives the count."""
+        """Yield the shard's records in order. In a pipe each waits for the next: the last has the count."""
         listed = self._frames if isinstance(self._frames, list) else []
         # The count of a file that breaks off is not known, and the gate must see that.
         whole, held, set_id, index = not any(map(_breaks_off, listed)), None, "", 0
@@ -120,7 +120,7 @@ class Corrector:
         from .surrogate.use import FittedSurrogate
 
         job, kept = self._job, self._journal and self._journal.fit_path
-        base = BasePotential(job.base, self._journal and self._journal.base_path)
+        base = BasePotential(job.base, self._journal.base_path if self._journal else None)
         if job.surrogate != "self":
             fit = read_fit(job.surrogate)
             if fit.base != base.identity:

@@ -25,7 +25,7 @@ def report_lines(table: Table, kept: Mask) -> Iterator[str]:
         chosen = table.correction_meV <= cut
         yield f"  {_cut(cut):>12} {chosen.sum():7} {spread(table, chosen)!s:>13}"
     yield "noise (sd) among large random decorations of a composition, and among frames of one decoration"
-    yield f"  {'strain ≤ Å':>12} {'frames':>7} {'ordered kept':>14} {'compositions':>13} {'random':>13} {'one decoration':>15}"
+    yield f"  {'strain ≤ Å':>12} {'frames':>7}   ordered kept  compositions        random  one decoration"
     for name, chosen in [*((_cut(cut), table.strain_A <= cut) for cut in STRAIN_CUTS_A), ("kept", kept)]:
         found = random_noise(table, chosen)
         yield (
@@ -33,7 +33,7 @@ def report_lines(table: Table, kept: Mask) -> Iterator[str]:
             f" {found!s:>13} {agreement(table, chosen)!s:>15}"
         )
     if (same := agreement(table, kept)).found is not None:
-        yield f"agreement: {same.frames} kept frames share a decoration with another, to {same.found:.2f} (sd)"
+        yield f"agreement: {same.frames} kept frames share their decoration, within {same.found:.2f} (sd)"
     if len(stated := table.uncertainty_meV[kept & np.isfinite(table.uncertainty_meV)]):
         yield f"stated uncertainty of the kept: {np.sqrt(np.mean(stated**2)):.2f} (RMS)"
     yield "noise of the kept: {} ({})".format(*noise(table, kept))

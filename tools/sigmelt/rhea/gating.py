@@ -47,7 +47,7 @@ def objection(table: Table, kept: Mask, limit_meV: float) -> str | None:
 
 
 def stamp(kept: Sequence[Label], whole: bool) -> None:
-    """Number the kept records of each set. Those of a set with gaps get no number, so a later gate sees it."""
+    """Number the kept records of each set. With gaps they get none, so that a later gate fails too."""
     for set_id in {label.set_id for label in kept}:
         members = [label for label in kept if label.set_id == set_id]
         for position, label in enumerate(members):

@@ -17,7 +17,9 @@ from .collection import merged_by_decoration
 def lower_hull(fractions: Floats, energies: Floats) -> Floats:
     """Return the corners (n, 2) of the ground-state line from (0, 0) to (1, 0)."""
     # A point far above closes the hull, and keeps it from being flat.
-    points = np.vstack([np.column_stack([fractions, energies])[energies < 0], [[0, 0], [1, 0], [0.5, 1]]])
+    points = np.vstack(
+        [np.column_stack([fractions, energies])[energies < 0], np.array([[0, 0], [1, 0], [0.5, 1]])]
+    )
     corners = points[np.setdiff1d(ConvexHull(points).vertices, len(points) - 1)]
     return np.asarray(corners[np.argsort(corners[:, 0])])
 

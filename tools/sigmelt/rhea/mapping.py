@@ -67,7 +67,7 @@ class Mapped:
 
 
 def map_to_lattice(numbers: Ints, cell_A: Floats, positions_A: Floats, wanted: str | None = None) -> Mapped:
-    """Return the frame on its nearest lattice, which must be `wanted` if that is given, or raise Rejection."""
+    """Return the frame on its nearest lattice, which must be `wanted` if given, or raise Rejection."""
     if len(numbers) > MAX_ATOMS:
         raise Rejection(f"it has {len(numbers)} atoms, and up to {MAX_ATOMS} are supported")
     reduced_A = reduced_cell_A(cell_A)
@@ -227,7 +227,9 @@ def _check(mapped: Mapped, cell_A: Floats, positions_A: Floats, hkl: Ints, ampli
 
         # Heat and rattling bring some atoms close. Another packing moves them far and keeps them apart.
         if not len(find_pairs(positions_A, cell_A, (1 - rattle / 2) * mapped.spacing_A).centres):
-            raise Rejection(f"it is another structure: its atoms are far from {name} sites, yet evenly packed")
+            raise Rejection(
+                f"it is another structure: its atoms are far from {name} sites, yet evenly packed"
+            )
 
 
 def _vacuum(cell_A: Floats, fractional: Floats) -> str | None:

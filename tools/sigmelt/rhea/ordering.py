@@ -86,7 +86,7 @@ def _signatures(decoration: Decoration) -> Ints:
 
 
 def _pair_order(decoration: Decoration) -> float:
-    """Return the largest excess or lack of an element pair in the first two shells, in standard deviations."""
+    """The largest excess or lack of an element pair in the first two shells, in standard deviations."""
     _, kinds, counts = np.unique(decoration.numbers, return_inverse=True, return_counts=True)
     n_atoms, n_kinds, largest = len(kinds), len(counts), 0.0
     share = counts / n_atoms

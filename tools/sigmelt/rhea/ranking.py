@@ -40,11 +40,11 @@ def rank_correlation(first: Floats, second: Floats) -> float | None:
         if len(counts) < 2:
             return None
         ranks.append((np.cumsum(counts) - counts / 2)[which])
-    return float(np.corrcoef(ranks)[0, 1])
+    return float(np.ravel(np.corrcoef(ranks))[1])
 
 
 def score_ranking(labels: Sequence[Label], predicted_eV_per_atom: Floats, model: str) -> Ranking:
-    """A decoration counts once, with the mean of its labels. Each composition's mean is taken from both sides."""
+    """A decoration counts once, with its mean label. Both sides lose each composition's mean."""
     first, truth_eV = merged_by_decoration(labels, "e_lattice_eV_per_atom")
     guess_eV = group_means(predicted_eV_per_atom, numbered(label.decoration for label in labels))[first]
     groups = numbered(labels[position].fractions for position in first)
@@ -80,12 +80,14 @@ def summary_lines(found: Ranking) -> list[str]:
         return "unassessable" if value is None else f"{value:.{digits}f}"
 
     lines = [
-        f"{found.model}, on {found.n_decorations} decorations of {found.n_compositions} compositions, in meV/atom",
+        f"{found.n_decorations} decorations of {found.n_compositions} compositions, in meV/atom",
         f"MAE within composition  {found.mae_meV_per_atom:.1f}",
         f"noise floor             {shown(found.noise_floor_meV_per_atom)} ({found.noise_floor_basis})",
         f"stated uncertainty      {shown(found.stated_uncertainty_meV_per_atom)}",
-        f"rank correlation        {shown(found.rho_pooled, 3)} pooled, {shown(found.rho_per_composition, 3)} per composition",
-        f"mean |dE|               {found.spread_model_meV_per_atom:.1f}, and the labels' {found.spread_labels_meV_per_atom:.1f}",
+        f"rank correlation        {shown(found.rho_pooled, 3)} pooled,"
+        f" {shown(found.rho_per_composition, 3)} per composition",
+        f"mean |dE|               {found.spread_model_meV_per_atom:.1f},"
+        f" and the labels' {found.spread_labels_meV_per_atom:.1f}",
     ]
     if found.mae_meV_per_atom <= (found.noise_floor_meV_per_atom or 0):
         lines.append(

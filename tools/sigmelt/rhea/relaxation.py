@@ -57,7 +57,7 @@ def relax(decoration: Decoration, energy_eV: EnergyFunction, a_A: float, c_over_
             # Midway between two grid points, each may point to the other.
             last = min(tuple(centre), tuple(target))
             vertex = last + visited[last]
-            return Relaxed(*constants(vertex), at(tuple(vertex)) / len(decoration.numbers))
+            return Relaxed(*constants(vertex), at.__wrapped__(tuple(vertex)) / len(decoration.numbers))
         if np.abs(target - start / _STEP).max() > _FARTHEST:
             break
         centre = centre + np.sign(target - centre) if tuple(target) in visited else target
@@ -65,7 +65,7 @@ def relax(decoration: Decoration, energy_eV: EnergyFunction, a_A: float, c_over_
 
 
 def _toward_vertex(energies: Floats) -> Floats:
-    """Return Newton's step from the middle of 3 or 3 x 3 energies, or a long one downhill if there is none."""
+    """Newton's step from the middle of 3 or 3 x 3 energies, or a long one downhill if there is none."""
     if len(energies) == 3:
         gradient, curvature = np.array([energies[2] - energies[0]]) / 2, np.diff(energies, 2)[None]
     else:
@@ -76,6 +76,6 @@ def _toward_vertex(energies: Floats) -> Floats:
         )
         curvature = np.array([[*np.diff(e[:, 1], 2), cross], [cross, *np.diff(e[1], 2)]])
     if np.linalg.eigvalsh(curvature)[0] <= 0:
-        return np.where(gradient > 0, -1, 1) * _LONGEST_JUMP / 2
+        return np.where(gradient > 0, -_LONGEST_JUMP / 2, _LONGEST_JUMP / 2)
     step = -np.linalg.solve(curvature, gradient)
     return np.asarray(step / max(1, np.abs(step).max() / _LONGEST_JUMP))

@@ -54,7 +54,8 @@ def main(
             predicted_eV = source.from_field(labels, named[0])
         known = np.isfinite(predicted_eV)
         if not known.all():
-            cause = f"it gives no energy for {(~known).sum()} of {len(labels)} labels, such as {labels[known.argmin()].where}"
+            first = labels[known.argmin()].where
+            cause = f"it gives no energy for {(~known).sum()} of {len(labels)} labels, such as {first}"
             tally.fail(InputError(named[0], cause, "Predict those too, or leave them out of the labels"))
         tally.good = int(known.sum())
         tally.stop_if_none_good()

@@ -14,7 +14,7 @@ NO_STRAINS = np.zeros((1, 3, 3))
 
 @dataclass
 class Basis:
-    """Every element has `n_features` of its own. `kernel.summed_features` gives the order of the registers."""
+    """Every element has `n_features` of its own. formats/lattice-surrogate.md describes the tables."""
 
     elements: np.ndarray  # (n_elements,) atomic numbers, ascending
     cutoff_A: float
@@ -25,7 +25,7 @@ class Basis:
     powers: np.ndarray  # (n_monomials, 2): each is an earlier one times x, y or z
     # (n_monomials, 4 n_harmonics): the harmonics, then their derivatives in x, in y and in z
     harmonics: np.ndarray
-    # The constants are products of powers (n_constants, n_traits) of the cell's mean traits (n_elements, n_traits).
+    # The constants are powers (n_constants, n_traits) of the cell's mean traits (n_elements, n_traits).
     traits: np.ndarray
     exponents: np.ndarray
     # In turn, register terms[t, 0] gains factors[t] times registers terms[t, 1] and terms[t, 2].
@@ -56,9 +56,14 @@ class Basis:
         return len(self.elements) * (int(self.radial.shape[1]) - self.n_coarse)
 
     def rows(
-        self, numbers: Ints, cell_A: Floats, positions_A: Floats, moves_A: Floats | None = None, strains: Floats = NO_STRAINS
-    ) -> tuple[Ints, Floats]:  # fmt: skip
-        """Return the frame's elements, as positions in `elements`, and rows (n_present, 1 + n_motions, n_features).
+        self,
+        numbers: Ints,
+        cell_A: Floats,
+        positions_A: Floats,
+        moves_A: Floats | None = None,
+        strains: Floats = NO_STRAINS,
+    ) -> tuple[Ints, Floats]:
+        """Return the frame's positions in `elements`, and rows (n_present, 1 + n_motions, n_features).
 
         The first row sums to the energy. Each other one sums to its slope along a motion: the atoms go along
         `moves_A` (1 + n_motions, n_atoms, 3) while all is deformed by `strains` (1 + n_motions, 3, 3). The

@@ -98,11 +98,11 @@ def _radial_table(size: Size) -> Floats:
     """Gaussians that vanish at the cutoff: coarse ones even in ln r, and fine ones even in r."""
     x = np.clip((np.arange(_STEPS + 3) - 1) / (_STEPS - 1), 0.1, 1)[:, None]
 
-    def gaussians(place: Floats, count: int) -> Floats:
-        return np.exp(-((place * (count - 0.5) - np.arange(count)) ** 2) / 2)
+    def gaussians(place: Floats, count: int, width: float) -> Floats:
+        return np.exp(-(((place * (count - 0.5) - np.arange(count)) / width) ** 2) / 2)
 
-    coarse = gaussians(1 - np.log(x) / np.log(0.42), size.n_coarse) * (1 - x**2) ** 2 * 0.3
-    fine = gaussians((x - 0.365) / 0.635, size.n_fine) * (1 - x**8) ** 2
+    coarse = gaussians(1 - np.log(x) / np.log(0.42), size.n_coarse, 0.8) * (1 - x**2) ** 2 * 0.6
+    fine = gaussians((x - 0.4) / 0.6, size.n_fine, 0.7) * (1 - x**20) ** 2
     # Repulsion that goes on rising below the closest pairs seen.
     fine[:, :1] = 3 * (0.385 / x) ** 6 * (1 - x**2) ** 2
     return np.hstack([coarse, fine])
@@ -132,12 +132,12 @@ def _program(channels: Floats, n_constants: int, size: Size) -> tuple[Ints, Floa
     """Return the terms, their factors, and how many of the registers that they fill are features."""
     (n_elements, n_channels), n_harmonics = channels.shape, (size.max_l + 1) ** 2
     pair = np.arange(n_elements * size.n_fine).reshape(n_elements, -1)
-    one, *constants = pair.size + np.arange(n_constants)
+    one, *constants = range(pair.size, pair.size + n_constants)
     density = (
         pair.size + n_constants + np.arange(n_channels * size.n_coarse * n_harmonics).reshape(-1, n_harmonics)
     )
     terms: list[tuple[int, int, int, float]] = []
-    registers = itertools.count(density.max() + 1)
+    registers = itertools.count(int(density.max()) + 1)
 
     def total(products: Sequence[tuple[int, int, float]]) -> int:
         at = next(registers)
@@ -159,7 +159,7 @@ def _program(channels: Floats, n_constants: int, size: Size) -> tuple[Ints, Floa
     near = [1, 2] if size.n_coarse < 6 else [1, 2, 3]
     # The plain density is taken from about its mean, so that its square is a feature of its own.
     local = [
-        total([(one, one, -1.5 * (c == 0)), *((at, one, 1) for at in row[near])])
+        total([(one, one, -1.3 * (c == 0)), *((at, one, 0.5) for at in row[near])])
         for c, row in enumerate(by_channel)
     ]
     squares = [total([(a, b, 1)]) for a, b in itertools.combinations_with_replacement(local, 2)]
@@ -177,4 +177,4 @@ def _program(channels: Floats, n_constants: int, size: Size) -> tuple[Ints, Floa
         products(squares, list(by_channel[0]))
         products([*local, squares[0]], angular)
     table = np.array(terms)
-    return table[:, :3].astype(np.int64), table[:, 3].copy(), int(next(registers) - first)
+    return table[:, :3].astype(np.int64), table[:, 3].copy(), next(registers) - first

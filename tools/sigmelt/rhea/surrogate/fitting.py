@@ -26,7 +26,7 @@ MIN_TRAINING_FRAMES = 20
 _FORCE_ROWS, _FEWEST_DIRECTIONS, _MOST_DIRECTIONS = 100_000, 15, 191
 _CHUNK_NUMBERS, _CALIBRATION_FRAMES, _MOST_PASSES = 2.5e7, 1000, 5
 # A training frame is set aside if it is this many typical misfits off, and more than its weight expects.
-_OUTLIER = 12
+_OUTLIER = 20
 
 
 def cross_fit(samples: Sequence[Sample], name: str, base: str | None, say: Callable[[str], None]) -> Fit:
@@ -41,9 +41,7 @@ def cross_fit(samples: Sequence[Sample], name: str, base: str | None, say: Calla
     n_present = np.array([len(np.unique(sample.frame.numbers)) for sample in samples])
     spacing_A = float(np.median([sample.mapped.spacing_A for sample in samples]))
     basis = choose_basis(elements, spacing_A, int(n_rows.sum()), n_present.max() > 1)
-    say(
-        f"fitting {len(elements) * basis.n_features} coefficients to {len(samples)} frames, in {N_FOLDS} folds"
-    )
+    say(f"fitting {len(elements) * basis.n_features} coefficients to {len(samples)} frames")
 
     def rows_of(numbers: Ints) -> list[Rows]:
         shares = np.array_split(numbers, thread_count())
@@ -68,9 +66,7 @@ def cross_fit(samples: Sequence[Sample], name: str, base: str | None, say: Calla
         doubted |= outliers
     if doubted:
         example = samples[min(doubted)].frame.where
-        say(
-            f"{len(doubted)} frames, such as {example}, disagree with the rest and were kept out of a fit; check their DFT"
-        )
+        say(f"{len(doubted)} frames were too far off to fit to, such as {example}; check their DFT")
     fit = Fit(name, base, basis, folds, members, calibrate([], np.zeros(0, int)))
     return replace(fit, calibration=_calibration(fit, samples))
 
@@ -88,7 +84,7 @@ def _check_amount(samples: Sequence[Sample], fewest: int, n_elements: int) -> No
     where = samples[0].frame.source.rpartition(":")[0] if samples else "the input"
     if fewest < MIN_TRAINING_FRAMES:
         cause = (
-            f"there is too little data to fit a surrogate: of {len(samples)} usable frames, a fold has {fewest}"
+            f"there is too little data for a fit: of {len(samples)} usable frames, a fold has {fewest}"
             f" that are no near copies of its own, and needs {MIN_TRAINING_FRAMES}"
         )
         remedy = "Add more frames of these elements, or give --surrogate a saved fit or a potential"
@@ -133,7 +129,7 @@ def _robust_member(
         with threadpool_limits(thread_count()):
             member, suggested = solve(equations, basis, penalty, present[~out].T @ present[~out])
         now_out = _outliers(member, list(briefs.values()), out)
-        if passes == _MOST_PASSES or ((now_out == out).all() and 1 / 3 < suggested / penalty < 3):
+        if passes == _MOST_PASSES or ((now_out == out).all() and 1 / 6 < suggested / penalty < 6):
             break
         if (now_out == out).all():
             penalty = suggested

@@ -1,6 +1,6 @@
 """Which of the models corrects each frame, and which must not be fitted to it.
 
-A decoration with few frames, such as a twin pair, lies in one fold. One with many, such as an MD run, is dealt
+A decoration with few frames, such as twins, lies in one fold. One with many, such as an MD run, is dealt
 out in blocks, and a frame is hidden from the model of every fold that holds a near copy of it.
 """
 

@@ -11,9 +11,9 @@ from sigmelt.potentials.jit import kernel
 
 @kernel
 def summed_features(
-    centres: Ints, others: Ints, vectors_A: Floats, kinds: Ints, slots: Ints, moves_A: Floats, strains: Floats,
-    constants: Floats, radial: Floats, step_A: float, n_coarse: int, channels: Floats, powers: Ints,
-    harmonics: Floats, terms: Ints, factors: Floats, n_features: int,
+    centres: Ints, others: Ints, vectors_A: Floats, kinds: Ints, slots: Ints, moves_A: Floats,
+    strains: Floats, constants: Floats, radial: Floats, step_A: float, n_coarse: int, channels: Floats,
+    powers: Ints, harmonics: Floats, terms: Ints, factors: Floats, n_features: int,
 ) -> Floats:  # fmt: skip
     """Return the features summed by slot: shape (n_slots, n_features, 1 + n_motions).
 

@@ -16,7 +16,7 @@ from ..mapping import reduced_cell_A
 from ..samples import Sample
 from .basis import Basis
 
-# The rows: the energy; its slopes in ln V, along the frame's own rattle and its own shear; five shears; forces.
+# The rows: the energy; its slopes in ln V and along the frame's own rattle and shear; five shears; forces.
 ENERGY, VOLUME, RATTLE, SHEAR, FORCES = 0, 1, 2, 3, 9
 _SHEARS = np.array(
     [
@@ -25,9 +25,10 @@ _SHEARS = np.array(
         *((np.outer(a, b) + np.outer(b, a)) / 2**0.5 for a, b in itertools.combinations(np.eye(3), 2)),
     ]
 )
-# The misfit to expect of each row in a cell of 16 atoms, in eV per atom, and of a force in eV/Å.
-_MISFIT_EV = np.array([0.004, 0.035, 0.008, np.inf, *[0.06] * 5])
-_MISFIT_EV_PER_A = 0.1
+# The misfit to allow each row in a cell of 16 atoms, in eV per atom, and a force in eV/Å. The rattle's is
+# tight, since half of that slope is the energy that the correction removes.
+_MISFIT_EV = np.array([0.006, 0.035, 0.0025, np.inf, *[0.045] * 5])
+_MISFIT_EV_PER_A = 0.075
 # More directions than this share one total weight, so that they do not outvote the energy.
 _FULL_WEIGHT_DIRECTIONS = 20
 
@@ -45,7 +46,7 @@ class Rows:
 
 def observe(basis: Basis, sample: Sample, n_directions: int) -> Rows:
     frame, n_atoms = sample.frame, len(sample.frame.numbers)
-    directions = np.zeros((0, 3 * n_atoms))
+    directions: Floats = np.zeros((0, 3 * n_atoms))
     if frame.forces_eV_per_A is not None:
         directions = _directions(3 * n_atoms, n_directions, int(frame.structure_hash, 16))
     moves_A, strains = (
@@ -99,4 +100,4 @@ def _weights(sample: Sample, n_directions: int) -> Floats:
     force_eV_per_A = (
         6 * sample.mapped.rms_displacement_A if frame.forces_eV_per_A is None else frame.forces_eV_per_A.std()
     )
-    return np.concatenate([weights, np.full(n_directions, each)]) / np.hypot(1, force_eV_per_A)
+    return np.concatenate([weights, np.full(n_directions, each)]) / float(np.hypot(1, force_eV_per_A))

@@ -12,7 +12,7 @@ from .basis import Basis
 from .equations import Equations
 
 N_DRAWS = 32
-FIRST_PENALTY = 15.0
+FIRST_PENALTY = 30.0
 # Relative penalties: pair functions are larger than the other terms, and an element's own energy is free.
 _PAIR, _CONSTANT = 0.1, 1e-7
 # Below this, exact data would make the equations singular to rounding.

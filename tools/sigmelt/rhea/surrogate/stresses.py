@@ -27,7 +27,9 @@ def check_stresses(samples: Sequence[Sample]) -> None:
         bulk, error = _bulk_modulus_eV_per_A3(np.array(rows))
         if bulk < -_SIGNIFICANCE * error or bulk - _SIGNIFICANCE * error > _STIFFEST_EV_PER_A3:
             cause = f"its stresses give a bulk modulus of {bulk:.3g} eV/Å³, so their sign or unit is wrong"
-            remedy = "Give stress in eV/Å³, positive under tension, or a virial in eV; or pass --stress-key none"
+            remedy = (
+                "Give stress in eV/Å³, positive under tension, or a virial in eV; or pass --stress-key none"
+            )
             raise InputError(name, cause, remedy)
 
 
@@ -40,4 +42,6 @@ def _bulk_modulus_eV_per_A3(rows: Floats) -> tuple[float, float]:
     if freedom < 5 or log_volumes.std() < 0.02:
         return 0, np.inf
     slope = log_volumes @ tensions / (log_volumes @ log_volumes)
-    return slope, np.linalg.norm(tensions - slope * log_volumes) / np.sqrt(freedom) / np.linalg.norm(log_volumes)
+    return slope, np.linalg.norm(tensions - slope * log_volumes) / np.sqrt(freedom) / np.linalg.norm(
+        log_volumes
+    )

@@ -1,8 +1,8 @@
 """The error of a label, calibrated on the misfits of held-out frames.
 
-A label's error is the surrogate's error at the frame less that at the ideal cell. Along a short path that is
-the work of the misfitted forces and stress. Along a long one the two errors are independent. Both are
-measured on held-out frames, so no true label is needed. The frame's own energy plays no part.
+A label's error is the surrogate's error at the frame less that at the ideal cell, which is the work of the
+misfitted forces and stress on the way. The frame shows the misfit at its own end, and other held-out frames
+show how large the rest is. So no true label is needed, and the frame's own energy plays no part.
 """
 
 from collections.abc import Sequence
@@ -79,14 +79,14 @@ def _variance_weights(residuals: Floats, predictors: Floats) -> Floats:
 def label_error_eV(
     misfit: Misfit, calibration: Calibration, log_volume_ratio: float, draws_eV: Floats
 ) -> float:
-    """Return one standard deviation per atom. `draws_eV` are the posterior's draws of the correction's error."""
-    variances = (misfit.predictors * calibration.weights).sum(1)
-    # The frame's own slopes are samples of those very errors.
-    slopes = (2 * variances + misfit.residuals_eV**2)[1:] / 3
-    paths = slopes * np.array([log_volume_ratio**2, 1 / 4, 1 / 4])
-    far = 2 * variances[ENERGY]
-    # Without forces or stress, that part of the path is taken as long once it passes about 0.1 Å or 10%.
+    """Return one standard deviation per atom. `draws_eV` are posterior draws of the correction's error."""
+    energy, *slopes = (misfit.predictors * calibration.weights).sum(1)
+    # The share of each slope's misfit that becomes an error. A long change of volume averages it out.
+    levers = np.array([0.45 * log_volume_ratio / np.hypot(1, log_volume_ratio / 0.12), 1 / 3, 1 / 3])
+    seen = np.nansum(levers * misfit.residuals_eV[1:]) ** 2
+    unseen = np.nansum(np.array([log_volume_ratio, 1 / 2, 1 / 2]) ** 2 * slopes)
+    # Without forces or stress nothing is seen, and the two ends are independent beyond about 0.1 Å or 10%.
     lengths = np.array([log_volume_ratio**2, *(misfit.predictors[RATTLE:, 2] / misfit.predictors[ENERGY, 2])])
-    near = np.where(np.isnan(paths), far * lengths / 0.1**2, paths).sum()
-    variance = max(near * far / (near + far), calibration.unshared * variances[ENERGY])
-    return float(np.sqrt(variance + np.square(draws_eV).mean()))
+    blind = min(1, lengths[np.isnan(misfit.residuals_eV[1:] + slopes)].sum() / 0.1**2)
+    variance = seen + unseen * energy / (unseen + energy) / 2 + 2 * energy * blind
+    return float(np.sqrt(max(variance, calibration.unshared * energy) + np.square(draws_eV).mean()))

@@ -1,16 +1,16 @@
 """Correcting frames with a finished cross-fit."""
 
-from functools import partial
-
 import numpy as np
 
 from libsigio.units import Floats, Ints
 
 from ..bridging import Bridge
 from ..calculators import BasePotential
+from ..mapping import Mapped
 from ..relaxation import Relaxed, relax
 from ..samples import Sample
 from .model import Fit, check_frame
+from .regression import Member
 from .uncertainty import label_error_eV
 
 
@@ -23,23 +23,22 @@ class FittedSurrogate:
         checked, mapped = check_frame(self._fit, self._base.added(sample)), sample.mapped
         n_atoms, key = len(sample.frame.numbers), (sample.pattern.key, checked.fold)
         if key not in self._ideal:
-            best = partial(self._energies_eV, checked.fold, slice(1))
-            ideal = relax(mapped.decoration, lambda *cell: float(best(*cell)[0]), mapped.a_A, mapped.c_over_a)
-            cell = sample.frame.numbers, *mapped.decoration.ideal_A(ideal.a_A, ideal.c_over_a)
-            self._ideal[key] = ideal, self._energies_eV(checked.fold, slice(None), *cell)[1:] / n_atoms
+            self._ideal[key] = self._relaxed(mapped, self._fit.members[checked.fold])
         ideal, draws_eV = self._ideal[key]
-        relaxed_A = ideal.a_A / mapped.decoration.lattice.a_A(mapped.volume_A3_per_atom, ideal.c_over_a)
+        stretch = mapped.decoration.lattice.a_A(mapped.volume_A3_per_atom, ideal.c_over_a) / ideal.a_A
         differences_eV = checked.energies_eV[1:] / n_atoms - draws_eV
-        error_eV = label_error_eV(
-            checked.misfit, self._fit.calibration, 3 * np.log(relaxed_A), differences_eV
-        )
+        error_eV = label_error_eV(checked.misfit, self._fit.calibration, 3 * np.log(stretch), differences_eV)
         return Bridge(float(checked.energies_eV[0]) / n_atoms, ideal, error_eV, checked.fold)
 
-    def _energies_eV(
-        self, fold: int, columns: slice, numbers: Ints, cell_A: Floats, positions_A: Floats
-    ) -> Floats:
-        base_eV = self._base.energy_eV(numbers, cell_A, positions_A)
-        rows = self._fit.basis.rows(numbers, cell_A, positions_A)
-        found = self._fit.members[fold].answers(*rows, np.array([base_eV]), columns)[0]
-        found[0] += base_eV
-        return np.asarray(found)
+    def _relaxed(self, mapped: Mapped, member: Member) -> tuple[Relaxed, Floats]:
+        """Also return the draws of the ideal cell's error, per atom."""
+        visited: list[tuple[Ints, Floats, Floats]] = []
+
+        def energy_eV(numbers: Ints, cell_A: Floats, positions_A: Floats) -> float:
+            base_eV = np.array([self._base.energy_eV(numbers, cell_A, positions_A)], float)
+            visited.append((*self._fit.basis.rows(numbers, cell_A, positions_A), base_eV))
+            return float(base_eV[0] + member.answers(*visited[-1], slice(1))[0, 0])
+
+        ideal = relax(mapped.decoration, energy_eV, mapped.a_A, mapped.c_over_a)
+        # The scan ends on its vertex.
+        return ideal, member.answers(*visited[-1])[0, 1:] / len(mapped.decoration.numbers)
