@@ -10,6 +10,7 @@ from ase.data import chemical_symbols
 from libsigio.cli import Tally
 from libsigio.errors import InputError
 from libsigio.labelled import LabelKeys, Labelled, Unusable, read_labelled
+from libsigio.units import Floats, Ints
 from sigmelt.potentials.neighbours import check_apart
 
 MAX_FRAMES, MAX_ATOMS = 50_000, 20_000
@@ -104,6 +105,16 @@ def labels_of(frame: Labelled) -> list[str]:
 def elements_of(frames: Sequence[Labelled]) -> list[str]:
     """In order of atomic number."""
     return [chemical_symbols[number] for number in np.unique(np.concatenate([f.numbers for f in frames]))]
+
+
+def element_energies_eV(types: Sequence[Ints], energies_eV: Floats, n_elements: int) -> Floats:
+    """Return the energy of an atom of each element that best explains the frames' energies.
+
+    Elements that the compositions cannot tell apart get the same.
+    """
+    counts = np.array([np.bincount(frame, minlength=n_elements) for frame in types])
+    shares, per_atom_eV = counts / counts.sum(1, keepdims=True), energies_eV / counts.sum(1)
+    return np.asarray(per_atom_eV.mean() + np.linalg.lstsq(shares, per_atom_eV - per_atom_eV.mean(), 1e-6)[0])
 
 
 def no_neighbours(cutoff_A: float) -> InputError:

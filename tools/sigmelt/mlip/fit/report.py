@@ -54,4 +54,5 @@ def plot_parity(path: Path, sets: Mapping[str, Compared]) -> None:
                 shown = slice(None, None, len(labels) // _MOST_POINTS + 1)
                 axes.plot(labels[shown], ours[shown], ".", color=_COLOURS[name], markersize=4, label=label)
             axes.axline((labels[0], labels[0]), slope=1, color="k", linewidth=0.6)
+            axes.locator_params(nbins=5)
             axes.legend(loc="upper left", frameon=False)

@@ -10,6 +10,7 @@ from scipy.optimize import nnls
 
 from libsigio.units import Floats
 
+from ..dataset import element_energies_eV
 from ..settings import Weights
 from .derivatives import FIRST_FORCE_ROW, Sample, densities, linearise
 from .form import N_DENSITY, N_EMBEDDING, N_PAIR, Form
@@ -47,10 +48,8 @@ def fit_coefficients(
         form, coefficients = _rescaled(form, coefficients, training)
         coefficients, loss = _minimised(form, coefficients, training, weights, stiffness)
         held_out = _misfit(form, coefficients, validation, weights).loss if validation else loss
-        say(
-            f"smoothing {number}: training loss {loss:.4g}"
-            + f", validation loss {held_out:.4g}" * bool(validation)
-        )
+        judged = f", validation loss {held_out:.4g}" if validation else ""
+        say(f"smoothing {number}: training loss {loss:.4g}{judged}")
         if held_out > least:
             break
         best, least = (form, coefficients), held_out
@@ -73,10 +72,9 @@ def _first_guess(form: Form, samples: Sequence[Sample]) -> Floats:
     # The others start at zero, but a code's zero of energy can be kilovolts away.
     labelled = [sample for sample in samples if sample.frame.energy_eV is not None]
     if labelled:
-        shares = [np.bincount(s.types, minlength=form.n_elements) / len(s.types) for s in labelled]
-        energies_eV = np.array([(s.frame.energy_eV or 0.0) / len(s.types) for s in labelled])
-        differences_eV = np.linalg.lstsq(np.array(shares), energies_eV - energies_eV.mean(), 1e-6)[0]
-        coefficients[form.own_starts] = energies_eV.mean() + differences_eV
+        energies_eV = np.array([sample.frame.energy_eV for sample in labelled])
+        types = [sample.types for sample in labelled]
+        coefficients[form.own_starts] = element_energies_eV(types, energies_eV, form.n_elements)
     return coefficients
 
 

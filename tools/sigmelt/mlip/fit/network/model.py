@@ -13,6 +13,7 @@ from torch import Tensor
 
 from libsigio.labelled import Labelled
 
+from ..dataset import element_energies_eV
 from .batches import Graph, frame_types, model_input
 from .layers import FastEnergy, UnsupportedModel, weight_blocks
 
@@ -110,19 +111,12 @@ class Network:
         graphs = [graph for graph in graphs if graph.frame.energy_eV is not None]
         if self.shifts_eV is None or not graphs:
             return
-        frames = self.predicted(graphs)
-        sizes = np.array([len(frame.numbers) for frame in frames])
-        missing_eV = np.subtract(
-            *(np.array([f.energy_eV for f in side]) for side in ([g.frame for g in graphs], frames))
-        )
-        missing_eV /= sizes
-        change_eV = np.full(len(self.shifts_eV), missing_eV.mean())
-        if len(change_eV) > 1:
-            counts = [
-                np.bincount(frame_types(frame, self.elements), minlength=len(change_eV)) for frame in frames
-            ]
-            # What the compositions cannot tell apart moves together.
-            change_eV += np.linalg.lstsq(counts / sizes[:, None], missing_eV - missing_eV.mean(), 1e-6)[0]
+        frames = [graph.frame for graph in graphs]
+        ours_eV = np.array([frame.energy_eV for frame in self.predicted(graphs)])
+        missing_eV = np.array([frame.energy_eV for frame in frames]) - ours_eV
+        # With one shift for all elements, every atom is of one kind.
+        types = [frame_types(frame, self.elements) % len(self.shifts_eV) for frame in frames]
+        change_eV = element_energies_eV(types, missing_eV, len(self.shifts_eV))
         self.shifts_eV += self.shifts_eV.new_tensor(change_eV)[:, None]
 
     def quieten(self) -> None:

@@ -31,7 +31,7 @@ from .recipe import Recipe, recipe_for, unusable_config
 EPOCHS, PATIENCE = 60, 30
 LEARNING_RATE, FINE_TUNING_RATE = 0.03, 0.003
 ATOMS_PER_BATCH = 100
-_SECONDS_BETWEEN_CHECKPOINTS, _SECONDS_BETWEEN_LINES = 60, 10
+_SECONDS_BETWEEN_CHECKPOINTS, _SECONDS_BETWEEN_LINES, _LONGEST_SILENCE_S = 60, 10, 600
 _FRAMES_FOR_FIRST_SHIFTS = 200
 
 
@@ -132,23 +132,9 @@ def _train(trainer: Trainer, save: Callable[[], None], stop: Event, say: Callabl
     first_step, said = trainer.progress.step, -np.inf
     while not (trainer.finished or stop.is_set()):
         score, now, step = trainer.advance(), time.monotonic(), trainer.progress.step
-        ended = step % trainer.steps_per_epoch == 0
-        if (ended and (now - said > _SECONDS_BETWEEN_LINES or trainer.finished)) or now - max(
-            said, start
-        ) > 600:
-            left_s = (
-                (trainer.last_epoch * trainer.steps_per_epoch - step) * (now - start) / (step - first_step)
-            )
-            epochs = f"epoch {step / trainer.steps_per_epoch:.4g} of {trainer.last_epoch}"
-            say(
-                "; ".join(
-                    [
-                        epochs,
-                        *_described(score),
-                        *[f"at most {left_s / 60:.1f} min left"] * (not trainer.finished),
-                    ]
-                )
-            )
+        is_due = now - said > _SECONDS_BETWEEN_LINES or trainer.finished
+        if (is_due and step % trainer.steps_per_epoch == 0) or now - max(said, start) > _LONGEST_SILENCE_S:
+            say(_progress_line(trainer, score, (now - start) / (step - first_step)))
             said = now
         if now - saved > _SECONDS_BETWEEN_CHECKPOINTS:
             save()
@@ -157,9 +143,15 @@ def _train(trainer: Trainer, save: Callable[[], None], stop: Event, say: Callabl
     save()
 
 
-def _described(score: Score | None) -> list[str]:
-    if score is None:
-        return []
-    errors = {"meV/atom": score.energy_meV_per_atom, "eV/Å": score.force_eV_per_A}
-    rmse = " and ".join(f"{value:.4g} {unit}" for unit, value in errors.items() if value is not None)
-    return [f"validation loss {score.loss:.4g}, RMSE {rmse}"]
+def _progress_line(trainer: Trainer, score: Score | None, step_s: float) -> str:
+    done = trainer.progress.step / trainer.steps_per_epoch
+    parts = [f"epoch {done:.5g} of {trainer.last_epoch}"]
+    if score:
+        errors = {"meV/atom": score.energy_meV_per_atom, "eV/Å": score.force_eV_per_A}
+        rmse = " and ".join(f"{value:.4g} {unit}" for unit, value in errors.items() if value is not None)
+        parts.append(f"validation loss {score.loss:.4g}, RMSE {rmse}")
+    if not trainer.finished:
+        parts.append(
+            f"up to {(trainer.last_epoch - done) * trainer.steps_per_epoch * step_s / 60:.1f} min left"
+        )
+    return "; ".join(parts)
