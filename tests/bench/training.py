@@ -276,7 +276,7 @@ def eam(folder):
                 f"{hot_K} K: {closest_A:.2f} Å, {drift:+.2f} meV/atom",
             ]
         )
-    checks = ["from LAMMPS, eV/atom / eV/Å", "20% denser: closest atoms, drift"]
+    checks = ["from LAMMPS, eV/atom / eV/Å", "compressed and hot: closest atoms, drift"]
     table(["EAM fit", "atoms", "CPU s", "test meV/atom", "test eV/Å", *checks], rows)
     table(MELTING_HEADER, [melting_row("EAM", folder / "iron.eam.fs", phases, f"{rows[0][2]} s")])
 
