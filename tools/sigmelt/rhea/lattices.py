@@ -29,7 +29,7 @@ class Lattice:
 
     @cached_property
     def basis(self) -> Floats:
-        return np.array(self.sixths, float) / 6
+        return np.asarray(np.divide(self.sixths, 6))
 
     def primitive_A(self, a_A: float, c_over_a: float | None = None) -> Floats:
         stretch = (c_over_a or IDEAL_C_OVER_A) if self.has_c_axis else 1

@@ -100,4 +100,4 @@ def _weights(sample: Sample, n_directions: int) -> Floats:
     force_eV_per_A = (
         6 * sample.mapped.rms_displacement_A if frame.forces_eV_per_A is None else frame.forces_eV_per_A.std()
     )
-    return np.concatenate([weights, np.full(n_directions, each)]) / float(np.hypot(1, force_eV_per_A))
+    return np.asarray(np.concatenate([weights, np.full(n_directions, each)]) / np.hypot(1, force_eV_per_A))
