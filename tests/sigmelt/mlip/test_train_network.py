@@ -107,6 +107,18 @@ def test_other_models_train_by_the_stock_route_and_say_why(frames, changes, reas
     assert losses[-1] < 0.9 * losses[0]
 
 
+def test_no_batch_is_left_with_a_single_frame(frames, monkeypatch):
+    network, sizes = network_for(frames), []
+    trainer = Trainer(network, network.graphs(frames[:7]), [], Plan(1, 1, 2, 0.01, Weights(), 0))
+    call = Network.__call__
+    monkeypatch.setattr(
+        Network, "__call__", lambda self, batch: sizes.append(len(batch)) or call(self, batch)
+    )
+    while not trainer.finished:
+        trainer.advance()
+    assert sorted(sizes) == [2, 2, 3]
+
+
 def test_soap_solves_a_badly_conditioned_matrix_problem():
     torch.manual_seed(0)
     left, right = (torch.linalg.qr(torch.randn(n, n)).Q * torch.logspace(0, -1.5, n) for n in (6, 9))

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 from ase.data import chemical_symbols
@@ -16,7 +15,6 @@ from sigmelt.potentials.neighbours import check_apart
 MAX_FRAMES, MAX_ATOMS = 50_000, 20_000
 # A quarter of the shortest bond there is. Closer atoms are a mistake, and their forces would rule the fit.
 CLOSEST_A = 0.2
-_SOURCE_KEYS = ("labelled_by", "energy_kind", "electronic_temperature_K", "state")
 
 
 def read_usable(paths: Sequence[str], keys: LabelKeys, tally: Tally) -> list[Labelled]:
@@ -45,36 +43,14 @@ def _checked(frame: Labelled | Unusable) -> Labelled:
         check_apart(frame.positions_A, frame.cell_A, closest_A=CLOSEST_A)
     except InputError as error:
         raise InputError(frame.where, error.cause, error.remedy) from None
-    # A stress that is zero in every digit is some codes' way to say that none was calculated.
-    if frame.stress_eV_per_A3 is not None and not frame.stress_eV_per_A3.any():
-        return replace(frame, stress_eV_per_A3=None)
     return frame
 
 
-def check_one_source(frames: Sequence[Labelled]) -> None:
-    """Raise InputError if the frames say that their labels were made in different ways."""
-    first = _source(frames[0])
-    for frame in frames:
-        source = _source(frame)
-        if key := next((key for key in _SOURCE_KEYS if source[key] != first[key]), None):
-            cause = f"its {key} is {source[key]}, but that of {frames[0].where} is {first[key]}"
-            remedy = "Fit one kind of label, or pass --pool if they share one energy surface and one zero"
-            raise InputError(frame.where, cause, remedy)
-
-
-def _source(frame: Labelled) -> dict[str, str]:
-    info = {key.lower(): value for key, value in frame.info.items()}
-    # A copy of a potential under another name is the same source.
-    if "potential_identity" in info:
-        info["labelled_by"] = info["potential_identity"]
-    return {key: _plain(info.get(key.lower())) for key in _SOURCE_KEYS}
-
-
-def _plain(value: str | None) -> str:
-    try:
-        return "not given" if value is None else f"{float(value):.5g}"
-    except ValueError:
-        return repr(value)
+def fix_the_pressure(frames: Sequence[Labelled]) -> bool:
+    """Forces alone do not: that takes a stress, or energies over more than 1% of volume."""
+    volumes_A3 = [f.volume_A3 / len(f.numbers) for f in frames if f.energy_eV is not None]
+    varied = max(volumes_A3, default=0) > 1.01 * min(volumes_A3, default=0)
+    return varied or any(frame.stress_eV_per_A3 is not None for frame in frames)
 
 
 def without_duplicates(frames: Sequence[Labelled], say: Callable[[str], None]) -> list[Labelled]:

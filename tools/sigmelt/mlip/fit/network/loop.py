@@ -65,7 +65,8 @@ class Trainer:
         self.current = self.optimiser.parameters
         # Validation judges a running average of the weights, which single batches do not shake.
         self.average, self.best = ([weight.clone() for weight in self.current] for _ in range(2))
-        self.steps_per_epoch = ceil(len(training) / plan.batch_size)
+        # Spare frames join other batches. A lone energy cannot be centred, and its gradient would be a spike.
+        self.steps_per_epoch = max(1, len(training) // plan.batch_size)
         self.atoms_per_frame = float(np.mean([len(graph.frame.numbers) for graph in training]))
         self.progress = Progress()
 

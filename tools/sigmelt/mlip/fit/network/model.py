@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from hydra.utils import get_method
 from nequip.data import AtomicDataDict as Keys
+from nequip.model import modify
 from nequip.nn import ForceStressOutput
 from torch import Tensor
 
@@ -30,6 +31,25 @@ def build_model(section: dict[str, Any]) -> Any:
     return model
 
 
+def with_shift_per_element(model: Any, section: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Return a model whose elements each have their own energy, and the config section that builds it."""
+    scaling = _scalings(model)
+    if not scaling or scaling[-1].shifts.numel() == len(model.type_names):
+        return model, section
+    shifts_eV = dict.fromkeys(model.type_names, float(scaling[-1].shifts.sum()))
+    modifiers = [{"modifier": "modify_PerTypeScaleShift", "shifts": shifts_eV}]
+    return modify(model, modifiers), {
+        "_target_": "nequip.model.modify",
+        "modifiers": modifiers,
+        "model": section,
+    }
+
+
+def _scalings(model: Any) -> list[Any]:
+    # By name, since a package brings its own copy of the class.
+    return [module for module in model.modules() if type(module).__name__ == "PerTypeScaleShift"]
+
+
 class Network:
     def __init__(self, model: Any, device: torch.device) -> None:
         self.model, self.device = model.to(device).train(), device
@@ -43,8 +63,7 @@ class Network:
         ]
         self.parameters: list[Tensor] = [parameter for _, parameter in owned]
         self.shapes = [_shapes(module, parameter) for module, parameter in owned]
-        scaling = [m for m in model.modules() if type(m).__name__ == "PerTypeScaleShift" and m.has_shifts]
-        # Per element, or one for all.
+        scaling = [module for module in _scalings(model) if module.has_shifts]
         self.shifts_eV: Tensor | None = scaling[-1].shifts.detach() if scaling else None
 
     def graphs(self, frames: Sequence[Labelled]) -> list[Graph]:
@@ -72,7 +91,8 @@ class Network:
                 if not (ours[key] - theirs[key]).abs().max() <= _AGREEMENT * theirs[key].abs().max() + 1e-5:
                     raise UnsupportedModel(f"the two disagree on the {key}")
         except (UnsupportedModel, AttributeError, KeyError) as reason:
-            say(f"training with nequip's own kernels, which are slower than the compiled ones: {reason}")
+            cause = reason if isinstance(reason, UnsupportedModel) else f"it lacks a part ({reason})"
+            say(f"training with nequip's own kernels, which are slower than the compiled ones: {cause}")
             return False
         self._forward = fast
         return True
@@ -114,8 +134,7 @@ class Network:
         frames = [graph.frame for graph in graphs]
         ours_eV = np.array([frame.energy_eV for frame in self.predicted(graphs)])
         missing_eV = np.array([frame.energy_eV for frame in frames]) - ours_eV
-        # With one shift for all elements, every atom is of one kind.
-        types = [frame_types(frame, self.elements) % len(self.shifts_eV) for frame in frames]
+        types = [frame_types(frame, self.elements) for frame in frames]
         change_eV = element_energies_eV(types, missing_eV, len(self.shifts_eV))
         self.shifts_eV += self.shifts_eV.new_tensor(change_eV)[:, None]
 

@@ -24,7 +24,7 @@ from ..split import Split
 from . import checkpoint
 from .batches import Graph
 from .loop import Plan, Score, Trainer
-from .model import Network, build_model
+from .model import Network, build_model, with_shift_per_element
 from .package import write_package
 from .recipe import Recipe, recipe_for, unusable_config
 
@@ -42,7 +42,7 @@ def train_package(
     path = output.with_name(output.name + ".checkpoint")
     with nequip_state(), _restoring_threads():
         recipe = recipe_for(split.training, settings)
-        network = _network(recipe, settings)
+        network, section = _network(recipe, settings)
         graphs = [network.graphs(frames) for frames in split]
         if not any(graph.ends.size for graph in graphs[0]):
             raise no_neighbours(network.cutoff_A)
@@ -62,7 +62,7 @@ def train_package(
             say(f"stopped early, as validation had stalled; the best epoch was {trainer.progress.best_epoch}")
         trainer.keep_best()
         notes = {**provenance(), "run": identity, "best_epoch": trainer.progress.best_epoch}
-        write_package(output, network, recipe.model, network.small_cell(split.training[0]), notes)
+        write_package(output, network, section, network.small_cell(split.training[0]), notes)
         path.unlink(missing_ok=True)
         return [network.predicted(part) for part in graphs]
 
@@ -76,7 +76,7 @@ def _restoring_threads() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _network(recipe: Recipe, settings: Training) -> Network:
+def _network(recipe: Recipe, settings: Training) -> tuple[Network, dict[str, Any]]:
     device = checked_device(settings.device)
     try:
         model = (
@@ -86,7 +86,8 @@ def _network(recipe: Recipe, settings: Training) -> Network:
         if settings.config:
             raise unusable_config(settings.config, error) from None
         raise
-    return Network(with_gpu_kernels(model) if device.type == "cuda" else model, device)
+    model, section = with_shift_per_element(model, recipe.model)
+    return Network(with_gpu_kernels(model) if device.type == "cuda" else model, device), section
 
 
 def _trainer(
@@ -149,7 +150,7 @@ def _progress_line(trainer: Trainer, score: Score | None, step_s: float) -> str:
     if score:
         errors = {"meV/atom": score.energy_meV_per_atom, "eV/Å": score.force_eV_per_A}
         rmse = " and ".join(f"{value:.4g} {unit}" for unit, value in errors.items() if value is not None)
-        parts.append(f"validation loss {score.loss:.4g}, RMSE {rmse}")
+        parts.append(f"validation loss {score.loss:.4g}, RMSE about the mean {rmse}")
     if not trainer.finished:
         parts.append(
             f"up to {(trainer.last_epoch - done) * trainer.steps_per_epoch * step_s / 60:.1f} min left"
