@@ -104,14 +104,26 @@ def is_plain_file(target: str | Path) -> bool:
 
 
 def check_outputs(outputs: Iterable[str | Path | None], inputs: Iterable[str | Path | None]) -> None:
-    """Before long work, refuse an output that has no folder, or would replace an input or another output."""
+    """Before long work, refuse an output that cannot be written or would replace another file of the job."""
     taken = {Path(path).resolve() for path in inputs if path and is_plain_file(path)}
-    for path in filter(is_plain_file, filter(None, outputs)):
-        if _placed(path) in taken:
-            raise InputError(
-                path, "writing it would replace another file of this command", "Choose another name"
-            )
-        taken.add(_placed(path))
+    for path in filter(None, outputs):
+        if Path(path).is_dir() or Path(path).resolve() in taken:
+            raise InputError(path, "it is an input, another output or a folder", "Give it a name of its own")
+        if is_plain_file(path):
+            if not os.access(_placed(path).parent, os.W_OK | os.X_OK):
+                raise InputError(path, "its folder cannot be written to", "Choose another")
+            taken.add(_placed(path))
+
+
+def check_text_name(target: str | Path) -> None:
+    if names_hdf5(target):
+        cause = "this is an HDF5 file or name, and the output is text"
+        raise InputError(target, cause, "Choose another name; only sig-encode -o writes archives")
+
+
+def check_image_name(path: Path | None) -> None:
+    if path and path.suffix.lower() not in (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff"):
+        raise InputError(path, "its ending is not that of an image", "Use .png, .pdf or .svg")
 
 
 @contextmanager
@@ -123,12 +135,10 @@ def open_output(target: str | Path) -> Iterator[IO[bytes]]:
     elif not is_plain_file(target):
         with Path(target).open("wb") as device:
             yield device
-    elif names_hdf5(target):
-        cause = "this is an HDF5 file or name, and the output is text"
-        raise InputError(target, cause, "Choose another name; only sig-encode -o writes archives")
     else:
         from xopen import xopen
 
+        check_text_name(target)
         with atomic_path(target) as temporary, xopen(temporary, "wb", threads=0) as stream:
             yield stream
 

@@ -1,5 +1,6 @@
 """Who labelled a frame, and how. Energies from different sources must not be pooled unasked."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 
 from .errors import InputError
@@ -33,6 +34,10 @@ def of_one_source(frames: Iterable[Labelled | Unusable]) -> Iterator[Labelled | 
                 )
                 raise InputError(frame.where, cause, remedy)
         yield frame
+
+
+def check_one_source(frames: Iterable[Labelled]) -> None:
+    deque(of_one_source(frames), maxlen=0)
 
 
 def _plain(value: str | None) -> str:

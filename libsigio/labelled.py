@@ -1,7 +1,8 @@
 """Frames with their energy, forces and stress, under whichever names the file gives them."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ from ase.data import atomic_numbers, chemical_symbols
 from . import extxyz
 from .errors import InputError
 from .files import read_head, read_lines
-from .records import display_name
+from .records import OnError, display_name
 from .structure import check_crystal, hash_of_arrays
 from .units import Floats, Ints
 
@@ -98,7 +99,7 @@ def read_labelled(path: str | Path, keys: LabelKeys = LabelKeys()) -> Iterator[L
         lines: Iterator[str] = iter(extxyz.convert_with_ase(Path(path)).split("\n"))
     else:
         lines = read_lines(path)
-    frames = extxyz.split_frames(lines, name)
+    frames, offered = extxyz.split_frames(lines, name), defaultdict[str, set[str]](set)
     while True:
         try:
             number, text = next(frames)
@@ -109,10 +110,23 @@ def read_labelled(path: str | Path, keys: LabelKeys = LabelKeys()) -> Iterator[L
                 raise
             yield Unusable(error, str(position), error.where, ends_file=True)
             break
-        yield _parse(text, position, f"{name}:{number}", keys)
+        yield _parse(text, position, f"{name}:{number}", keys, offered)
         position += 1
     if not position:
         raise InputError(name, "there are no frames", "Check the command that wrote the file")
+    for label, chosen in keys._asdict().items():
+        if chosen and offered[label] and chosen.lower() not in {"none", *map(str.lower, offered[label])}:
+            remedy = f"Give --{label}-key one of {', '.join(sorted(offered[label]))}, or none"
+            raise InputError(name, f"no frame has {chosen}", remedy)
+
+
+def read_each(paths: Iterable[str], keys: LabelKeys, on_error: OnError) -> Iterator[Labelled | Unusable]:
+    """As `read_labelled`, but a file that cannot be read, or read on, goes to `on_error`."""
+    for path in paths:
+        try:
+            yield from read_labelled(path, keys)
+        except (InputError, OSError) as error:
+            on_error(error)
 
 
 def format_labelled(frame: Labelled, keys: Mapping[str, object]) -> str:
@@ -137,7 +151,10 @@ def _is_other_format(path: Path) -> bool:
     return bool(start.strip()) and extxyz.needs_ase(path, start)
 
 
-def _parse(lines: list[str], position: int, source: str, chosen: LabelKeys) -> Labelled | Unusable:
+def _parse(
+    lines: list[str], position: int, source: str, chosen: LabelKeys, offered: dict[str, set[str]]
+) -> Labelled | Unusable:
+    """`offered` gathers the names under which each label was on offer."""
     pairs = extxyz.comment_keys(lines[1])
     lower = {key.lower(): value for key, value in pairs.items()}
     identity = lower.get("id") or str(position)
@@ -156,9 +173,11 @@ def _parse(lines: list[str], position: int, source: str, chosen: LabelKeys) -> L
         return Unusable(InputError(where, str(error), "Correct the frame"), identity, source, info, False)
     volume_A3 = abs(np.linalg.det(cell_A))
     try:
-        energy_key, energy = _take(info, "energy", chosen.energy, where, _energy_eV)
-        _, forces = _take(columns, "forces", chosen.forces, where, _forces_eV_per_A)
-        _, stress = _take(info, "stress", chosen.stress, where, lambda k, v: _stress(k, v, volume_A3))
+        energy_key, energy = _take(info, "energy", chosen.energy, where, offered, _energy_eV)
+        _, forces = _take(columns, "forces", chosen.forces, where, offered, _forces_eV_per_A)
+        _, stress = _take(
+            info, "stress", chosen.stress, where, offered, lambda k, v: _stress(k, v, volume_A3)
+        )
     except ValueError as error:
         return Unusable(InputError(where, str(error), "Correct the frame"), identity, source, info)
     labels = {"energy": energy, "forces": forces, "stress": stress}
@@ -185,7 +204,12 @@ def _parse(lines: list[str], position: int, source: str, chosen: LabelKeys) -> L
 
 
 def _take(
-    entries: dict[str, Any], label: str, chosen: str | None, where: str, convert: Callable[[str, Any], Floats]
+    entries: dict[str, Any],
+    label: str,
+    chosen: str | None,
+    where: str,
+    offered: dict[str, set[str]],
+    convert: Callable[[str, Any], Floats],
 ) -> tuple[str | None, Floats | None]:
     """Remove every candidate for `label` from `entries`, and return the name and value of the right one."""
     names = {entry: extxyz.column_name(entry).lower() for entry in entries}
@@ -195,6 +219,7 @@ def _take(
         for entry, name in names.items()
         if name == wanted or (_NAMES[label].fullmatch(name) and not _OTHERS.search(name))
     }
+    offered[label].update(found)
     if not wanted and {name.lower() for name in found} == {"energy", "free_energy"}:
         wanted = "energy"
     values = {name: convert(name, value) for name, value in found.items() if wanted in (None, name.lower())}

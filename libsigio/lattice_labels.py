@@ -63,6 +63,7 @@ class Label(Struct, kw_only=True):
     c_over_a_relaxed: Length | None = None
     shear: float | None = None
     displacement_A: float | None = None
+    outlier: bool | None = None
     vertex_interior: bool | None = None
     harmonic_comparable: bool | None = None
     harmonic_note: str | None = None

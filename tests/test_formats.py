@@ -9,14 +9,18 @@ import jsonschema
 import msgspec
 import numpy as np
 import pytest
+from ase.build import bulk
 
+import alloys
 import toy
 from commands import EXAMPLE, ROOT, read_records, records_of
 from crystals import rattled_fe
 from libsigio.errors import InputError
+from libsigio.lattice_labels import read_labels
 from libsigio.records import read_sigmas, to_dict
 from libsigio.structure import Structure, structure_hash
 from schemas import TYPES, schema_of
+from sigmelt.rhea.collection import decoration_of
 from sigmelt.sig.learn.model import read_model
 from sigmelt.sig.learn.prediction import Predictor
 from sigmelt.sig.scoring import compare
@@ -107,6 +111,23 @@ def test_a_stored_model_still_predicts_what_it_was_trained_for(path):
         jsonschema.validate(to_dict(start), schema("sigma"))
         with h5py.File(path) as file:
             jsonschema.validate(json.loads(file["json"][:].tobytes()), schema("sigma-model"))
+
+
+@pytest.mark.parametrize("path", sorted(SAMPLES.glob("lattice-label/*")), ids=lambda path: path.name)
+def test_the_label_reader_judges_the_samples(path):
+    with verdict(path, InputError):
+        (label,) = read_labels([path])
+        np.testing.assert_allclose(decoration_of(label).ideal_A(2)[1], [[0, 0, 0], [1, 1, 1]])
+
+
+@pytest.mark.parametrize("path", sorted(SAMPLES.glob("lattice-surrogate/*")), ids=lambda path: path.name)
+def test_a_stored_surrogate_still_corrects_what_it_was_fitted_to(path):
+    ideal = bulk("Cu", "fcc", a=3.6, cubic=True) * (1, 2, 2)
+    frame = alloys.as_frame(alloys.with_emt(alloys.disturbed(ideal, np.random.default_rng(100))))
+    with verdict(path, InputError):
+        (label,) = alloys.corrected([frame], surrogate=str(path))
+        assert label.correction_meV_per_atom > 30 and label.uncertainty_meV_per_atom < 1
+        assert label.e_lattice_eV_per_atom == pytest.approx(alloys.true_label(ideal)[0], abs=5e-4)
 
 
 def test_the_hash_follows_its_recipe():

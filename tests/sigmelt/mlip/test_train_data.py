@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from commands import shell
 from libsigio.cli import Tally
 from libsigio.errors import InputError
+from libsigio.label_sources import check_one_source
 from libsigio.labelled import LabelKeys
 from sigmelt.mlip.fit import dataset
 from sigmelt.mlip.fit.split import split_frames
@@ -120,9 +121,9 @@ def test_labels_of_different_sources_are_not_pooled(first, second, named):
     frames = [replace(frame, info=info) for frame, info in zip(independent(2), (first, second), strict=True)]
     if named:
         with pytest.raises(InputError, match=rf"{named} is (?s:.*)--pool"):
-            dataset.check_one_source(frames)
+            check_one_source(frames)
     else:
-        dataset.check_one_source(frames)
+        check_one_source(frames)
 
 
 def test_each_bad_frame_is_reported_and_the_rest_are_kept(tmp_path, capsys):

@@ -16,7 +16,7 @@ from schemas import schema_of
 from sigmelt.rhea.diagnostics import Table, agreement, noise, random_noise, volume_dependence
 from sigmelt.rhea.hull import lower_hull
 from sigmelt.rhea.ideal_cells import ideal_frame
-from sigmelt.rhea.ranking import Ranking, rank_correlation, score_ranking
+from sigmelt.rhea.ranking import Ranking, rank_correlation, score_ranking, summary_lines
 from sigmelt.rhea.references import find_references
 
 
@@ -233,3 +233,21 @@ def test_icet_sees_the_original_decoration_in_an_exported_cell(lattice, tmp_path
         np.testing.assert_allclose(
             space.get_cluster_vector(cell), space.get_cluster_vector(ideal), atol=1e-12
         )
+
+
+def test_repeats_of_a_frame_are_no_agreement():
+    table = Table.of([label({"Ta": n, "W": 9 - n}, -12.0 - n, 0, "ordered") for n in range(1, 9)] * 2)
+    assert noise(table, table.strain_A < 1)[0].value is None
+
+
+def test_a_flat_model_is_not_called_perfect_on_random_cells():
+    found = score_ranking(solutions(), np.zeros(320), "flat")
+    assert found.noise_floor_basis.startswith("at most") and "perfect" not in " ".join(summary_lines(found))
+
+
+def test_outliers_and_doubles_reach_no_export_and_it_keeps_its_input(tmp_path):
+    save(tmp_path / "a", [label({"W": 1}, -12.9), label({"W": 1}, -12.4, outlier=True)])
+    feeds = {"cat a a": 1, "rhea-gate a": 1, "rhea-gate a --keep-outliers": 2}
+    for feed, count in feeds.items():
+        assert shell(f"{feed} | rhea-export", tmp_path).stdout.count("Lattice") == count
+    shell("rhea-export a -o a", tmp_path, (2,))

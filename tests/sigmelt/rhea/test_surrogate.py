@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import h5py
+import msgspec
 import numpy as np
 import pytest
 from ase.calculators.emt import EMT
@@ -12,6 +13,7 @@ from scipy.special import eval_legendre
 
 from alloys import EMT_NAME, as_frame, corrected, decorated, disguised, disturbed, true_label, with_emt
 from libsigio.errors import InputError
+from libsigio.labelled import LabelKeys, read_labelled
 from sigmelt.rhea.mapping import Rejection
 from sigmelt.rhea.relaxation import NoMinimum, relax
 from sigmelt.rhea.samples import sample_of
@@ -128,13 +130,12 @@ def test_the_fit_recovers_the_true_labels_within_its_stated_errors(copper_gold, 
 def test_a_changed_energy_moves_its_label_alone_and_not_its_twins(copper_gold, fitted, delta_eV):
     frames, before = [as_frame(atoms) for atoms in copper_gold], fitted[1]
     frames[6] = replace(frames[6], energy_eV=frames[6].energy_eV + delta_eV)
-    moves_eV = [
-        a.e_lattice_eV_per_atom - b.e_lattice_eV_per_atom
-        for a, b in zip(corrected(frames), before, strict=True)
-    ]
+    after = corrected(frames)
+    assert [label.index for label in after if label.outlier] == ([6] if delta_eV > 1 else [])
+    moves_eV = [a.e_lattice_eV_per_atom - b.e_lattice_eV_per_atom for a, b in zip(after, before, strict=True)]
     assert moves_eV[6] == pytest.approx(delta_eV / 12, abs=1e-12) and moves_eV[7] == 0
     # A gross error is kept out of the other folds' fits.
-    assert np.abs(np.delete(moves_eV, 6)).max() < 1.5e-3
+    assert 1000 * rms(np.delete(moves_eV, 6)) < rms([label.uncertainty_meV_per_atom for label in before])
 
 
 def test_no_model_sees_a_frames_neighbours_in_a_trajectory_even_if_shuffled():
@@ -157,13 +158,13 @@ def test_a_saved_fit_gives_the_same_labels_and_keeps_new_twins_in_their_fold(cop
     folder, labels = fitted
     twin = as_frame(with_emt(disguised(copper_gold[4] * (1, 1, 2), np.random.default_rng(0))))
     *again, new = corrected([*map(as_frame, copper_gold), twin], surrogate=str(folder / "fit.h5"))
-    assert [replace_count(label) for label in again] == [replace_count(label) for label in labels]
+    assert [without_set(label) for label in again] == [without_set(label) for label in labels]
     assert new.fold == labels[4].fold
     assert new.e_lattice_eV_per_atom == pytest.approx(labels[4].e_lattice_eV_per_atom, abs=1e-7)
 
 
-def replace_count(label):
-    label.n_frames = None
+def without_set(label):
+    label = msgspec.structs.replace(label, n_frames=None, set_id="")
     return label
 
 
@@ -192,7 +193,7 @@ def test_frames_without_stress_or_forces_are_corrected_with_honest_errors(copper
     )
     errors = errors_meV(labels, copper_gold)
     assert np.mean(np.abs(errors) < 2 * np.array([x.uncertainty_meV_per_atom for x in labels])) >= 0.9
-    assert rms(errors) < (8 if missing[1:] else 2)
+    assert rms(errors) < rms([label.correction_meV_per_atom for label in labels]) / (5 if missing[1:] else 20)
 
 
 @pytest.mark.parametrize("factor", [-1, 160.2])
@@ -226,3 +227,46 @@ def test_a_fit_whose_tables_point_outside_is_refused(fitted, tmp_path):
         next(array for array in file["arrays"].values() if array.shape == shape)[0, 1] = 10**7
     with pytest.raises(InputError, match="do not fit"):
         read_fit(tmp_path / "fit.h5")
+
+
+def test_frames_at_one_lattice_constant_get_no_confident_wrong_label():
+    rng, frames = np.random.default_rng(5), []
+    for _ in range(50):
+        ideal = decorated(rng, supercell=2 * np.eye(3))
+        frames.append(with_emt(disturbed(ideal, rng, 0.05, 0), truth=true_label(ideal)[0]))
+    labels = corrected(map(as_frame, frames), max_uncertainty_meV=np.inf)
+    kept = [(label, atoms) for label, atoms in zip(labels, frames, strict=True) if label.status == "ok"]
+    errors, stated = (
+        errors_meV(*zip(*kept, strict=True)),
+        np.array([x.uncertainty_meV_per_atom for x, _ in kept]),
+    )
+    assert rms(errors) > 30 and np.mean(np.abs(errors) < 2 * stated) >= 0.9
+
+
+def test_one_composition_without_stresses_can_be_fitted(shared):
+    frames = read_labelled(shared / "alloys/ni4mo_fcc_strained.extxyz.gz", LabelKeys(stress="none"))
+    kept = [label for label in corrected(frames) if label.status == "ok"]
+    assert 1000 * np.std([x.e_lattice_eV_per_atom for x in kept]) < rms(
+        [x.uncertainty_meV_per_atom for x in kept]
+    )
+
+
+@pytest.mark.parametrize(
+    ("tag", "order"),
+    [
+        ("L12_random_rattle", "ordered"),
+        ("ordered_random", "ordered"),
+        ("SQS", "random"),
+        ("disordered", "random"),
+    ],
+)
+def test_a_tag_is_believed_only_where_it_speaks_of_the_decoration(tag, order):
+    frame = replace(as_frame(with_emt(decorated(np.random.default_rng(0)))), info={"config_type": tag})
+    assert corrected([frame], surrogate=EMT_NAME)[0].order == order
+
+
+def test_sets_that_begin_alike_are_told_apart(copper_gold):
+    sets = (
+        corrected(map(as_frame, [copper_gold[0], other]), surrogate=EMT_NAME) for other in copper_gold[1:3]
+    )
+    assert len({labels[0].set_id for labels in sets}) == 2

@@ -64,15 +64,17 @@ def main(
     for path in set(files or []) - {"-"}:
         Path(path).stat()  # now, and not after the hours that the other files may take
 
-    from libsigio.files import open_output
-    from libsigio.labelled import LabelKeys, Unusable, read_labelled
+    from libsigio.files import check_image_name, check_outputs, open_output
+    from libsigio.labelled import LabelKeys, Unusable, read_each
     from sigmelt.potentials.loading import load_potential
 
     from .comparison import Comparison
     from .eos import Curves
     from .labelling import formatted, signature_of
 
-    calculator, signature = load_potential(potential, engine.value, device), signature_of(potential)
+    check_image_name(plot)
+    check_outputs([output, plot], [*(files or []), potential])
+    signature, calculator = signature_of(potential), load_potential(potential, engine.value, device)
     job: Curves | Comparison
     if eos or range_A3:
         job = Curves(calculator, range_A3, points)
@@ -80,14 +82,13 @@ def main(
         job = Comparison(calculator, group_by, keep=plot is not None)
     tally, keys = cli.Tally(), LabelKeys(energy_key, forces_key, stress_key)
     with open_output(output) as stream:
-        for path in files or ["-"]:
-            for frame in cli.progress(read_labelled(path, keys), "frame"):
-                results = []
-                with tally.item():
-                    if isinstance(frame, Unusable):
-                        raise frame.error
-                    results = job.label(frame)
-                stream.writelines(formatted(result, signature).encode() for result in results)
+        for frame in cli.progress(read_each(files or ["-"], keys, tally.fail), "frame"):
+            results = []
+            with tally.item():
+                if isinstance(frame, Unusable):
+                    raise frame.error
+                results = job.label(frame)
+            stream.writelines(formatted(result, signature).encode() for result in results)
         tally.stop_if_none_good()
     for note in job.report():
         cli.say(note)

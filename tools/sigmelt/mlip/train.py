@@ -1,6 +1,5 @@
 """mlip-train"""
 
-import os
 import signal
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ import typer
 
 from libsigio import cli
 from libsigio.errors import Exit, InputError
+from libsigio.files import check_image_name, check_outputs, check_text_name, open_output
 
 from .fit.settings import Architecture, Model, Training, Weights
 
@@ -110,6 +110,7 @@ def main(
 
     from numpy.random import default_rng
 
+    from libsigio.label_sources import check_one_source
     from libsigio.labelled import LabelKeys
 
     from .fit import dataset
@@ -118,12 +119,17 @@ def main(
     tally = cli.Tally()
     frames = dataset.read_usable(files or ["-"], LabelKeys(energy_key, forces_key, stress_key), tally)
     if not pool:
-        dataset.check_one_source(frames)
+        check_one_source(frames)
     frames = dataset.without_duplicates(frames, cli.say)
     cli.say(dataset.summary(frames))
     sets = split_frames(frames, shares, near, default_rng(seed), cli.say)
     if all(frame.energy_eV is None for frame in sets.training):
         cli.say("warning: no training frame has an energy, so the potential's zero of energy is arbitrary")
+    if not dataset.fix_the_pressure(sets.training):
+        cli.say(
+            "warning: the frames have one volume and no stresses, so the potential's pressure is arbitrary"
+            " and can be tens of GPa off; add stresses or other volumes before you let the cell change"
+        )
     predicted: list[list[Labelled]] | None
     if model is Model.eam:
         from .fit.eam.run import fit_table
@@ -177,25 +183,15 @@ def _check_names(
     if output.name.endswith(_PACKAGE_ENDING) != (model is Model.nequip) or str(output) == "-":
         remedy = f"Name it NAME{_PACKAGE_ENDING}, or NAME.eam.fs with --model eam"
         raise InputError(output, f"this is no name for --model {model}", remedy)
-    if plot.suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise InputError(plot, "its ending is not that of an image", "Use .png, .pdf or .svg")
+    check_image_name(plot)
+    if test_frames:
+        check_text_name(test_frames)
     for path in needed:
         path.stat()
-    taken = {path.resolve() for path in [*map(Path, files), *needed]}
-    for path in filter(None, (output, plot, test_frames)):
-        if path.resolve() in taken or path.is_dir():
-            raise InputError(
-                path, "it is an input, another output or a folder", "Give the output a name of its own"
-            )
-        if not os.access(path.resolve().parent, os.W_OK | os.X_OK):
-            raise InputError(
-                path, "its folder does not exist, or cannot be written to", "Create it, or choose another"
-            )
-        taken.add(path.resolve())
+    check_outputs([output, plot, test_frames], [*files, *needed])
 
 
 def _report(sets: "Split", predicted: "list[list[Labelled]]", plot: Path, test_frames: Path | None) -> None:
-    from libsigio.files import open_output
     from libsigio.labelled import format_labelled
 
     from .errors import error_table

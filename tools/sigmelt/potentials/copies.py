@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from libsigio.labelled import Labelled
-from libsigio.units import Floats, Ints
+from libsigio.units import Complexes, Floats, Ints
 
 # Given some frames' numbers, which of all frames is each one near: shape (n_given, n_frames).
 Nearness = Callable[[Ints], NDArray[np.bool_]]
@@ -60,12 +60,19 @@ def runs(frames: Sequence[Labelled], within_A: float) -> Iterator[tuple[Ints, Ne
     for number, frame in enumerate(frames):
         sets[frame.numbers.tobytes()].append(number)
     for members in sets.values():
-        yield np.array(members), within(np.array([_place_A(frames[m]) for m in members]), within_A)
+        first = _phases(frames[members[0]])
+        yield np.array(members), within(np.array([_place_A(frames[m], first) for m in members]), within_A)
 
 
-def _place_A(frame: Labelled) -> Floats:
+def _phases(frame: Labelled) -> Complexes:
+    return np.exp(2j * np.pi * frame.positions_A @ np.linalg.inv(frame.cell_A))
+
+
+def _place_A(frame: Labelled, reference: Complexes) -> Floats:
     """Each fractional coordinate goes on a circle as long as its edge, so that wrapping changes nothing."""
-    angles = 2 * np.pi * frame.positions_A @ np.linalg.inv(frame.cell_A)
+    phases = _phases(frame)
+    # Nor does a shift of all atoms.
+    angles = np.angle(phases) - np.angle((phases / reference).sum(0))
     edges_A = np.linalg.norm([*frame.cell_A, *(frame.cell_A + frame.cell_A[[1, 2, 0]])], axis=1)
     circles_A = np.array([np.cos(angles), np.sin(angles)]) * edges_A[:3] / (2 * np.pi)
     return np.concatenate([circles_A.ravel() / np.sqrt(len(angles)), edges_A / np.sqrt(6)])

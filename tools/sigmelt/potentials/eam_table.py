@@ -9,7 +9,7 @@ import numpy as np
 from ase.data import atomic_masses, atomic_numbers
 
 from libsigio.errors import InputError
-from libsigio.files import read_text, write_bytes
+from libsigio.files import open_output, read_text
 from libsigio.units import Floats
 
 _REMEDY = "Give a whole eam/alloy or eam/fs table, a .nequip.zip package, or module:factory"
@@ -54,7 +54,8 @@ def format_eam_table(table: EamTable, comments: Sequence[str] = (), style: str |
 def write_eam_table(
     path: str | Path, table: EamTable, comments: Sequence[str] = (), style: str | None = None
 ) -> None:
-    write_bytes(path, format_eam_table(table, comments, style).encode())
+    with open_output(path) as stream:
+        stream.write(format_eam_table(table, comments, style).encode())
 
 
 def read_eam_table(path: str | Path) -> EamTable:

@@ -17,6 +17,9 @@ class Bridge:
     ideal: Relaxed
     error_eV: float | None = None
     fold: int | None = None
+    outlier: bool | None = None
+    # What would make the error smaller.
+    remedy: str = ""
 
 
 class Surrogate(Protocol):

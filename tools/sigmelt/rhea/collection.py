@@ -12,6 +12,7 @@ from libsigio.lattice_labels import Label, read_labels
 from libsigio.records import display_name
 from libsigio.units import Floats, Ints
 
+from .completeness import take_census
 from .lattices import LATTICES, Decoration
 
 
@@ -21,7 +22,14 @@ def read_comparable(
     """Return the labels whose status is ok. They share one lattice and, unless pooled, one set."""
     name = display_name((paths or ["-"])[0])
     records = list(read_labels(paths, tally.fail))
+    if not pool:
+        census = take_census(records)
+        records = census.records
+        for gap in census.faults:
+            cli.say(f"warning: {gap.where}: {gap.cause}")
     labels = [label for label in records if label.status == "ok" and lattice in (None, label.lattice)]
+    # A gate has already decided on those that it passed.
+    usable, labels = len(labels), trusted(labels, keep_outliers=all(map(_was_gated, labels)))
     if not labels:
         cause = f"none of the {len(records)} records is a label" + (f" on {lattice}" if lattice else "")
         raise InputError(name, cause, "Read the `reason` of the rejected ones, and check the gate's cuts")
@@ -31,9 +39,20 @@ def read_comparable(
     if not pool and len({(label.set_id, label.surrogate) for label in labels}) > 1:
         cause = "the labels come from several sets of frames or several surrogates"
         raise InputError(name, cause, "Pass --pool if their DFT settings are the same")
-    if len(labels) < len(records):
-        cli.say(f"left out {len(records) - len(labels)} records that are rejected or on another lattice")
+    if usable < len(records):
+        cli.say(f"left out {len(records) - usable} records that are rejected or on another lattice")
     return labels
+
+
+def _was_gated(label: Label) -> bool:
+    return any(entry.get("tool") == "rhea-gate" for entry in label.history)
+
+
+def trusted(labels: list[Label], keep_outliers: bool) -> list[Label]:
+    kept = [label for label in labels if keep_outliers or not label.outlier]
+    if len(kept) < len(labels):
+        cli.say(f"left out {len(labels) - len(kept)} outliers, which `rhea-gate --keep-outliers` would pass")
+    return kept
 
 
 def decoration_of(label: Label) -> Decoration:

@@ -78,7 +78,7 @@ def main(
     frames, entry = read_frames(paths, job, tally.fail), cli.provenance(map(Path, paths))
     if job.shard[1] > 1 and surrogate == "self":
         cli.say("every shard repeats the whole fit; make it once with --save FILE --fit-only")
-    reasons = []
+    reasons, outliers = [], []
     with open_journal(checkpoint, asdict(job)) if checkpoint else nullcontext() as journal:
         if fit_only:
             Corrector(frames, job, journal, save)
@@ -87,11 +87,16 @@ def main(
             for label in Corrector(frames, job, journal, save).labels():
                 label.history = [entry]
                 reasons.append(label.reason)
+                outliers += [label.where] * bool(label.outlier)
                 stream.write(to_line(label))
                 stream.flush()
     cli.say(
         "\n  ".join([f"labelled {reasons.count(None)} of {len(reasons)} frames", *rejection_lines(reasons)])
     )
+    if outliers:
+        cli.say(
+            f"{len(outliers)} records have outlier=true, the first at {outliers[0]}; check their DFT runs"
+        )
     return tally.exit_code()
 
 

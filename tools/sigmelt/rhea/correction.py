@@ -49,7 +49,8 @@ def read_frames(paths: Sequence[str], job: Job, on_error: OnError = raise_error)
             yield frame
 
     checked = frames() if job.pool else of_one_source(frames())
-    return checked if job.surrogate != "self" and "-" in paths else list(checked)
+    alone = job.surrogate != "self" and not is_hdf5(job.surrogate)
+    return checked if alone and "-" in paths and job.shard[1] == 1 else list(checked)
 
 
 class Corrector:
@@ -78,7 +79,7 @@ class Corrector:
         # The count of a file that breaks off is not known, and the gate must see that.
         whole, held, set_id, index = not any(map(_breaks_off, listed)), None, "", 0
         for index, frame in enumerate(cli.progress(self._frames, "frame")):
-            set_id, whole = set_id or content_digest([frame]), whole and not _breaks_off(frame)
+            set_id, whole = set_id or content_digest(listed or [frame]), whole and not _breaks_off(frame)
             if index % self._job.shard[1] != self._job.shard[0]:
                 continue
             if held:

@@ -15,6 +15,7 @@ from .collection import column, group_means, numbered
 Mask = NDArray[np.bool_]
 
 MIN_COMPOSITIONS = 5
+ONE_DECORATION = "among frames of one decoration"
 # Random decorations of fewer atoms differ in energy by as much as orderings do.
 LARGE_CELL = 32
 _SLOPE_FRAMES, _SLOPE_SPAN_A = 4, 0.05
@@ -34,7 +35,9 @@ class Measure:
         return self.found if self.compositions >= MIN_COMPOSITIONS else None
 
     def __str__(self) -> str:
-        return "unassessable" if self.value is None else f"{self.value:.1f}"
+        if self.value is None:
+            return "unassessable" + ("" if self.found is None else f" ({self.found:.1f})")
+        return f"{self.value:.1f}"
 
 
 @dataclass(frozen=True)
@@ -50,11 +53,16 @@ class Table:
     n_atoms: Ints
     ordered: Mask
     random: Mask
+    # False for a frame that repeats an earlier one, and so agrees with it for no good reason.
+    distinct: Mask
     composition: Ints
     decoration: Ints
 
     @classmethod
     def of(cls, labels: Sequence[Label]) -> Self:
+        copies = numbered(
+            (x.decoration, round(x.e_dft_eV_per_atom or 0, 7), round(x.a_in_A or 0, 5)) for x in labels
+        )
         return cls(
             1000 * column(labels, "e_dft_eV_per_atom"),
             1000 * column(labels, "e_lattice_eV_per_atom"),
@@ -65,6 +73,7 @@ class Table:
             np.array([len(label.symbols) for label in labels], int),
             np.array([label.order == "ordered" for label in labels], bool),
             np.array([label.order == "random" for label in labels], bool),
+            np.isin(np.arange(len(labels)), np.unique(copies, return_index=True)[1]),
             numbered((label.set_id, label.lattice, label.fractions) for label in labels),
             numbered((label.set_id, label.decoration) for label in labels),
         )
@@ -73,8 +82,9 @@ class Table:
         return Measure(float(value) if len(used) else None, len(np.unique(self.composition[used])), len(used))
 
 
-def _in_groups(groups: Ints, chosen: Mask, least: int) -> Ints:
+def _in_groups(table: Table, groups: Ints, chosen: Mask, least: int) -> Ints:
     """Return the chosen entries whose group has at least `least` chosen ones."""
+    chosen = chosen & table.distinct
     return np.flatnonzero(chosen & (np.bincount(groups, chosen)[groups] >= least))
 
 
@@ -86,20 +96,20 @@ def _pooled_sd(table: Table, groups: Ints, used: Ints) -> Measure:
 
 def random_noise(table: Table, chosen: Mask, least_atoms: int = LARGE_CELL) -> Measure:
     """The standard deviation among random decorations of one composition, which should be nearly alike."""
-    used = _in_groups(table.composition, chosen & table.random & (table.n_atoms >= least_atoms), 3)
+    used = _in_groups(table, table.composition, chosen & table.random & (table.n_atoms >= least_atoms), 3)
     return _pooled_sd(table, table.composition, used)
 
 
 def agreement(table: Table, chosen: Mask) -> Measure:
     """The standard deviation among frames of one decoration, which should be exactly alike."""
-    return _pooled_sd(table, table.decoration, _in_groups(table.decoration, chosen, 2))
+    return _pooled_sd(table, table.decoration, _in_groups(table, table.decoration, chosen, 2))
 
 
 def noise(table: Table, chosen: Mask) -> tuple[Measure, str]:
     """The estimate of the labels' noise that decides a verdict, and what it rests on."""
     sound = [
         (random_noise(table, chosen), "among random decorations"),
-        (agreement(table, chosen), "among frames of one decoration"),
+        (agreement(table, chosen), ONE_DECORATION),
     ]
     if assessed := [entry for entry in sound if entry[0].value is not None]:
         return max(assessed, key=lambda entry: entry[0].value or 0)
@@ -107,7 +117,7 @@ def noise(table: Table, chosen: Mask) -> tuple[Measure, str]:
     if small.value is not None:
         return small, "among random decorations of small cells, their true spread included"
     compositions = max(small.compositions, sound[1][0].compositions)
-    return Measure(None, compositions), f"{compositions} testable compositions; {MIN_COMPOSITIONS} are needed"
+    return Measure(None, compositions), f"testable compositions: {compositions}, of {MIN_COMPOSITIONS} needed"
 
 
 def volume_dependence(table: Table, chosen: Mask) -> tuple[Measure, Measure]:
@@ -118,7 +128,7 @@ def volume_dependence(table: Table, chosen: Mask) -> tuple[Measure, Measure]:
     """
     alike = table.random & (table.n_atoms >= LARGE_CELL)
     groups = np.where(alike, table.composition, table.decoration + len(alike))
-    used = _in_groups(groups, chosen, _SLOPE_FRAMES)
+    used = _in_groups(table, groups, chosen, _SLOPE_FRAMES)
     highest, lowest = np.full((2, 2 * len(alike)), [[-np.inf], [np.inf]])
     np.maximum.at(highest, groups[used], table.a_in_A[used])
     np.minimum.at(lowest, groups[used], table.a_in_A[used])
@@ -138,7 +148,7 @@ def volume_dependence(table: Table, chosen: Mask) -> tuple[Measure, Measure]:
 
 def spread(table: Table, chosen: Mask) -> Measure:
     """The mean distance of a label from its composition's mean: ordering energy and error together."""
-    used = _in_groups(table.composition, chosen, 2)
+    used = _in_groups(table, table.composition, chosen, 2)
     deviations = table.label_meV[used] - group_means(table.label_meV[used], table.composition[used])
     return table.measure(np.abs(deviations).sum() / max(len(used), 1), used)
 

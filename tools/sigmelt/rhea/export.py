@@ -27,13 +27,14 @@ def main(
     version: cli.Version = False,
 ) -> Exit:
     """Write ideal supercells of one parent lattice with their labels, for a cluster expansion."""
-    from libsigio.files import open_output
+    from libsigio.files import check_outputs, open_output
 
     from .collection import read_comparable
     from .ideal_cells import common_constants, ideal_frame, merged
 
     if relaxed and (a or c_over_a):
         raise typer.BadParameter("--relaxed takes each cell's own size, so it excludes --a and --c-over-a")
+    check_outputs([output], sources or [])
     tally = cli.Tally()
     labels = read_comparable(sources, lattice, pool, tally)
     median_A, median_ratio = common_constants(labels)

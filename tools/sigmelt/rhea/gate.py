@@ -29,26 +29,32 @@ def main(
     ] = False,
     noise: Annotated[float, _limit("MEV", "The limit on the labels' noise, per atom.")] = 15,
     partial: Annotated[bool, typer.Option("--partial", help="Frames are missing on purpose.")] = False,
+    keep_outliers: Annotated[
+        bool, typer.Option("--keep-outliers", help="Also labels whose DFT energy the fit doubts.")
+    ] = False,
     plot: options.Plot = None,
     output: cli.Output = "-",
     version: cli.Version = False,
 ) -> Exit:
     """Keep the labels that pass the cuts, and report how much of their spread is error."""
-    from libsigio.files import open_output
+    from libsigio.files import check_image_name, check_outputs, open_output
     from libsigio.lattice_labels import read_labels
     from libsigio.records import to_line
 
+    from .collection import trusted
     from .completeness import take_census
     from .diagnostics import Table, widest_strain_cut_A
     from .gate_report import plot_gate, report_lines
     from .gating import Cuts, objection, passing, stamp
     from .reasons import rejection_lines
 
+    check_image_name(plot)
+    check_outputs([output, plot], sources or [])
     tally = cli.Tally()
     census = take_census(list(read_labels(sources, tally.fail)))
     tally.good = len(census.records)
     tally.stop_if_none_good()
-    labels = [record for record in census.records if record.status == "ok"]
+    labels = trusted([record for record in census.records if record.status == "ok"], keep_outliers)
     table = Table.of(labels)
     kept = passing(table, Cuts(strain, correction, uncertainty))
     cut_A = widest_strain_cut_A(table, kept, noise) if sweep else None

@@ -18,19 +18,22 @@ def report_lines(table: Table, kept: Mask) -> Iterator[str]:
     yield "volume dependence, over 0.1 Å within one decoration or among large random ones"
     for name, chosen in (("all", everything), ("kept", kept)):
         before, after = volume_dependence(table, chosen)
-        yield f"  {name:>6}: before {before}, after {after} ({after.compositions} compositions)"
+        yield f"  {name:>6}: before {before}, after {after}; compositions: {after.compositions}"
     yield "spread within a composition; if it grows with the correction, it is error"
-    yield f"  {'correction ≤':>12} {'frames':>7} {'mean |dE|':>13}"
+    yield f"  {'correction ≤':>12} {'frames':>7} {'mean |dE|':>20}"
     for cut in CORRECTION_CUTS_MEV:
         chosen = table.correction_meV <= cut
-        yield f"  {_cut(cut):>12} {chosen.sum():7} {spread(table, chosen)!s:>13}"
+        yield f"  {_cut(cut):>12} {chosen.sum():7} {spread(table, chosen)!s:>20}"
     yield "noise (sd) among large random decorations of a composition, and among frames of one decoration"
-    yield f"  {'strain ≤ Å':>12} {'frames':>7}   ordered kept  compositions        random  one decoration"
+    yield (
+        f"  {'strain ≤ Å':>12} {'frames':>7}   ordered kept  compositions"
+        + f"{'random':>21}{'one decoration':>21}"
+    )
     for name, chosen in [*((_cut(cut), table.strain_A <= cut) for cut in STRAIN_CUTS_A), ("kept", kept)]:
         found = random_noise(table, chosen)
         yield (
             f"  {name:>12} {chosen.sum():7} {_ordered_share(table, chosen):>14} {found.compositions:13}"
-            f" {found!s:>13} {agreement(table, chosen)!s:>15}"
+            f" {found!s:>20} {agreement(table, chosen)!s:>20}"
         )
     if (same := agreement(table, kept)).found is not None:
         yield f"agreement: {same.frames} kept frames share their decoration, within {same.found:.2f} (sd)"
@@ -67,6 +70,8 @@ def plot_gate(table: Table, kept: Mask, limit_meV: float, path: Path) -> None:
         sweep.axhline(limit_meV, c="k", ls=":", label="limit")
         size.set(xlabel="|strain| (Å)", ylabel="|correction| (meV/atom)")
         scatter.set(xlabel="|correction| (meV/atom)", ylabel="label − composition's mean (meV/atom)")
-        sweep.set(xlabel="strain cut (Å)", ylabel="noise, sd (meV/atom)", ylim=(0, None))
+        sweep.set(
+            xlabel="strain cut (Å)", ylabel="noise, sd (meV/atom)", xlim=(0, cuts_A[-1]), ylim=(0, None)
+        )
         for axes in (size, scatter, sweep):
             axes.legend(fontsize="small")

@@ -37,6 +37,7 @@ def plot_hulls(labels: Sequence[Label], references: Mapping[str, Reference], pat
     columns = max(1, int(np.ceil(np.sqrt(len(panels)))))
     rows = max(1, -(-len(panels) // columns))
     with new_figure(path, (1.5 + 3 * columns, 1 + 2.4 * rows)) as figure:
+        figure.suptitle("" if panels else "no alloy has a formation energy")
         figure.supylabel("formation energy (meV/atom)", size="medium")
         for number, (pair, points) in enumerate(
             sorted(panels.items(), key=lambda item: (not item[0], item[0]))

@@ -56,8 +56,8 @@ def complete(label: Label, sample: Sample, surrogate: Surrogate, max_uncertainty
         label.uncertainty_meV_per_atom = error_meV = round(1000 * bridge.error_eV, 3)
         if not error_meV <= max_uncertainty_meV:
             label.reason = (
-                f"the surrogate cannot bridge it: the label would be uncertain by {error_meV:.1f} meV/atom,"
-                f" and --max-uncertainty is {max_uncertainty_meV:g}"
+                f"the surrogate cannot bridge it: the label would be uncertain by {error_meV:.2f} meV/atom,"
+                f" over --max-uncertainty {max_uncertainty_meV:g}; {bridge.remedy}"
             )
             return
     # Rounded, so that shards agree although a decoration is relaxed in whichever of its cells comes first.
@@ -68,7 +68,7 @@ def complete(label: Label, sample: Sample, surrogate: Surrogate, max_uncertainty
     label.c_over_a_relaxed = bridge.ideal.c_over_a and round(bridge.ideal.c_over_a, 7)
     label.strain_A = label.a_in_A - label.a_relaxed_A
     label.supercell, label.sites = decoration.supercell.tolist(), decoration.sites.tolist()
-    label.symbols = sample.frame.symbols
+    label.symbols, label.outlier = sample.frame.symbols, bridge.outlier
     _add_harmonic_check(label, sample)
 
 
@@ -79,9 +79,11 @@ def _order(sample: Sample) -> Order:
     ).lower()
     if sample.pattern.order == "pure":
         return "pure"
-    if re.search("random|disorder|unorder|sqs", tags):
-        return "random"
-    return "ordered" if "ordered" in tags else sample.pattern.order
+    if re.search("(?<!dis)(?<!un)ordered", tags):
+        return "ordered"
+    # "Random" may be said of the rattle or the strain.
+    is_random = re.search("disorder|unorder|sqs|random(?!.{0,3}(ratt|stra|disp|defo|pert|dist))", tags)
+    return "random" if is_random else sample.pattern.order
 
 
 def _add_harmonic_check(label: Label, sample: Sample) -> None:

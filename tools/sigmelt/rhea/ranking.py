@@ -11,7 +11,7 @@ from libsigio.lattice_labels import Label
 from libsigio.units import Floats
 
 from .collection import group_means, merged_by_decoration, numbered
-from .diagnostics import Table, noise
+from .diagnostics import ONE_DECORATION, Table, agreement, noise
 
 MIN_DECORATIONS = 3
 
@@ -58,7 +58,12 @@ def score_ranking(labels: Sequence[Label], predicted_eV_per_atom: Floats, model:
     # A model that cannot tell a composition's decorations apart has ranked them no better than chance.
     each = [rank_correlation(truth[m], guess[m]) or 0 for m in members if np.ptp(truth[m]) > 1e-6]
     table = Table.of(labels)
-    floor, basis = noise(table, np.ones(len(labels), bool))
+    everything = np.ones(len(labels), bool)
+    # Random decorations also differ in true energy, so their spread only bounds the noise.
+    floor, basis = agreement(table, everything), ONE_DECORATION
+    if floor.value is None:
+        floor, basis = noise(table, everything)
+        basis = basis if floor.value is None else f"at most: {basis}"
     stated_meV = float(np.sqrt(np.mean(table.uncertainty_meV**2)))
     return Ranking(
         model=model,
@@ -89,7 +94,9 @@ def summary_lines(found: Ranking) -> list[str]:
         f"mean |dE|               {found.spread_model_meV_per_atom:.1f},"
         f" and the labels' {found.spread_labels_meV_per_atom:.1f}",
     ]
-    if found.mae_meV_per_atom <= (found.noise_floor_meV_per_atom or 0):
+    # Noise alone gives a mean absolute error of 0.8 standard deviations.
+    is_noise = found.mae_meV_per_atom <= 0.8 * (found.noise_floor_meV_per_atom or 0)
+    if is_noise and found.noise_floor_basis == ONE_DECORATION:
         lines.append(
             "the error is at the noise floor: these labels cannot tell this model from a perfect one"
         )

@@ -35,12 +35,14 @@ def main(
 ) -> Exit:
     """Find the elements' reference energies, and add each label's formation energy."""
     from libsigio.errors import InputError
-    from libsigio.files import open_output
+    from libsigio.files import check_image_name, check_outputs, open_output
     from libsigio.records import to_line
 
     from .collection import read_comparable
     from .references import add_formation_energy, describe, find_references
 
+    check_image_name(plot)
+    check_outputs([output, plot], sources or [])
     tally, given_eV, entry = cli.Tally(), _given_eV(reference), cli.provenance()
     labels = read_comparable(sources, lattice, pool, tally)
     references = find_references(labels, given_eV)

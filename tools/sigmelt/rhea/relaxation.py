@@ -29,6 +29,8 @@ class Relaxed:
     a_A: float
     c_over_a: float | None
     energy_eV_per_atom: float
+    # Its second derivative in ln V.
+    stiffness_eV: float
 
 
 def relax(decoration: Decoration, energy_eV: EnergyFunction, a_A: float, c_over_a: float | None) -> Relaxed:
@@ -57,7 +59,10 @@ def relax(decoration: Decoration, energy_eV: EnergyFunction, a_A: float, c_over_
             # Midway between two grid points, each may point to the other.
             last = min(tuple(centre), tuple(target))
             vertex = last + visited[last]
-            return Relaxed(*constants(vertex), at.__wrapped__(tuple(vertex)) / len(decoration.numbers))
+            along = np.eye(len(centre), dtype=int)[0]
+            curvature = np.diff([at(tuple(last + n * along)) for n in (-1, 0, 1)], 2)[0] / (3 * _STEP) ** 2
+            n_atoms, lowest_eV = len(decoration.numbers), at.__wrapped__(tuple(vertex))
+            return Relaxed(*constants(vertex), lowest_eV / n_atoms, float(curvature) / n_atoms)
         if np.abs(target - start / _STEP).max() > _FARTHEST:
             break
         centre = centre + np.sign(target - centre) if tuple(target) in visited else target

@@ -33,7 +33,7 @@ def main(
     import numpy as np
 
     from libsigio.errors import InputError
-    from libsigio.files import open_output
+    from libsigio.files import check_outputs, open_output
     from libsigio.records import to_line
 
     from . import predictions as source
@@ -43,6 +43,7 @@ def main(
     named = [name for name in (potential, predictions, field) if name]
     if len(named) != 1:
         raise typer.BadParameter("name the model with one of --potential, --predictions and --field")
+    check_outputs([output], [*(sources or []), potential, predictions])
     tally = cli.Tally()
     labels = read_comparable(sources, lattice, pool, tally)
     with open_output(output) as stream:

@@ -6,6 +6,7 @@ from pathlib import Path
 from ase.calculators.calculator import BaseCalculator
 
 from libsigio.cli import say
+from libsigio.errors import InputError
 
 from ..cache import digest, fetch, store
 from .fused import FusedCalculator
@@ -30,13 +31,17 @@ def load_package(path: Path, engine: str, device: str) -> BaseCalculator:
 
 
 def read_network(path: Path) -> Network:
-    name = digest([path, *sorted(Path(__file__).parent.glob("*.py"))]) + ".network"
+    sources = [path, *sorted(Path(__file__).parent.glob("*.py"))]
+    name = digest(sources) + ".network"
     if content := fetch(name):
         return from_bytes(content)
     from .extraction import extract, usual_neighbours
     from .stock import StockCalculator, in_double_precision, read_model
 
     model = in_double_precision(read_model(path))
+    # Importing torch took seconds. Another model must not be kept under this one's name.
+    if digest(sources) + ".network" != name:
+        raise InputError(path, "it was replaced while it was being read", "Run the command again")
     network, stock = extract(model), StockCalculator(model)
     probes = make_probes(stock, network.elements, stock.cutoff_A, usual_neighbours(model))
     store(name, content := to_bytes(replace(network, probes=probes)))

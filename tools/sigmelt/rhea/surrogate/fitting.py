@@ -21,6 +21,7 @@ from .observations import FORCES, RATTLE, Rows, observe
 from .regression import FIRST_PENALTY, Member, solve
 from .stresses import check_stresses
 from .uncertainty import Calibration, calibrate
+from .volumes import Volumes
 
 MIN_TRAINING_FRAMES = 20
 _FORCE_ROWS, _FEWEST_DIRECTIONS, _MOST_DIRECTIONS = 100_000, 15, 191
@@ -58,16 +59,16 @@ def cross_fit(samples: Sequence[Sample], name: str, base: str | None, say: Calla
             part = Equations.of(rows, len(elements), basis.n_features)
         for fold in np.flatnonzero(seen[:, chunk[0]]):
             equations[fold].add(part)
-    members, doubted = [], set()
+    members = []
     for row in seen:
         own = {number: briefs[number] for number in np.flatnonzero(row).tolist()}
-        member, outliers = _robust_member(equations.pop(0), basis, own, rows_of)
-        members.append(member)
-        doubted |= outliers
-    if doubted:
-        example = samples[min(doubted)].frame.where
-        say(f"{len(doubted)} frames were too far off to fit to, such as {example}; check their DFT")
-    fit = Fit(name, base, basis, folds, members, calibrate([], np.zeros(0, int)))
+        members.append(_robust_member(equations.pop(0), basis, own, rows_of))
+    lattices = [sample.mapped.decoration.lattice.name for sample in samples]
+    volumes: dict[str, Volumes] = {
+        parent: Volumes.of([s for s, own in zip(samples, lattices, strict=True) if own == parent], elements)
+        for parent in sorted(set(lattices))
+    }
+    fit = Fit(name, base, basis, folds, members, calibrate([], np.zeros(0, int)), volumes)
     return replace(fit, calibration=_calibration(fit, samples))
 
 
@@ -120,7 +121,7 @@ def _brief(rows: Rows) -> Rows:
 
 def _robust_member(
     equations: Equations, basis: Basis, briefs: dict[int, Rows], rows_of: Callable[[Ints], list[Rows]]
-) -> tuple[Member, set[int]]:
+) -> Member:
     """Fit until the penalty and the outliers settle. Only this fold's training frames decide either."""
     numbers, penalty = np.array(list(briefs)), FIRST_PENALTY
     present = np.array([np.bincount(rows.blocks, minlength=len(basis.elements)) for rows in briefs.values()])
@@ -138,7 +139,7 @@ def _robust_member(
                 rows = rows_of(numbers[changed][start : start + 100])
                 equations.add(Equations.of(rows, len(basis.elements), basis.n_features), sign)
         out = now_out
-    return member, set(numbers[out].tolist())
+    return member
 
 
 def _outliers(member: Member, briefs: Sequence[Rows], out: np.ndarray) -> np.ndarray:

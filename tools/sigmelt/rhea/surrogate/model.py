@@ -15,6 +15,7 @@ from .folds import N_FOLDS, Folds
 from .observations import ENERGY, observe
 from .regression import Member
 from .uncertainty import Calibration, Misfit, misfit_of
+from .volumes import Volumes
 
 FIT_FORMAT = "lattice-surrogate/1"
 _FEWEST_OF_A_PAIR, _CHECKED_DIRECTIONS = 3, 7
@@ -29,6 +30,7 @@ class Fit:
     folds: Folds
     members: list[Member]
     calibration: Calibration
+    volumes: dict[str, Volumes]
 
     def __post_init__(self) -> None:
         shape = len(self.basis.elements), self.basis.n_features
@@ -40,6 +42,8 @@ class Fit:
         own = np.unique(sample.frame.numbers)
         if len(unknown := np.setdiff1d(own, self.basis.elements)):
             raise Rejection(f"the surrogate was fitted without {chemical_symbols[unknown[0]]}")
+        if (lattice := sample.mapped.decoration.lattice.name) not in self.volumes:
+            raise Rejection(f"the surrogate was fitted without any {lattice} frame")
         fold, kinds = self.folds.fold_of(sample), np.searchsorted(self.basis.elements, own)
         counts = self.members[fold].pair_counts[np.ix_(kinds, kinds)]
         if counts.min() < _FEWEST_OF_A_PAIR:

@@ -13,8 +13,8 @@ from .equations import Equations
 
 N_DRAWS = 32
 FIRST_PENALTY = 30.0
-# Relative penalties: pair functions are larger than the other terms, and an element's own energy is free.
-_PAIR, _CONSTANT = 0.1, 1e-7
+# Relative penalties: pair functions are larger than the rest; the base's weight and the constants are free.
+_PAIR, _BASE, _CONSTANT = 0.1, 1e-3, 1e-7
 # Below this, exact data would make the equations singular to rounding.
 _LEAST_PENALTY = 1e-3
 
@@ -42,7 +42,9 @@ def solve(equations: Equations, basis: Basis, penalty: float, pair_counts: Ints)
     matrix, diagonal = equations.upper_matrix(), np.arange(basis.n_features)
     for a, b in itertools.combinations_with_replacement(range(len(coupling)), 2):
         matrix[equations.span(a), equations.span(b)][diagonal, diagonal] += penalty * coupling[a, b] * scales
-    matrix[-1, -1] += penalty
+    matrix[-1, -1] += penalty * _BASE
+    # At one composition the elements' energies are one unknown, and rounding must not decide between them.
+    matrix[np.diag_indices_from(matrix)] *= 1 + 1e-11
     # The transpose is in Fortran's order, so it is factored in place.
     factor = cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
     best = cho_solve((factor, True), equations.edge[1, :-1], check_finite=False)
@@ -53,7 +55,7 @@ def solve(equations: Equations, basis: Basis, penalty: float, pair_counts: Ints)
     coefficients = columns[:-1].reshape(len(coupling), basis.n_features, -1)
     sizes = (
         np.einsum("ab,afc,bfc,f->c", coupling, coefficients, coefficients, scales, optimize=True)
-        + columns[-1] ** 2
+        + _BASE * columns[-1] ** 2
     )
     determined = float(np.clip(len(best) - penalty * sizes[1:].mean(), 1, 0.9 * equations.n_rows))
     residual = max(equations.edge[1, -1] - best @ equations.edge[1, :-1] - penalty * sizes[0], 0)

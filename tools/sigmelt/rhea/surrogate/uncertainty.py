@@ -16,6 +16,7 @@ from ..samples import Sample
 from .observations import ENERGY, RATTLE, SHEAR, VOLUME, Rows
 
 _CHECKED = SHEAR + 1
+_OUTLIER_SIGMAS, _OUTLIER_EV = 8, 0.02
 _FEWEST, _CLIP, _USUAL_SHARE = 8, 25, 0.25
 
 
@@ -74,6 +75,12 @@ def _variance_weights(residuals: Floats, predictors: Floats) -> Floats:
         ratios = np.minimum(squares / variances, _CLIP)
         weights = weights * np.sqrt((ratios / variances) @ predictors / (1 / variances @ predictors))
     return np.asarray(weights)
+
+
+def is_outlier(misfit: Misfit, calibration: Calibration) -> bool:
+    """Whether the frame's energy is so far from the model's that its DFT run is the likelier culprit."""
+    usual_eV = np.sqrt(misfit.predictors[ENERGY] @ calibration.weights[ENERGY])
+    return bool(abs(misfit.residuals_eV[ENERGY]) > max(_OUTLIER_SIGMAS * usual_eV, _OUTLIER_EV))
 
 
 def label_error_eV(

@@ -11,7 +11,8 @@ from ..relaxation import Relaxed, relax
 from ..samples import Sample
 from .model import Fit, check_frame
 from .regression import Member
-from .uncertainty import label_error_eV
+from .uncertainty import is_outlier, label_error_eV
+from .volumes import shares_of
 
 
 class FittedSurrogate:
@@ -28,7 +29,19 @@ class FittedSurrogate:
         stretch = mapped.decoration.lattice.a_A(mapped.volume_A3_per_atom, ideal.c_over_a) / ideal.a_A
         differences_eV = checked.energies_eV[1:] / n_atoms - draws_eV
         error_eV = label_error_eV(checked.misfit, self._fit.calibration, 3 * np.log(stretch), differences_eV)
-        return Bridge(float(checked.energies_eV[0]) / n_atoms, ideal, error_eV, checked.fold)
+        beyond_eV = self._fit.volumes[mapped.decoration.lattice.name].error_eV(
+            shares_of(sample.frame.numbers, self._fit.basis.elements),
+            mapped.volume_A3_per_atom / stretch**3,
+            ideal.stiffness_eV,
+        )
+        return Bridge(
+            float(checked.energies_eV[0]) / n_atoms,
+            ideal,
+            float(np.hypot(error_eV, beyond_eV)),
+            checked.fold,
+            is_outlier(checked.misfit, self._fit.calibration),
+            "add frames nearer its relaxed volume" if beyond_eV > error_eV else "add frames like it",
+        )
 
     def _relaxed(self, mapped: Mapped, member: Member) -> tuple[Relaxed, Floats]:
         """Also return the draws of the ideal cell's error, per atom."""

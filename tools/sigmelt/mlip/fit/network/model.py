@@ -12,6 +12,7 @@ from nequip.model import modify
 from nequip.nn import ForceStressOutput
 from torch import Tensor
 
+from libsigio.errors import InputError
 from libsigio.labelled import Labelled
 
 from ..dataset import element_energies_eV
@@ -36,6 +37,9 @@ def with_shift_per_element(model: Any, section: dict[str, Any]) -> tuple[Any, di
     scaling = _scalings(model)
     if not scaling or scaling[-1].shifts.numel() == len(model.type_names):
         return model, section
+    if not (scaling[-1].has_shifts and scaling[-1].has_scales):
+        cause = "the model has no per_type_energy_shifts or _scales, so its zero cannot be fitted"
+        raise InputError("--config or --start", cause, "Give a model that has both, with any values")
     shifts_eV = dict.fromkeys(model.type_names, float(scaling[-1].shifts.sum()))
     modifiers = [{"modifier": "modify_PerTypeScaleShift", "shifts": shifts_eV}]
     return modify(model, modifiers), {
