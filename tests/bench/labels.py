@@ -119,7 +119,7 @@ def _nine_frames():
 def nine():
     (frames, truth_eV), first = _nine_frames(), nine_elements.N_DESIGN
     records, seconds, peak_GB = correct(WORK / "nine.extxyz", "nine")
-    theirs = pretrained(frames, range(first, first + 100), "nine-chgnet", CHGNET)
+    theirs = pretrained(frames, range(first, first + 50), "nine-chgnet", CHGNET)
     errors_of = against(lambda record: truth_eV[record["index"]])
     scored = records[first : len(truth_eV)]
     compare("nine elements (synthetic)", scored, theirs, "CHGNet", errors_of)

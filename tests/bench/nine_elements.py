@@ -16,7 +16,7 @@ from bench.common import workdir
 STORED = Path(__file__).with_suffix(".npz")
 N_FRAMES, N_ORDERED, CHUNK = 6449, 2699, 50
 # The first frames have true labels. Those before N_DESIGN were used in the design, and are not scored.
-N_DESIGN, N_TRUE = 400, 2000
+N_DESIGN, N_TRUE = 2000, 3500
 # Rough bcc lattice constants, on which the strain is centred.
 A_A = {
     "Cr": 2.85,

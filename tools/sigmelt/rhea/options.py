@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-MAX_UNCERTAINTY_MEV = 15.0
+# About half the usual spread of ordering energies.
+MAX_UNCERTAINTY_MEV = 12.5
 
 
 class LatticeName(StrEnum):
