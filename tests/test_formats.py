@@ -66,7 +66,7 @@ def test_the_schema_judges_the_samples(path):
         (fields,) = read_records(path.read_text())
     else:
         atoms = ase.io.read(path)
-        fields = msgspec.to_builtins(atoms.info | atoms.calc.results, enc_hook=lambda value: value.item())
+        fields = msgspec.to_builtins(atoms.info | atoms.calc.results, enc_hook=lambda value: value.tolist())
     with verdict(path, jsonschema.ValidationError):
         jsonschema.validate(fields, schema(path.parent.name))
 
