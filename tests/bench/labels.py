@@ -21,7 +21,7 @@ BCC_EV = {"Mo": -10.8483, "Nb": -10.0950, "Ta": -11.8529, "W": -12.9603}
 
 
 def correct(frames, name, *options):
-    """Return the records, CPU seconds and peak GB of the command on one thread. Results are kept."""
+    """Return the records, CPU seconds and peak GB of the command on one thread, once per run."""
     output, usage = WORK / f"{name}.jsonl", WORK / f"{name}.usage"
     if not usage.exists():
         command = ["rhea-correct", str(frames), *options, "-o", str(output)]
@@ -177,5 +177,9 @@ def tenfold():
 
 
 if __name__ == "__main__":
+    # Only the pretrained potentials' results, whose names have a hyphen, are kept between runs.
+    for earlier in WORK.glob("*.usage"):
+        if "-" not in earlier.name:
+            earlier.unlink()
     for part in sys.argv[1:] or ["twins", "md", "example", "nine", "tenfold"]:
         globals()[part]()

@@ -60,6 +60,13 @@ def test_a_failed_command_leaves_its_earlier_output(folder):
     assert (folder / "a.jsonl").read_bytes() == before
 
 
+def test_withholding_every_prediction_leaves_the_earlier_output(folder):
+    before = (folder / "a.jsonl").read_bytes()
+    toy.save(folder / "far.extxyz", [rattled_fe(0, 13.0)])
+    shell(f"sig-predict far.extxyz {NEEDS['sig-predict']} --min-coverage 0.9 -o a.jsonl", folder, ok=(1,))
+    assert (folder / "a.jsonl").read_bytes() == before
+
+
 @pytest.mark.parametrize("name", ["a.h5", "link", "new.h5"])
 def test_text_is_not_written_over_an_archive(folder, name):
     before = (folder / "a.h5").read_bytes()

@@ -47,8 +47,11 @@ def main(
             else:
                 stream.write(to_line(record))
         tally.stop_if_none_good()
-    for note in predict.notes:
-        cli.say(note)
+        for note in predict.notes:
+            cli.say(note)
+        if withheld == tally.good:
+            # From inside the block, so that an earlier file is not emptied.
+            raise SystemExit(tally.exit_code(Exit.NO))
     return tally.exit_code(Exit.NO if withheld else Exit.DONE)
 
 
