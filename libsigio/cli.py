@@ -18,6 +18,8 @@ from .version import VERSION
 T = TypeVar("T")
 # As it was before `run_command` limited our own threads.
 USER_ENVIRONMENT = dict(os.environ)
+# What asks a long job to stop where it can resume.
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
 
 
 def finite(value: float | None) -> float | None:

@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import IO
@@ -16,17 +16,24 @@ from .errors import InputError
 STATE_FOLDER = ".sigmelt"
 
 
-def read_bytes(path: str | Path) -> bytes:
-    """Return a file's content, decompressed if need be. `-` is standard input."""
+@contextmanager
+def _open_input(path: str | Path) -> Iterator[IO[bytes]]:
     if str(path) == "-":
-        return sys.stdin.buffer.read()
+        yield sys.stdin.buffer
+        return
     from xopen import xopen
 
     try:
         with xopen(path, "rb", threads=0) as stream:
-            return stream.read()
+            yield stream
     except EOFError:
         raise InputError(path, "the compressed file is cut off", "Copy it again") from None
+
+
+def read_bytes(path: str | Path) -> bytes:
+    """Return a file's content, decompressed if need be. `-` is standard input."""
+    with _open_input(path) as stream:
+        return stream.read()
 
 
 def read_head(path: Path, size: int = 4096) -> bytes:
@@ -45,13 +52,8 @@ def read_text(path: str | Path) -> str:
 
 def read_lines(path: str | Path) -> Iterator[str]:
     """Yield the lines of `read_text` as they arrive, for a pipe or a file too large to hold."""
-    from xopen import xopen
-
-    try:
-        with nullcontext(sys.stdin.buffer) if str(path) == "-" else xopen(path, "rb", threads=0) as stream:
-            yield from io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
-    except EOFError:
-        raise InputError(path, "the compressed file is cut off", "Copy it again") from None
+    with _open_input(path) as stream:
+        yield from io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
 
 
 def is_hdf5(path: str | Path) -> bool:

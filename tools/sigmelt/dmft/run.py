@@ -45,7 +45,7 @@ def main(
     plan = Plan(
         Rule(tolerance, energy_tolerance), words, fixed, assume_idle, cli.USER_ENVIRONMENT, say=cli.say
     )
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
+    for number in cli.STOP_SIGNALS:
         signal.signal(number, lambda *_: plan.interrupt.set())
 
     def work(folder: Path) -> Outcome:

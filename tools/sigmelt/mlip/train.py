@@ -161,8 +161,8 @@ def main(
 
 @contextmanager
 def _stop_requests() -> Iterator[Event]:
-    stop, numbers = Event(), (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
-    earlier = {number: signal.signal(number, lambda *_: stop.set()) for number in numbers}
+    stop = Event()
+    earlier = {number: signal.signal(number, lambda *_: stop.set()) for number in cli.STOP_SIGNALS}
     try:
         yield stop
     finally:

@@ -38,6 +38,10 @@ class Job:
     shard: tuple[int, int] = (0, 1)
     pool: bool = False
 
+    @property
+    def uses_a_fit(self) -> bool:
+        return self.surrogate == "self" or is_hdf5(self.surrogate)
+
 
 def read_frames(paths: Sequence[str], job: Job, on_error: OnError = raise_error) -> Iterable[Frame]:
     """Return a list, unless the frames come from a pipe and can be corrected as they arrive."""
@@ -49,8 +53,7 @@ def read_frames(paths: Sequence[str], job: Job, on_error: OnError = raise_error)
             yield frame
 
     checked = frames() if job.pool else of_one_source(frames())
-    alone = job.surrogate != "self" and not is_hdf5(job.surrogate)
-    return checked if alone and "-" in paths and job.shard[1] == 1 else list(checked)
+    return checked if not job.uses_a_fit and "-" in paths and job.shard[1] == 1 else list(checked)
 
 
 class Corrector:
@@ -62,7 +65,7 @@ class Corrector:
         self._frames, self._job, self._journal = frames, job, journal
         self._samples: dict[int, Sample | Rejection] = {}
         self._surrogate: Surrogate
-        if job.surrogate == "self" or is_hdf5(job.surrogate):
+        if job.uses_a_fit:
             self._surrogate = self._fitted(save)
         elif job.base:
             raise InputError(

@@ -86,7 +86,7 @@ def open_journal(path: Path, job: dict[str, Any]) -> Iterator[Journal]:
         cli.say("stopped; the same command resumes")
         sys.exit(Exit.RESUMABLE)
 
-    for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT):
+    for number in cli.STOP_SIGNALS:
         signal.signal(number, stop)
     with writer_lock(path), path.open("a+b") as stream:
         journal = Journal(path, stream, job)
