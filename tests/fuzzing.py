@@ -4,6 +4,7 @@ SIGMELT_FUZZ sets the number of cases per parser. Case n depends only on n and t
 begins with the default one.
 """
 
+import io
 import os
 import random
 import re
@@ -12,6 +13,9 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import h5py
+import numpy as np
 
 from libsigio.errors import InputError
 
@@ -69,6 +73,30 @@ def _one_fault(data: bytes, rng: random.Random) -> bytes:
     return data[:at]
 
 
+def mutated_hdf5(sample: bytes, rng: random.Random) -> bytes:
+    """Return a valid HDF5 file with one member lost or changed. Changed bytes would test only the library."""
+    buffer, names = io.BytesIO(sample), []
+    with h5py.File(buffer, "r+") as file:
+        file.visit(names.append)
+        name = rng.choice(names)
+        old = np.asarray(file[name][()] if isinstance(file[name], h5py.Dataset) else 0)
+        attributes = dict(file[name].attrs)
+        del file[name]
+        odd = [-1, 0, 7, 10**15, np.nan, "text", np.zeros(0), np.ones((2, 3)), old[None], old.ravel()[1:]]
+        if old.dtype == np.uint8:  # text
+            odd = [np.frombuffer(mutated(old.tobytes(), rng), np.uint8)]
+        elif old.dtype.kind in "if":
+            odd += [0 * old, -old, old + 99, old * np.nan, old[1:] if old.ndim else old + 1]
+        match rng.choice(["lost", "group", "huge", *["value"] * 7]):
+            case "group":
+                file.create_group(name)
+            case "huge":
+                file.create_dataset(name, (2**40,), float, chunks=(8,))
+            case "value":
+                file.create_dataset(name, data=rng.choice(odd)).attrs.update(attributes)
+    return buffer.getvalue()
+
+
 @contextmanager
 def _time_limit() -> Iterator[None]:
     def expire(*_: object) -> None:
@@ -84,7 +112,12 @@ def _time_limit() -> Iterator[None]:
         signal.signal(signal.SIGPROF, previous)
 
 
-def fuzz(path: Path, read: Callable[[], object], default_cases: int = 30) -> None:
+def fuzz(
+    path: Path,
+    read: Callable[[], object],
+    default_cases: int = 30,
+    mutate: Callable[[bytes, random.Random], bytes] = mutated,
+) -> None:
     """Damage the valid file at `path` again and again, and fail if `read` ever crashes or hangs.
 
     Each place that crashed is reported once, and its input is kept beside `path`, which is restored.
@@ -93,7 +126,7 @@ def fuzz(path: Path, read: Callable[[], object], default_cases: int = 30) -> Non
     read()  # the sample itself must load, or every case would be refused for the same reason
     faults: dict[str, tuple[int, bytes, str]] = {}
     for case in range(n_cases(default_cases)):
-        damaged = mutated(sample, random.Random(case))
+        damaged = mutate(sample, random.Random(case))
         path.write_bytes(damaged)
         try:
             with _time_limit():
