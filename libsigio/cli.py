@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
+from threading import Event
 from typing import Annotated, Any, NoReturn, TypeVar
 
 import typer
@@ -60,6 +61,7 @@ ForcesKey = Annotated[str | None, typer.Option(metavar="KEY", help="Likewise for
 StressKey = Annotated[
     str | None, typer.Option(metavar="KEY", help="Likewise for the stress or virial; none ignores it.")
 ]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
 StructureFile = Annotated[
     Path | None,
     typer.Option("--structure", metavar="FILE", help="The structure, for sources that do not store one."),
@@ -133,6 +135,18 @@ class Tally:
 
     def exit_code(self, verdict: Exit = Exit.DONE) -> Exit:
         return Exit.PARTIAL if self.bad else verdict
+
+
+@contextmanager
+def stop_requests() -> Iterator[Event]:
+    """Meanwhile, the signals that ask a long job to stop only set the event."""
+    stop = Event()
+    earlier = {number: signal.signal(number, lambda *_: stop.set()) for number in STOP_SIGNALS}
+    try:
+        yield stop
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
 
 
 def _describe(error: InputError | OSError) -> str:

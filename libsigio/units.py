@@ -9,6 +9,7 @@ HARTREE_EV = 27.211386245988
 RYDBERG_EV = HARTREE_EV / 2
 BOHR_A = 0.529177210903
 BOLTZMANN_EV_PER_K = 8.617333262e-5
+GPA_EV_PER_A3 = 1 / 160.2176634
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Complexes: TypeAlias = NDArray[np.complexfloating[Any, Any]]

@@ -18,9 +18,9 @@ from libsigio.labelled import Labelled
 from potential_fixtures import alloy, toy_table
 from sigmelt.mlip.eos import equation_of_state
 from sigmelt.mlip.errors import Errors
-from sigmelt.mlip.labelling import relabelled
 from sigmelt.potentials.eam import EamCalculator
 from sigmelt.potentials.eam_table import write_eam_table
+from sigmelt.potentials.labelling import relabelled
 from sigmelt.potentials.loading import load_potential, potential_identity
 
 FACTORY = """

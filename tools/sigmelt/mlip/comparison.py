@@ -8,9 +8,9 @@ from ase.calculators.calculator import BaseCalculator
 
 from libsigio.errors import InputError
 from libsigio.labelled import Labelled
+from sigmelt.potentials.labelling import relabelled
 
 from .errors import Errors, error_table
-from .labelling import relabelled
 
 
 class Comparison:

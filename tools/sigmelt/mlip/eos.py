@@ -10,8 +10,7 @@ from ase.units import GPa
 
 from libsigio.labelled import Labelled
 from libsigio.units import Floats
-
-from .labelling import relabelled
+from sigmelt.potentials.labelling import relabelled
 
 _DEFAULT_RANGE = (0.85, 1.15)
 # Relative, for differences in volume: far above single precision's noise, and the error is of its square.

@@ -1,6 +1,5 @@
 """mlip-eval"""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -8,13 +7,9 @@ import typer
 
 from libsigio import cli
 from libsigio.errors import Exit, InputError
+from sigmelt.potentials import options
 
 _MOST_VOLUMES = 1000
-
-
-class Engine(StrEnum):
-    fused = "fused"
-    stock = "stock"
 
 
 def _volumes(text: str) -> tuple[float, float]:
@@ -29,17 +24,10 @@ def _volumes(text: str) -> tuple[float, float]:
 
 
 def main(
-    potential: Annotated[
-        str,
-        typer.Option(
-            "--potential", metavar="POTENTIAL", help="A .nequip.zip, an EAM table or module:factory."
-        ),
-    ],
+    potential: options.Potential,
     files: cli.FrameFiles = None,
-    engine: Annotated[
-        Engine, typer.Option(case_sensitive=False, help="What runs a NequIP package.")
-    ] = Engine.fused,
-    device: Annotated[str, typer.Option(help="For a NequIP package: cpu, cuda or cuda:N.")] = "cpu",
+    engine: options.Engine = options.Engines.fused,
+    device: options.Device = "cpu",
     group_by: Annotated[
         str | None,
         typer.Option(metavar="KEY", help="Report errors by this key. [default: config_type, or file]"),
@@ -66,15 +54,16 @@ def main(
 
     from libsigio.files import check_image_name, check_outputs, open_output
     from libsigio.labelled import LabelKeys, Unusable, read_each
+    from sigmelt.potentials.labelling import formatted, signature_of
     from sigmelt.potentials.loading import load_potential
 
     from .comparison import Comparison
     from .eos import Curves
-    from .labelling import formatted, signature_of
 
     check_image_name(plot)
     check_outputs([output, plot], [*(files or []), potential])
-    signature, calculator = signature_of(potential), load_potential(potential, engine.value, device)
+    signature = signature_of(potential, "mlip-eval")
+    calculator = load_potential(potential, engine.value, device)
     job: Curves | Comparison
     if eos or range_A3:
         job = Curves(calculator, range_A3, points)

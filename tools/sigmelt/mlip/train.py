@@ -1,10 +1,7 @@
 """mlip-train"""
 
-import signal
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
-from threading import Event
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -85,9 +82,7 @@ def main(
     ] = None,
     start: Annotated[Path | None, _option("nequip: fine-tune this package.", metavar="PACKAGE")] = None,
     device: Annotated[str | None, _option("nequip: cpu, cuda or cuda:N; cpu.")] = None,
-    seed: Annotated[
-        int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same potential.")
-    ] = 0,
+    seed: cli.Seed = 0,
     energy_key: cli.EnergyKey = None,
     forces_key: cli.ForcesKey = None,
     stress_key: cli.StressKey = None,
@@ -149,7 +144,7 @@ def main(
             seed,
             device or "cpu",
         )
-        with _stop_requests() as stop:
+        with cli.stop_requests() as stop:
             from .fit.network.run import train_package
 
             predicted = train_package(output, sets, settings, stop, cli.say)
@@ -157,17 +152,6 @@ def main(
         return Exit.RESUMABLE
     _report(sets, predicted, plot, test_frames)
     return tally.exit_code()
-
-
-@contextmanager
-def _stop_requests() -> Iterator[Event]:
-    stop = Event()
-    earlier = {number: signal.signal(number, lambda *_: stop.set()) for number in cli.STOP_SIGNALS}
-    try:
-        yield stop
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
 
 
 def _refuse(options: Mapping[str, object], cause: str) -> None:

@@ -47,6 +47,11 @@ class Engine(Calculator):
         """Return the homes' energies, each slab's forces on its points, and if any atoms touch."""
         raise NotImplementedError
 
+    def reset(self) -> None:
+        """Also forget the list, whose order of summing decides the last digits of what follows."""
+        super().reset()  # type: ignore[no-untyped-call]
+        self.neighbours.forget()
+
     def check_state(self, atoms: Atoms, tol: float = 0) -> list[str]:
         """ASE's own comparison, with a tolerance, takes a third as long as an EAM step."""
         if self.atoms is None:

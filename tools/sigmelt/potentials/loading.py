@@ -49,6 +49,11 @@ def potential_identity(name: str) -> str:
         return "sha256:" + hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def potential_name(name: str) -> str:
+    """Return what records call the potential: a file's name without its folder, or the factory."""
+    return Path(name).name if Path(name).is_file() else name
+
+
 def _from_factory(name: str) -> "BaseCalculator":
     from .foreign_server import make_calculator
 

@@ -78,6 +78,9 @@ class SkinList:
         )
         self.threads = thread_count()
         self.builds = 0
+        self.forget()
+
+    def forget(self) -> None:
         self._positions_A: Floats = np.empty((0, 3))
 
     def update(self, positions_A: Floats, cell_A: Floats, pbc: ArrayLike = True) -> bool:

@@ -12,8 +12,8 @@ from libsigio.labelled import Labelled
 from sigmelt.potentials.eam import EamCalculator
 from sigmelt.potentials.eam_table import write_eam_table
 from sigmelt.potentials.engine import types_of
+from sigmelt.potentials.labelling import relabelled
 
-from ...labelling import relabelled
 from ..dataset import elements_of, no_neighbours
 from ..settings import Weights
 from ..split import Split

@@ -8,19 +8,18 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from libsigio.bundle import read_bundle, write_bundle
+from libsigio.bundle import write_bundle
+from libsigio.checkpoints import Checkpoint, read_checkpoint
 from libsigio.errors import InputError
 from libsigio.labelled import Labelled
 
 from .loop import Progress, Trainer
 
 FORMAT = "mlip-checkpoint/1"
-_REMEDY = "Repeat the first command to resume, or delete this file to start again"
 
 
 @dataclass(frozen=True)
-class _Saved:
-    identity: dict[str, str]
+class _Saved(Checkpoint):
     progress: Progress
     arrays: list[np.ndarray]
 
@@ -39,10 +38,7 @@ def save(path: Path, identity: dict[str, str], trainer: Trainer) -> None:
 
 
 def restore(path: Path, identity: dict[str, str], trainer: Trainer) -> None:
-    """`identity` names everything that decides the result, with its value."""
-    saved = read_bundle(path, FORMAT, _Saved, "Delete it to start again")
-    if changed := [name for name, value in identity.items() if saved.identity.get(name) != value]:
-        raise InputError(path, f"it is of a run that differs in: {', '.join(changed)}", _REMEDY)
+    saved = read_checkpoint(path, FORMAT, _Saved, identity)
     state = trainer.state()
     if [tensor.numel() for tensor in state] != [array.size for array in saved.arrays]:
         raise InputError(path, "its arrays do not fit the model", "Delete it to start again")

@@ -1,10 +1,9 @@
 """A frame with a potential's labels in place of its own."""
 
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from ase import Atoms
@@ -13,9 +12,10 @@ from ase.calculators.calculator import BaseCalculator, PropertyNotImplementedErr
 from libsigio.errors import InputError
 from libsigio.labelled import Labelled, format_labelled
 from libsigio.version import VERSION
-from sigmelt.potentials.engine import Engine
-from sigmelt.potentials.loading import potential_identity
-from sigmelt.potentials.neighbours import check_apart
+
+from .engine import Engine
+from .loading import potential_identity, potential_name
+from .neighbours import check_apart
 
 LABELS_FORMAT = "mlip-labels/1"
 # Keys and columns that are results of the old calculation, or describe it.
@@ -26,11 +26,25 @@ _STALE = re.compile(
 )
 
 
+@contextmanager
+def failures_as_errors(calculator: BaseCalculator, where: str) -> Iterator[None]:
+    """Turn what the calculator raises into an InputError about `where`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(where, error.cause, error.remedy) from None
+    except Exception as error:  # the user's code fails with any type
+        if isinstance(calculator, Engine):
+            raise
+        cause = f"the calculator failed ({type(error).__name__}: {error})"
+        raise InputError(where, cause, "Check that it covers these elements and this cell") from None
+
+
 def relabelled(frame: Labelled, calculator: BaseCalculator) -> Labelled:
     """Return the frame with the calculator's energy, and its forces and stress if it has them."""
     atoms = Atoms(frame.numbers, frame.positions_A, cell=frame.cell_A, pbc=True, calculator=calculator)
     forces = stress = None
-    try:
+    with failures_as_errors(calculator, frame.where):
         if not isinstance(calculator, Engine):
             check_apart(frame.positions_A, frame.cell_A)
         # Most calculators give the rest for free with the first of these.
@@ -39,13 +53,6 @@ def relabelled(frame: Labelled, calculator: BaseCalculator) -> Labelled:
         with suppress(PropertyNotImplementedError):
             forces = atoms.get_forces()
         energy_eV = float(atoms.get_potential_energy())
-    except InputError as error:
-        raise InputError(frame.where, error.cause, error.remedy) from None
-    except Exception as error:
-        if isinstance(calculator, Engine):
-            raise
-        cause = f"the calculator failed ({type(error).__name__}: {error})"
-        raise InputError(frame.where, cause, "Check that it covers these elements and this cell") from None
     if not all(np.isfinite(value).all() for value in (energy_eV, forces, stress) if value is not None):
         raise InputError(frame.where, "the potential gives a value that is not finite", "Check the structure")
     info = {key: value for key, value in frame.info.items() if not _STALE.fullmatch(key)}
@@ -54,15 +61,14 @@ def relabelled(frame: Labelled, calculator: BaseCalculator) -> Labelled:
     return replace(bare, energy_eV=energy_eV, forces_eV_per_A=forces, stress_eV_per_A3=stress)
 
 
-def signature_of(potential: str) -> dict[str, str]:
+def signature_of(potential: str, tool: str) -> dict[str, str]:
     """Return the keys that say who made a frame's labels."""
-    identity = potential_identity(potential)
     return {
         "format": LABELS_FORMAT,
         "energy_kind": "potential",
-        "labelled_by": potential if identity == potential else Path(potential).name,
-        "potential_identity": identity,
-        "written_by": f"mlip-eval {VERSION}",
+        "labelled_by": potential_name(potential),
+        "potential_identity": potential_identity(potential),
+        "written_by": f"{tool} {VERSION}",
     }
 
 
