@@ -27,14 +27,14 @@ _STALE = re.compile(
 
 
 @contextmanager
-def failures_as_errors(calculator: BaseCalculator, where: str) -> Iterator[None]:
-    """Turn what the calculator raises into an InputError about `where`."""
+def failures_as_errors(calculator: BaseCalculator, where: str, *own: type[Exception]) -> Iterator[None]:
+    """Turn what the calculator raises into an InputError about `where`. The caller's `own` errors pass."""
     try:
         yield
     except InputError as error:
         raise InputError(where, error.cause, error.remedy) from None
     except Exception as error:  # the user's code fails with any type
-        if isinstance(calculator, Engine):
+        if isinstance(calculator, Engine) or isinstance(error, own):
             raise
         cause = f"the calculator failed ({type(error).__name__}: {error})"
         raise InputError(where, cause, "Check that it covers these elements and this cell") from None
