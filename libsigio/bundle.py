@@ -11,10 +11,16 @@ from .errors import InputError
 from .files import atomic_path
 
 T = TypeVar("T")
+# We do not compress, but h5repack may have.
+_MOST_COMPRESSION = 100
 
 
 def write_bundle(path: str | Path, format_name: str, tree: object) -> None:
-    with atomic_path(path) as temporary, h5py.File(temporary, "w", locking=False) as file:
+    # From that version on HDF5 keeps checksums of its own structures too.
+    with (
+        atomic_path(path) as temporary,
+        h5py.File(temporary, "w", libver=("v110", "v110"), locking=False) as file,
+    ):
         arrays = file.create_group("arrays")
 
         def stored(value: Any) -> Any:
@@ -23,17 +29,28 @@ def write_bundle(path: str | Path, format_name: str, tree: object) -> None:
             return arrays.create_dataset(str(len(arrays)), data=value, fletcher32=value.size > 0).name
 
         file.attrs["format"] = format_name
-        file["json"] = np.frombuffer(msgspec.json.encode(tree, enc_hook=stored), np.uint8)
+        text = np.frombuffer(msgspec.json.encode(tree, enc_hook=stored), np.uint8)
+        file.create_dataset("json", data=text, fletcher32=True)
 
 
 def read_bundle(path: str | Path, format_name: str, kind: type[T], remedy: str) -> T:
-    Path(path).stat()  # h5py's message for a missing file is hard to read
+    room = _MOST_COMPRESSION * Path(path).stat().st_size
+
+    def array(name: str) -> Any:
+        nonlocal room
+        room -= (dataset := file[name]).nbytes
+        if room < 0 or dataset.dtype.kind not in "biufc":
+            raise ValueError(f"{name} claims more data than the file has, or holds no numbers")
+        return dataset[:]
+
     try:
         with h5py.File(path, "r", locking=False) as file:
             if str(found := file.attrs.get("format")) != format_name:
                 raise InputError(path, f"its format is {found!r}, and {format_name!r} is needed", remedy)
             return msgspec.json.decode(
-                file["json"][:].tobytes(), type=kind, dec_hook=lambda _, name: file[name][:]
+                array("json").tobytes(), type=kind, dec_hook=lambda _, name: array(name)
             )
-    except (OSError, KeyError, msgspec.DecodeError) as error:
+    except InputError:
+        raise
+    except Exception as error:  # h5py, and a class that checks arrays of the wrong shape, fail with any type
         raise InputError(path, f"it is not a whole {format_name} file ({error})", remedy) from None

@@ -14,11 +14,14 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from .errors import InputError
+from .files import ends_in_mid_number, read_lines
 from .units import Floats
 
-_PAIR = re.compile(
-    r"""([^\s="']+|"[^"]*")(?:\s*=\s*("(?:\\.|[^"\\])*"|'[^']*'|\{[^}]*\}|\[\[.*?\]\]|\[[^]]*\]|\S*))?"""
-)
+MAX_FRAME_ATOMS = 2_000_000
+_KEY = r"""[^\s="']+"""
+_VALUE = r"""'[^']*'|"(?:\\.|[^"\\])*+"|\{[^{}]*\}|\[\[[^=]*?\]\]|\[[^][]*\]|\S*"""
+# An empty value must not swallow the next pair.
+_PAIR = re.compile(rf"""({_KEY}|"[^"]*")(?:\s*=(?:\s++(?!{_KEY}=))?({_VALUE}))?""")
 _XYZ_START = re.compile(r"\s*\d+[ \t]*\n")
 _NUMBER = re.compile(r"[+-]?((0|[1-9]\d{0,17})(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 NOT_PERIODIC = (
@@ -44,20 +47,30 @@ def split_frames(lines: Iterable[str], name: str) -> Iterator[tuple[int, list[st
     """Yield each frame's first line number and its lines, without their ends."""
     numbered = enumerate(lines, 1)
     for number, line in numbered:
-        if not (count := line.strip()):
+        # `cat` leaves each file's byte-order mark in the middle.
+        if not (count := line.lstrip("\ufeff").partition("#")[0].strip()):
             continue
         if not count.isdecimal() or len(count) > 9:
             cause = f"expected the atom count of a frame, and found {count[:40]!r}"
-            remedy = "Give extended XYZ, and check the previous frame's count"
+            remedy = "Give extended XYZ in UTF-8, and check the previous frame's count"
             raise InputError(f"{name}:{number}", cause, remedy)
-        rest = [text.rstrip("\n") for _, text in islice(numbered, int(count) + 1)]
-        if len(rest) <= int(count):
-            raise InputError(f"{name}:{number}", "the frame is cut off", "Write the file again")
-        yield number, [line.rstrip("\n"), *rest]
+        if int(count) > MAX_FRAME_ATOMS:
+            cause = f"the frame claims {count} atoms, and up to {MAX_FRAME_ATOMS:,} are read"
+            raise InputError(f"{name}:{number}", cause, "Check the count")
+        _, comment = next(numbered, (0, None))
+        rows = list(islice((row for _, row in numbered if row.lstrip()[:1] not in ("", "#")), int(count)))
+        if comment is None or len(rows) < int(count) or ends_in_mid_number(rows[-9:]):
+            remedy = "Write the file again; if it is whole, end its last line"
+            raise InputError(f"{name}:{number}", "the frame is cut off", remedy)
+        yield number, [count, *(text.rstrip("\n") for text in (comment, *rows))]
+
+
+def comment_pairs(line: str) -> list[tuple[str, str]]:
+    return [(key.strip('"'), _unquote(value)) for key, value in _PAIR.findall(line)]
 
 
 def comment_keys(line: str) -> dict[str, str]:
-    return {key.strip('"'): _unquote(value) for key, value in _PAIR.findall(line)}
+    return dict(comment_pairs(line))
 
 
 def is_periodic(keys: Mapping[str, str]) -> bool:
@@ -68,12 +81,20 @@ def is_periodic(keys: Mapping[str, str]) -> bool:
 def atom_columns(lines: Sequence[str], properties: str | None) -> Columns:
     """Raises ValueError where the atoms' lines do not match `properties`."""
     rows, words = [line.split() for line in lines], (properties or "species:S:1:pos:R:3").split(":")
-    columns, width = {}, 0
-    for name, kind, count in zip(words[::3], words[1::3], words[2::3], strict=True):
-        start, width = width, width + int(count)
-        columns[f"{name}:{kind}:{count}"] = [row[start:width] for row in rows]
-    if any(len(row) < width or (len(row) > width and properties) for row in rows):
+    names, counts = words[::3], words[2::3]
+    if (
+        len(words) % 3
+        or len(set(names)) < len(names)
+        or not all(re.fullmatch(r"[1-9]\d{0,5}", n) for n in counts)
+    ):
+        raise ValueError("Properties must list name:type:count, with each name once")
+    width = sum(map(int, counts))
+    if any(len(row) < width or (len(row) > width and properties and row[width][0] != "#") for row in rows):
         raise ValueError(f"an atom's line does not have the {width} columns that Properties names")
+    columns, end = {}, 0
+    for name, kind, count in zip(names, words[1::3], counts, strict=True):
+        start, end = end, end + int(count)
+        columns[f"{name}:{kind}:{count}"] = [row[start:end] for row in rows]
     return columns
 
 
@@ -84,7 +105,9 @@ def take_geometry(columns: Columns, lattice: str) -> tuple[list[str], Floats, Fl
         raise ValueError("Properties must name species and pos")
     elements = [columns.pop(names[name]) for name in ("species", "z") if name in names][0]  # noqa: RUF015
     symbols = [chemical_symbols[int(e)] if e.isdecimal() else e.capitalize() for (e,) in elements]
-    return symbols, numbers_of(lattice).reshape(3, 3), to_floats(columns.pop(names["pos"]))
+    if len(cell_A := numbers_of(lattice)) != 9:
+        raise ValueError(f"Lattice has {len(cell_A)} numbers, not 9")
+    return symbols, cell_A.reshape(3, 3), to_floats(columns.pop(names["pos"]))
 
 
 def column_name(entry: str) -> str:
@@ -154,7 +177,8 @@ def convert_with_ase(path: Path) -> str:
 
     converted = io.StringIO()
     try:
-        kind = filetype(str(path))
+        # Absolute, or a name that begins with `mysql` would be taken for a server's.
+        kind = filetype(str(path.absolute()))
         if kind == "struct":
             # ASE turns these out of WIEN2k's frame and misreads some rhombohedral cells.
             from .codes.registry import load_code
@@ -163,6 +187,11 @@ def convert_with_ase(path: Path) -> str:
             return format_atoms(found.symbols, found.cell, found.positions, {}) if found else ""
         if kind in ("py", "bundletrajectory", "gpw", "postgresql", "mysql"):
             raise ValueError(f"{kind} files can run code or open connections")
+        if kind in ("vasp", "vasp-xdatcar"):
+            # ASE sets memory aside for the atoms that the header claims.
+            words = " ".join(islice(read_lines(path), 5, 7)).split()
+            if sum(int(word) for word in words if word.isdecimal()) > MAX_FRAME_ATOMS:
+                raise ValueError(f"it claims over {MAX_FRAME_ATOMS:,} atoms")
         images = ase.io.read(path, ":", kind, do_not_split_by_at_sign=True)
         for atoms in images:
             # The writer would zero the forces on fixed atoms.

@@ -1,33 +1,44 @@
 """Reading text, and writing files so that nobody ever sees half of one."""
 
-import fcntl
 import io
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import IO
 
 from .errors import InputError
+from .locks import exclusive
 
 STATE_FOLDER = ".sigmelt"
+MAX_LINE_LENGTH = 2**26
+_IMAGE_ENDINGS = ".png .pdf .svg .svgz .eps .ps .jpg .jpeg .tif .tiff .webp"
 
 
 @contextmanager
 def _open_input(path: str | Path) -> Iterator[IO[bytes]]:
-    if str(path) == "-":
-        yield sys.stdin.buffer
-        return
     from xopen import xopen
 
     try:
-        with xopen(path, "rb", threads=0) as stream:
+        with xopen(str(path), "rb", threads=0) as stream:
             yield stream
-    except EOFError:
-        raise InputError(path, "the compressed file is cut off", "Copy it again") from None
+    except MemoryError:
+        raise InputError(display_name(path), "it does not fit in memory", "Check that it is meant") from None
+    except Exception as error:  # each decompressor has its own type
+        if isinstance(error, OSError) and error.errno:
+            raise
+        fault = "cut off" if isinstance(error, EOFError) else f"damaged ({error})"
+        raise InputError(display_name(path), f"the compressed file is {fault}", "Copy it again") from None
+
+
+def display_name(path: str | Path) -> str:
+    """A name for messages and records, which must be valid text whatever bytes the file's name has."""
+    return (
+        "<stdin>" if str(path) == "-" else str(path).encode(errors="surrogateescape").decode(errors="replace")
+    )
 
 
 def read_bytes(path: str | Path) -> bytes:
@@ -38,22 +49,37 @@ def read_bytes(path: str | Path) -> bytes:
 
 def read_head(path: Path, size: int = 4096) -> bytes:
     """Return the first bytes of a file, decompressed if need be, to tell what kind it is."""
-    from xopen import xopen
-
-    with suppress(EOFError), xopen(path, "rb", threads=0) as stream:
+    with suppress(InputError), _open_input(path) as stream:
         return stream.read(size)
     return b""
 
 
 def read_text(path: str | Path) -> str:
     """Return a file's text with plain line ends. Solver logs hold stray bytes, which are replaced."""
-    return io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding="utf-8-sig", errors="replace").read()
+    with _open_input(path) as stream:
+        return io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace").read()
 
 
 def read_lines(path: str | Path) -> Iterator[str]:
     """Yield the lines of `read_text` as they arrive, for a pipe or a file too large to hold."""
     with _open_input(path) as stream:
-        yield from io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
+        text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
+        while 0 < len(line := text.readline(MAX_LINE_LENGTH)) < MAX_LINE_LENGTH:
+            yield line
+    if line:
+        cause = f"a line has over {MAX_LINE_LENGTH:,} characters"
+        raise InputError(display_name(path), cause, "Check that this is the file that you mean")
+
+
+def ends_in_mid_number(lines: Sequence[str]) -> bool:
+    """Tell a file that was cut in its last number from one that only lacks the final line end.
+
+    `lines` are its last rows of numbers, with their ends. Programs print all alike, so a cut one is shorter.
+    """
+    if len(lines) < 2 or lines[-1].endswith("\n") or not lines[-2].endswith("\n"):
+        return False
+    *others, last = (len("".join(line.split()[-1:]).partition(".")[2]) for line in lines)
+    return last < min(others) == max(others) > 5
 
 
 def is_hdf5(path: str | Path) -> bool:
@@ -124,7 +150,7 @@ def check_text_name(target: str | Path) -> None:
 
 
 def check_image_name(path: Path | None) -> None:
-    if path and path.suffix.lower() not in (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff"):
+    if path and path.suffix.lower() not in _IMAGE_ENDINGS.split():
         raise InputError(path, "its ending is not that of an image", "Use .png, .pdf or .svg")
 
 
@@ -196,20 +222,6 @@ def keep_copies(folder: Path, names: Iterable[str]) -> Path | None:
     return kept
 
 
-@contextmanager
-def writer_lock(target: Path) -> Iterator[None]:
+def writer_lock(target: Path) -> AbstractContextManager[None]:
     """Let one process at a time read, change and replace `target`."""
-    path = target.resolve().with_name(f".{target.name}.lock")
-    while True:
-        with path.open("ab") as stream:
-            fcntl.flock(stream, fcntl.LOCK_EX)
-            # The previous holder removes the file, so the lock may be on a name that is gone.
-            current = False
-            with suppress(FileNotFoundError):
-                current = os.path.samestat(os.fstat(stream.fileno()), path.stat())
-            if current:
-                try:
-                    yield
-                finally:
-                    path.unlink()
-                return
+    return exclusive(_placed(target))

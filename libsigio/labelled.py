@@ -13,12 +13,15 @@ from ase.data import atomic_numbers, chemical_symbols
 
 from . import extxyz
 from .errors import InputError
-from .files import read_head, read_lines
-from .records import OnError, display_name
+from .files import display_name, read_head, read_lines
+from .records import OnError
 from .structure import check_crystal, hash_of_arrays
 from .units import Floats, Ints
 
-MAX_FRAME_ATOMS = 2_000_000
+# Beyond these a number is a failed run's or a typing error, and sums of its squares would overflow.
+MAX_LENGTH_A, MAX_LABEL = 1e6, 1e12
+# The product of a cell's edges over its volume. Reducing a cell more skewed than this loses its digits.
+MAX_SKEW = 1e6
 _METHOD = r"([_-](dft|ref|vasp|qe|pbe|lda|scan|r2scan|ev))?"
 _NAMES = {
     "energy": re.compile(rf"(.*[_-]|tot|total)?energy{_METHOD}|toten|etot"),
@@ -56,7 +59,7 @@ class Labelled:
     columns: extxyz.Columns = field(default_factory=dict)
     # The name under which the energy was found.
     energy_key: str | None = None
-    # Why the frame's labels were all dropped: one was not finite.
+    # Why the frame's labels were all dropped: one was not finite, or absurd.
     flaw: str | None = None
 
     @property
@@ -155,33 +158,32 @@ def _parse(
     lines: list[str], position: int, source: str, chosen: LabelKeys, offered: dict[str, set[str]]
 ) -> Labelled | Unusable:
     """`offered` gathers the names under which each label was on offer."""
-    pairs = extxyz.comment_keys(lines[1])
-    lower = {key.lower(): value for key, value in pairs.items()}
+    pairs = extxyz.comment_pairs(lines[1])
+    lower = {key.lower(): value for key, value in pairs}
     identity = lower.get("id") or str(position)
     where = f"{source} (id {identity!r})"
-    info = {key: value for key, value in pairs.items() if key.lower() not in ("lattice", "properties", "pbc")}
+    info = {key: value for key, value in pairs if key.lower() not in ("lattice", "properties", "pbc")}
     if not extxyz.is_periodic(lower):
         return Unusable(InputError(where, *extxyz.NOT_PERIODIC), identity, source, info, damaged=False)
+    damaged = True
     try:
+        _check_repeats(pairs)
         columns = extxyz.atom_columns(lines[2:], lower.get("properties"))
         symbols, cell_A, positions_A = extxyz.take_geometry(columns, lower["lattice"])
-    except (ValueError, IndexError) as error:
-        return Unusable(InputError(where, str(error), "Correct the frame"), identity, source, info)
-    try:
-        check_crystal(symbols, cell_A, positions_A, MAX_FRAME_ATOMS)
-    except ValueError as error:
-        return Unusable(InputError(where, str(error), "Correct the frame"), identity, source, info, False)
-    volume_A3 = abs(np.linalg.det(cell_A))
-    try:
+        damaged = False
+        volume_A3 = _checked_volume_A3(symbols, cell_A, positions_A)
+        damaged = True
         energy_key, energy = _take(info, "energy", chosen.energy, where, offered, _energy_eV)
         _, forces = _take(columns, "forces", chosen.forces, where, offered, _forces_eV_per_A)
         _, stress = _take(
             info, "stress", chosen.stress, where, offered, lambda k, v: _stress(k, v, volume_A3)
         )
-    except ValueError as error:
-        return Unusable(InputError(where, str(error), "Correct the frame"), identity, source, info)
+    except (ValueError, IndexError) as error:
+        return Unusable(InputError(where, str(error), "Correct the frame"), identity, source, info, damaged)
     labels = {"energy": energy, "forces": forces, "stress": stress}
-    flawed = [name for name, value in labels.items() if value is not None and not np.isfinite(value).all()]
+    flawed = [
+        name for name, value in labels.items() if value is not None and not abs(value).max() < MAX_LABEL
+    ]
     if flawed:
         energy = forces = stress = None
     # Writers put zeros where no stress was computed.
@@ -199,8 +201,32 @@ def _parse(
         info,
         columns,
         energy_key,
-        f"a value of the frame's {' and '.join(flawed)} is not finite" if flawed else None,
+        f"a value of the frame's {' and '.join(flawed)} is not finite, or is absurd" if flawed else None,
     )
+
+
+def _check_repeats(pairs: list[tuple[str, str]]) -> None:
+    """A script that appends a new result leaves the old one before it, and neither may win unasked."""
+    last = dict(pairs)
+    for key, value in pairs:
+        if value != last[key] and (
+            key.lower() == "lattice" or any(_is_named(x, key.lower()) for x in _NAMES)
+        ):
+            raise ValueError(f"{key} is given twice, with different values")
+
+
+def _checked_volume_A3(symbols: list[str], cell_A: Floats, positions_A: Floats) -> float:
+    if not all((abs(lengths_A) < MAX_LENGTH_A).all() for lengths_A in (cell_A, positions_A)):
+        raise ValueError(f"a position or cell vector is not finite, or is over {MAX_LENGTH_A:,.0f} Å")
+    check_crystal(symbols, cell_A, positions_A, extxyz.MAX_FRAME_ATOMS)
+    volume_A3 = abs(float(np.linalg.det(cell_A)))
+    if np.linalg.norm(cell_A, axis=1).prod() > MAX_SKEW * volume_A3:
+        raise ValueError("its cell vectors nearly lie in one plane")
+    return volume_A3
+
+
+def _is_named(label: str, name: str) -> bool:
+    return bool(_NAMES[label].fullmatch(name)) and not _OTHERS.search(name)
 
 
 def _take(
@@ -217,7 +243,7 @@ def _take(
     found = {
         extxyz.column_name(entry): entries.pop(entry)
         for entry, name in names.items()
-        if name == wanted or (_NAMES[label].fullmatch(name) and not _OTHERS.search(name))
+        if name == wanted or _is_named(label, name)
     }
     offered[label].update(found)
     if not wanted and {name.lower() for name in found} == {"energy", "free_energy"}:

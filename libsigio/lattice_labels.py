@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 from ase.data import atomic_numbers
 from msgspec import Meta, Struct
 
-from .files import read_lines
-from .records import OnError, display_name, parse_lines, raise_error, record_from_dict
+from .files import display_name, read_lines
+from .records import OnError, parse_lines, raise_error, record_from_dict
 
 LABEL_FORMAT = "lattice-label/1"
 
@@ -90,8 +90,18 @@ class Label(Struct, kw_only=True):
             raise ValueError("it needs one entry of sites for each of symbols")
         if unknown := set(self.symbols) - atomic_numbers.keys():
             raise ValueError(f"{unknown.pop()!r} is not an element")
+        if self.status == "ok":
+            self._check_values()
         if self.lattice != "hcp" and any(site[3] for site in self.sites):
             raise ValueError("only hcp has two sites in its cell")
+
+    def _check_values(self) -> None:
+        if (self.order == "pure") != (len(set(self.symbols)) == 1):
+            raise ValueError(f"its order is {self.order}, which its symbols contradict")
+        for name in self.__struct_fields__:
+            low, high = (1e-3, 1e6) if name.startswith(("a_", "c_over_a")) else (-1e16, 1e16)
+            if isinstance(value := getattr(self, name), float) and not low < value < high:
+                raise ValueError(f"{name} is {value:g}, which is absurd")
 
     @property
     def where(self) -> str:
@@ -121,7 +131,9 @@ def label_from_dict(fields: Any, where: str) -> Label:
     return record_from_dict(fields, where, Label, LABEL_FORMAT, "rhea-correct")
 
 
-def read_labels(paths: Sequence[str | Path] | None, on_error: OnError = raise_error) -> Iterator[Label]:
+def read_labels(
+    paths: Sequence[str | Path] | None, on_error: OnError = raise_error, on_empty: OnError = raise_error
+) -> Iterator[Label]:
     """Yield the records of JSON Lines files (`-` or none is stdin); bad lines go to `on_error`."""
     for path in paths or ["-"]:
-        yield from parse_lines(read_lines(path), display_name(path), label_from_dict, on_error)
+        yield from parse_lines(read_lines(path), display_name(path), label_from_dict, on_error, on_empty)

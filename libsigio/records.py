@@ -8,8 +8,12 @@ from typing import Any, TypeVar
 import msgspec
 
 from .errors import InputError
+from .files import display_name as display_name
 from .files import is_hdf5, read_text
 from .sigma import SIGMA_FORMAT, Sigma
+
+# Far below where writing the record out again would overflow the stack.
+MAX_NESTING = 64
 
 R = TypeVar("R", bound=msgspec.Struct)
 OnError = Callable[[InputError | OSError], None]
@@ -41,11 +45,20 @@ def record_from_dict(fields: Any, where: str, kind: type[R], format_name: str, w
         )
     known = set(kind.__struct_fields__) - {"extra"}
     extra = {name: value for name, value in fields.items() if name not in known}
+    if _nested_beyond([extra, fields.get("info"), fields.get("history")], MAX_NESTING):
+        raise InputError(where, f"a field is nested over {MAX_NESTING} deep", "Remove that field")
     try:
         return msgspec.convert({**fields, "extra": extra}, kind)
     except msgspec.ValidationError as error:
         remedy = f"Correct the record; formats/{format_name.partition('/')[0]}.md has its fields"
         raise InputError(f"{where} (id {fields.get('id')!r})", str(error), remedy) from None
+
+
+def _nested_beyond(value: Any, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    parts = value.values() if isinstance(value, dict) else value
+    return depth < -1 or any(_nested_beyond(part, depth - 1) for part in parts)
 
 
 def sigma_from_dict(fields: Any, where: str) -> Sigma:
@@ -70,11 +83,16 @@ def parse_sigmas(text: str, name: str, on_error: OnError = raise_error) -> Itera
 
 
 def parse_lines(
-    lines: Iterable[str], name: str, from_dict: Callable[[Any, str], R], on_error: OnError = raise_error
+    lines: Iterable[str],
+    name: str,
+    from_dict: Callable[[Any, str], R],
+    on_error: OnError = raise_error,
+    on_empty: OnError = raise_error,
 ) -> Iterator[R]:
     empty = True
     for number, line in enumerate(lines, 1):
-        if not line.strip():
+        # `cat` leaves each file's byte-order mark in the middle.
+        if not (line := line.lstrip("\ufeff")).strip():
             continue
         empty = False
         try:
@@ -85,11 +103,7 @@ def parse_lines(
         except InputError as error:
             on_error(error)
     if empty:
-        raise InputError(name, "there are no records", "Check the command that wrote them")
-
-
-def display_name(path: str | Path) -> str:
-    return "<stdin>" if str(path) == "-" else str(path)
+        on_empty(InputError(name, "there are no records", "Check the command that wrote them"))
 
 
 def is_archive(path: str | Path) -> bool:

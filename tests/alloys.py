@@ -40,7 +40,8 @@ def disguised(atoms, rng):
 
 def with_emt(atoms, **info):
     atoms = atoms.copy()
-    results = {name: EMT().get_property(name, atoms) for name in ("energy", "forces", "stress")}
+    emt = EMT()
+    results = {name: emt.get_property(name, atoms) for name in ("stress", "forces", "energy")}
     atoms.calc, atoms.info = SinglePointCalculator(atoms, **results), info
     return atoms
 

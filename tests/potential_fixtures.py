@@ -9,15 +9,6 @@ from ase.md.verlet import VelocityVerlet
 
 from sigmelt.potentials.eam_table import EamTable
 
-PAPER = {
-    "num_layers": 4,
-    "l_max": 2,
-    "parity": False,
-    "num_features": 32,
-    "radial_mlp_depth": 2,
-    "radial_mlp_width": 64,
-}
-
 
 def hcp_iron(repeats, seed=0, shift_A=0.13):
     """Four-atom cells at 7.05 Å³/atom and c/a = 1.61, with every atom moved at random."""

@@ -6,7 +6,8 @@ import ase.io
 import numpy as np
 
 from commands import shell
-from potential_fixtures import PAPER, hcp_iron
+from potential_fixtures import hcp_iron
+from sigmelt.mlip.fit.settings import PAPER_SHAPE
 from sigmelt.potentials.loading import load_potential
 
 from .common import SHARED, workdir
@@ -54,7 +55,7 @@ def _training_config():
         per_type_energy_scales="${training_data_stats:per_type_forces_rms}",
         per_type_energy_shifts="${training_data_stats:per_atom_energy_mean}",
         pair_potential=made("nequip.nn.pair_potential.ZBL", units="metal", chemical_species=["Fe"]),
-        **PAPER,
+        **PAPER_SHAPE,
     )
     loader = made("torch.utils.data.DataLoader", batch_size=4)
     data = made(

@@ -12,7 +12,8 @@ from ase import units
 from ase.md.verlet import VelocityVerlet
 
 from commands import shell
-from potential_fixtures import PAPER, hcp_iron, write_package
+from potential_fixtures import hcp_iron, write_package
+from sigmelt.mlip.fit.settings import PAPER_SHAPE
 from sigmelt.potentials.eam_table import read_eam_table
 from sigmelt.potentials.loading import load_potential
 
@@ -106,7 +107,7 @@ def per_atom(seconds, n_atoms):
 
 def against_nequip():
     iron, alloy, parity = trained_package(), FOLDER / "alloy.nequip.zip", FOLDER / "parity.nequip.zip"
-    shape = PAPER | {"r_max": 5.0, "avg_num_neighbors": 69.0}
+    shape = PAPER_SHAPE | {"r_max": 5.0, "avg_num_neighbors": 69.0}
     write_package(alloy, ["Fe", "Ni"], **shape)
     write_package(parity, ["Fe"], **shape | {"parity": True})
     rows = []

@@ -1,19 +1,24 @@
 """LAMMPS's tables for `pair_style eam/alloy` and `eam/fs`."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 
 import numpy as np
 from ase.data import atomic_masses, atomic_numbers
 
 from libsigio.errors import InputError
-from libsigio.files import open_output, read_text
+from libsigio.extxyz import to_floats
+from libsigio.files import ends_in_mid_number, open_output, read_lines
 from libsigio.units import Floats
 
 _REMEDY = "Give a whole eam/alloy or eam/fs table, a .nequip.zip package, or module:factory"
 _FEWEST_POINTS = 5
+MAX_VALUES = 10_000_000
+# Beyond this the engine's products would overflow, and it indexes the table by them.
+_LARGEST = 1e100
 
 
 @dataclass(frozen=True)
@@ -60,12 +65,11 @@ def write_eam_table(
 
 def read_eam_table(path: str | Path) -> EamTable:
     """Read either style. Names and endings are often wrong, so the amount of data decides."""
-    lines = read_text(path).split("\n")
     try:
-        return _Reader(lines).table(per_receiver=True)
+        return _Reader(path).table(per_receiver=True)
     except _Misfit as as_fs:
         try:
-            return _Reader(lines).table(per_receiver=False)
+            return _Reader(path).table(per_receiver=False)
         except _Misfit as as_alloy:
             # The reading that came further is the one that was meant.
             line, cause = max(as_fs.args, as_alloy.args)
@@ -86,27 +90,32 @@ class _Misfit(Exception):
 
 
 class _Reader:
-    def __init__(self, lines: list[str]) -> None:
-        numbered = enumerate((line.partition("#")[0].split() for line in lines[3:]), 4)
-        self._lines, self._line = ((number, words) for number, words in numbered if words), 1
+    def __init__(self, path: str | Path) -> None:
+        self._lines = (
+            (number, line)
+            for number, line in islice(enumerate(read_lines(path), 1), 3, None)
+            if line.partition("#")[0].strip()
+        )
+        self._line, self._latest = 1, deque[str](maxlen=9)
 
     def table(self, per_receiver: bool) -> EamTable:
         try:
             count, *elements = self._words()
-            n_densities, density_step, n_distances, *distances_A = map(
-                float, takewhile(_is_number, self._words())
-            )
+            numbers = to_floats(list(takewhile(_is_number, self._words()))).tolist()
+            n_densities, density_step, n_distances, *distances_A = numbers
             step_A, cutoff_A = distances_A  # an eam/he table has a sixth number, and another meaning
             if not 0 < int(count) == len(elements):
                 raise ValueError
         except (ValueError, _Misfit):
             raise _Misfit(self._line, "it does not start as an eam/alloy or eam/fs table does") from None
-        sizes, lengths = np.array([n_densities, n_distances]), np.array([density_step, step_A, cutoff_A])
+        n, embedding, density = len(elements), [], []
         if not (
-            np.isfinite([*sizes, *lengths]).all() and sizes.min() >= _FEWEST_POINTS and lengths.min() > 0
+            all(size.is_integer() and size >= _FEWEST_POINTS for size in (n_densities, n_distances))
+            and all(1 / _LARGEST < length < _LARGEST for length in (density_step, step_A, cutoff_A))
         ):
             raise _Misfit(self._line, f"a grid needs {_FEWEST_POINTS} points, and a step and cutoff above 0")
-        n, embedding, density = len(elements), [], []
+        if n * (n_densities + n * n_distances) > MAX_VALUES:
+            raise _Misfit(self._line, f"its grids are too large: up to {MAX_VALUES:,} values are read")
         for element in elements:
             if not self._words()[0].isdecimal():
                 raise _Misfit(self._line, f"expected the atomic number and mass of {element}")
@@ -118,15 +127,18 @@ class _Reader:
             pair[a, b] = pair[b, a] = self._values(int(n_distances))
         if extra := next(self._lines, None):
             raise _Misfit(extra[0], "there is more data than eam/alloy or eam/fs has, as in an ADP table")
+        if ends_in_mid_number(self._latest):
+            raise _Misfit(self._line, "the table is cut off in its last number")
         return EamTable(
             tuple(elements), density_step, step_A, cutoff_A, np.array(embedding), np.array(density), pair
         )
 
     def _words(self) -> list[str]:
-        self._line, words = next(self._lines, (self._line, []))
-        if not words:
+        self._line, line = next(self._lines, (self._line, ""))
+        if not line:
             raise _Misfit(self._line, "the table is cut off")
-        return words
+        self._latest.append(line)
+        return line.partition("#")[0].split()
 
     def _values(self, count: int) -> Floats:
         """As in LAMMPS, a function starts on a new line, and what is left of its last line is ignored."""
@@ -134,9 +146,9 @@ class _Reader:
         while len(values) < count:
             words = self._words()[: count - len(values)]
             try:
-                values.extend(map(float, words))
+                values.extend(float(word.lower().replace("d", "e")) for word in words)
             except ValueError:
                 raise _Misfit(self._line, f"{' '.join(words)[:40]!r} is not a row of numbers") from None
-        if not np.isfinite(values).all():
-            raise _Misfit(self._line, "the function that ends here has a value that is not finite")
+        if not np.abs(values).max() < _LARGEST:
+            raise _Misfit(self._line, "the function that ends here has a value that is absurd or not finite")
         return np.array(values)

@@ -16,6 +16,10 @@ from libsigio.errors import InputError
 _SERVER = Path(__file__).resolve().with_name("foreign_server.py")
 
 
+class ProcessEnded(InputError):
+    """The other Python has died, so every later structure would fail too."""
+
+
 class ForeignCalculator(Calculator):
     """Runs `module:factory` under the interpreter `python`, for as long as this object lives."""
 
@@ -58,7 +62,7 @@ class ForeignCalculator(Calculator):
             print(json.dumps(request), file=self._process.stdin, flush=True)
         if not (line := next(iter(self._process.stdout or ()), "")):
             cause = f"its process ended with status {self._process.wait()}"
-            raise InputError(self._where, cause, "See its messages above, and run the command again")
+            raise ProcessEnded(self._where, cause, "See its messages above, and run the command again")
         return json.loads(line)
 
 

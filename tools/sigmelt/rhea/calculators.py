@@ -2,18 +2,20 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 from ase import Atoms
 
 from libsigio.errors import InputError
-from libsigio.labelled import Labelled, stress_matrix
+from libsigio.labelled import MAX_LABEL, Labelled, stress_matrix
 from libsigio.units import Floats, Ints
+from sigmelt.potentials.foreign import ProcessEnded
+from sigmelt.potentials.labelling import failures_as_errors
 from sigmelt.potentials.loading import load_potential, potential_identity
 
-from .journal import whole_lines
+from .journal import damaged, whole_lines
 from .mapping import Rejection
 from .relaxation import EnergyFunction
 from .samples import Sample, content_digest
@@ -21,20 +23,34 @@ from .samples import Sample, content_digest
 
 def _property(calculator: Any, name: str, numbers: Ints, cell_A: Floats, positions_A: Floats) -> Any:
     try:
-        return calculator.get_property(name, Atoms(numbers, positions_A, cell=cell_A, pbc=True))
-    except (MemoryError, OSError):
-        raise
+        with failures_as_errors(calculator, "structure"):
+            return calculator.get_property(name, Atoms(numbers, positions_A, cell=cell_A, pbc=True))
     except InputError as error:
-        # A calculator's process that has died would fail every later frame too.
-        if "::" in error.where:
-            raise
+        # These say nothing of the frame, and must not be recorded as its reason.
+        if isinstance(fault := error.__context__, ProcessEnded | MemoryError | OSError):
+            raise fault from None
         raise Rejection(f"the potential cannot evaluate it: {error.cause}") from None
-    except Exception as error:  # calculators refuse an element with any type
-        raise Rejection(f"the potential cannot evaluate it ({type(error).__name__}: {error})") from None
 
 
 def energy_function(calculator: Any) -> EnergyFunction:
     return lambda *cell: float(_property(calculator, "energy", *cell))
+
+
+_SHAPES = {"energy": (), "forces": (-1, 3), "stress": (-1,)}
+_Number = Annotated[float, msgspec.Meta(gt=-MAX_LABEL, lt=MAX_LABEL)]
+
+
+class _Results(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    energy: _Number
+    forces: list[tuple[_Number, _Number, _Number]] | None = None
+    stress: Annotated[list[_Number], msgspec.Meta(min_length=6, max_length=9)] | None = None
+
+
+def _stored_results(path: Path) -> dict[str, _Results]:
+    try:
+        return dict(map(msgspec.json.Decoder(tuple[str, _Results]).decode, whole_lines(path)))
+    except (ValueError, RecursionError):
+        raise damaged(path) from None
 
 
 class BasePotential:
@@ -43,7 +59,7 @@ class BasePotential:
     def __init__(self, name: str | None, store: Path | None = None) -> None:
         self.identity = name and potential_identity(name)
         self._calculator, self._store = load_potential(name) if name else None, store
-        self._known = dict(map(msgspec.json.decode, whole_lines(store))) if name and store else {}
+        self._known = _stored_results(store) if name and store else {}
         self.energy_eV: EnergyFunction = energy_function(self._calculator) if name else lambda *_: 0
 
     def added(self, sample: Sample) -> Sample:
@@ -53,22 +69,23 @@ class BasePotential:
             return sample
         cell, key = (frame.numbers, frame.cell_A, frame.positions_A), content_digest([frame], self.identity)
         if (results := self._known.pop(key, None)) is None:
-            own = {
-                "stress": frame.stress_eV_per_A3,
-                "forces": frame.forces_eV_per_A,
-                "energy": frame.energy_eV,
-            }
-            found = {
-                name: np.array(_property(self._calculator, name, *cell), float)
-                for name in own
-                if own[name] is not None
-            }
-            if not all(np.isfinite(value).all() for value in found.values()):
-                raise Rejection("the base potential's result for it is not finite")
-            results = {name: value.tolist() for name, value in found.items()}
+            results = self._computed(frame)
             if self._store:
                 with self._store.open("ab") as stream:
                     stream.write(msgspec.json.encode([key, results]) + b"\n")
-        forces = np.array(results["forces"]) if "forces" in results else None
-        stress = stress_matrix(np.ravel(results["stress"])) if "stress" in results else None
-        return dataclasses.replace(sample, base=Labelled(*cell, results["energy"], forces, stress))
+        forces = None if results.forces is None else np.array(results.forces)
+        stress = None if results.stress is None else stress_matrix(np.array(results.stress))
+        return dataclasses.replace(sample, base=Labelled(*cell, results.energy, forces, stress))
+
+    def _computed(self, frame: Labelled) -> _Results:
+        cell = frame.numbers, frame.cell_A, frame.positions_A
+        own = {"stress": frame.stress_eV_per_A3, "forces": frame.forces_eV_per_A, "energy": frame.energy_eV}
+        found = {
+            name: np.array(_property(self._calculator, name, *cell), float).reshape(_SHAPES[name]).tolist()
+            for name in own
+            if own[name] is not None
+        }
+        try:
+            return msgspec.convert(found, _Results)
+        except msgspec.ValidationError:
+            raise Rejection("the base potential's result for it is not finite") from None

@@ -8,11 +8,11 @@ from ase.data import atomic_numbers
 
 from libsigio import cli
 from libsigio.errors import InputError
-from libsigio.lattice_labels import Label, read_labels
-from libsigio.records import display_name
+from libsigio.files import display_name
+from libsigio.lattice_labels import Label
 from libsigio.units import Floats, Ints
 
-from .completeness import take_census
+from .completeness import read_census
 from .lattices import LATTICES, Decoration
 
 
@@ -21,12 +21,10 @@ def read_comparable(
 ) -> list[Label]:
     """Return the labels whose status is ok. They share one lattice and, unless pooled, one set."""
     name = display_name((paths or ["-"])[0])
-    records = list(read_labels(paths, tally.fail))
-    if not pool:
-        census = take_census(records)
-        records = census.records
-        for gap in census.faults:
-            cli.say(f"warning: {gap.where}: {gap.cause}")
+    census = read_census(paths, tally.fail, pool)
+    records = census.records
+    for gap in census.faults:
+        cli.say(f"warning: {gap.where}: {gap.cause}")
     labels = [label for label in records if label.status == "ok" and lattice in (None, label.lattice)]
     # A gate has already decided on those that it passed.
     usable, labels = len(labels), trusted(labels, keep_outliers=all(map(_was_gated, labels)))
@@ -60,7 +58,7 @@ def decoration_of(label: Label) -> Decoration:
     found = Decoration(
         LATTICES[str(label.lattice)], np.array(label.supercell), np.array(label.sites), numbers
     )
-    if not (np.linalg.det(found.supercell) > 0.5 and found.is_one_to_one):
+    if not (0.5 < np.linalg.det(found.supercell) < len(numbers) + 0.5 and found.is_one_to_one):
         raise InputError(label.where, "its sites do not fill its supercell", "Run rhea-correct again")
     return found
 

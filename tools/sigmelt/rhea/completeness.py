@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from libsigio.errors import InputError
-from libsigio.lattice_labels import Label
+from libsigio.lattice_labels import Label, read_labels
+from libsigio.records import OnError
 
 
 @dataclass
@@ -15,7 +16,21 @@ class Census:
     faults: list[InputError] = field(default_factory=list)
 
 
-def take_census(records: Sequence[Label]) -> Census:
+def read_census(paths: Sequence[str] | None, on_error: OnError, pool: bool = False) -> Census:
+    """Pooled records are taken as they come."""
+    empty: list[InputError | OSError] = []
+    files = [list(read_labels([path], on_error, empty.append)) for path in paths or ["-"]]
+    if len(empty) == len(files):
+        raise empty[0]
+    records = [record for file in files for record in file]
+    census = Census(records) if pool else _take_census(records)
+    # Only with more shards than frames is one left empty. Otherwise it may stand for a whole lost set.
+    if max(map(len, files)) > 1:
+        census.faults += [error for error in empty if isinstance(error, InputError)]
+    return census
+
+
+def _take_census(records: Sequence[Label]) -> Census:
     sets, census = defaultdict(list), Census()
     for record in records:
         sets[record.set_id].append(record)

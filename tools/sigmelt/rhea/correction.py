@@ -64,6 +64,8 @@ class Corrector:
     ) -> None:
         self._frames, self._job, self._journal = frames, job, journal
         self._samples: dict[int, Sample | Rejection] = {}
+        # Empty for a pipe, whose first frame stands for the set.
+        self._set_id = content_digest(frames) if isinstance(frames, list) else ""
         self._surrogate: Surrogate
         if job.uses_a_fit:
             self._surrogate = self._fitted(save)
@@ -80,9 +82,9 @@ class Corrector:
         """Yield the shard's records in order. In a pipe each waits for the next: the last has the count."""
         listed = self._frames if isinstance(self._frames, list) else []
         # The count of a file that breaks off is not known, and the gate must see that.
-        whole, held, set_id, index = not any(map(_breaks_off, listed)), None, "", 0
+        whole, held, set_id, index = not any(map(_breaks_off, listed)), None, self._set_id, 0
         for index, frame in enumerate(cli.progress(self._frames, "frame")):
-            set_id, whole = set_id or content_digest(listed or [frame]), whole and not _breaks_off(frame)
+            set_id, whole = set_id or content_digest([frame]), whole and not _breaks_off(frame)
             if index % self._job.shard[1] != self._job.shard[0]:
                 continue
             if held:
@@ -133,13 +135,12 @@ class Corrector:
                 )
                 raise InputError(job.surrogate, cause, "Pass the --base that it was fitted with")
             return FittedSurrogate(fit, base)
-        frames = list(self._frames)
-        name = "fit:" + content_digest(frames, job.lattice, base.identity, VERSION)
+        name = "fit:" + content_digest([], self._set_id, job.lattice, base.identity, VERSION)
         if not (kept and kept.exists() and (fit := read_fit(kept)).name == name):
             if self._journal:
                 self._journal.check_surrogate(name)
             self._samples = dict(
-                enumerate(self._sample(f, base.added) for f in cli.progress(frames, "frame"))
+                enumerate(self._sample(f, base.added) for f in cli.progress(self._frames, "frame"))
             )
             samples = [sample for sample in self._samples.values() if isinstance(sample, Sample)]
             if not (samples or save):

@@ -18,6 +18,7 @@ MIN_COMPOSITIONS = 5
 ONE_DECORATION = "among frames of one decoration"
 # Random decorations of fewer atoms differ in energy by as much as orderings do.
 LARGE_CELL = 32
+WIDEST_CUT_A = 2
 _SLOPE_FRAMES, _SLOPE_SPAN_A = 4, 0.05
 
 
@@ -155,7 +156,7 @@ def spread(table: Table, chosen: Mask) -> Measure:
 
 def widest_strain_cut_A(table: Table, chosen: Mask, limit_meV: float) -> float | None:
     """Return the widest cut, in steps of 0.01 Å, at which the noise is assessable and within the limit."""
-    for step in range(int(100 * min(table.strain_A.max(initial=0), 2)) + 1, 0, -1):
+    for step in range(int(100 * min(table.strain_A.max(initial=0), WIDEST_CUT_A)) + 1, 0, -1):
         found = noise(table, chosen & (table.strain_A <= step / 100))[0].value
         if found is not None and found <= limit_meV:
             return step / 100

@@ -38,11 +38,10 @@ def main(
 ) -> Exit:
     """Keep the labels that pass the cuts, and report how much of their spread is error."""
     from libsigio.files import check_image_name, check_outputs, open_output
-    from libsigio.lattice_labels import read_labels
     from libsigio.records import to_line
 
     from .collection import trusted
-    from .completeness import take_census
+    from .completeness import read_census
     from .diagnostics import Table, widest_strain_cut_A
     from .gate_report import plot_gate, report_lines
     from .gating import Cuts, objection, passing, stamp
@@ -51,7 +50,7 @@ def main(
     check_image_name(plot)
     check_outputs([output, plot], sources or [])
     tally = cli.Tally()
-    census = take_census(list(read_labels(sources, tally.fail)))
+    census = read_census(sources, tally.fail)
     tally.good = len(census.records)
     tally.stop_if_none_good()
     labels = trusted([record for record in census.records if record.status == "ok"], keep_outliers)

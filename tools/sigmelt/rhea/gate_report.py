@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from .collection import group_means
-from .diagnostics import Mask, Table, agreement, noise, random_noise, spread, volume_dependence
+from .diagnostics import WIDEST_CUT_A, Mask, Table, agreement, noise, random_noise, spread, volume_dependence
 
 STRAIN_CUTS_A = (0.02, 0.05, 0.10, 0.20, np.inf)
 CORRECTION_CUTS_MEV = (100, 200, 400, 800, np.inf)
@@ -54,7 +54,7 @@ def _ordered_share(table: Table, chosen: Mask) -> str:
 def plot_gate(table: Table, kept: Mask, limit_meV: float, path: Path) -> None:
     from libsigio.figures import new_figure
 
-    cuts_A = np.arange(1, 100 * table.strain_A.max(initial=0) + 1.5) / 100
+    cuts_A = np.arange(1, 100 * min(table.strain_A.max(initial=0), WIDEST_CUT_A) + 1.5) / 100
     with new_figure(path, (12, 3.8)) as figure:
         size, scatter, sweep = figure.subplots(1, 3)
         offsets_meV = table.label_meV - group_means(table.label_meV, table.composition)

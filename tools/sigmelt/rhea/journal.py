@@ -28,6 +28,10 @@ def whole_lines(path: Path) -> list[bytes]:
     return lines
 
 
+def damaged(path: Path) -> InputError:
+    return InputError(path, "the checkpoint is damaged", "Delete it to start again")
+
+
 class Journal:
     def __init__(self, path: Path, stream: IO[bytes], job: dict[str, Any]) -> None:
         self.path, self._stream = path, stream
@@ -70,8 +74,8 @@ class Journal:
     def _next(self) -> Label:
         try:
             return label_from_dict(msgspec.json.decode(self._done[-1]), str(self.path))
-        except (msgspec.DecodeError, InputError):
-            raise InputError(self.path, "the checkpoint is damaged", "Delete it to start again") from None
+        except (ValueError, RecursionError, InputError):
+            raise damaged(self.path) from None
 
     def _changed(self, how: str) -> InputError:
         remedy = "Repeat that run's command, or delete this file to start again"

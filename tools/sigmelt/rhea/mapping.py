@@ -114,11 +114,12 @@ def _peaks(cell_A: Floats, fractional: Floats) -> tuple[Ints, Complexes]:
     # A crystal's shortest vector is near 1, so this is a needle or a sheet of atoms.
     if limits.min() < 1:
         return np.zeros((0, 3), int), np.zeros(0, complex)
+    # The longest axis goes last, where it costs least memory.
+    axes = np.argsort(limits, kind="stable")
     h, k, m = (
-        np.exp(2j * np.pi * np.outer(np.arange(-n, n + 1), x))
-        for n, x in zip(limits, fractional.T, strict=True)
+        np.exp(2j * np.pi * np.outer(np.arange(-limits[a], limits[a] + 1), fractional[:, a])) for a in axes
     )
-    amplitudes = ((h[:, None] * k) @ m.T).ravel() / len(fractional)
+    amplitudes = ((h[:, None] * k) @ m.T).transpose(np.argsort(axes)).ravel() / len(fractional)
     hkl = np.indices(2 * limits + 1).reshape(3, -1).T - limits
     lengths = np.linalg.norm(hkl @ np.linalg.inv(cell).T, axis=1)
     heights = np.abs(amplitudes) * (lengths > _SHELL[0]) * (lengths < _SHELL[1])

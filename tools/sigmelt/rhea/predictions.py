@@ -8,7 +8,7 @@ import numpy as np
 from libsigio import cli
 from libsigio.errors import InputError
 from libsigio.extxyz import typed
-from libsigio.labelled import LabelKeys, Labelled, Unusable, read_labelled
+from libsigio.labelled import MAX_LABEL, LabelKeys, Labelled, Unusable, read_labelled
 from libsigio.lattice_labels import Label
 from libsigio.records import OnError
 from libsigio.units import Floats
@@ -22,7 +22,7 @@ from .relaxation import relax
 def from_field(labels: Sequence[Label], name: str) -> Floats:
     """Read a field that was added to the records, or a key of the frames."""
     values = (label.extra.get(name, label.info.get(name, getattr(label, name, None))) for label in labels)
-    return np.array([value if type(value) in (int, float) else np.nan for value in values], float)
+    return np.array([v if type(v) in (int, float) and abs(v) < MAX_LABEL else np.nan for v in values], float)
 
 
 def from_frames(labels: Sequence[Label], path: str, energy_key: str | None, on_error: OnError) -> Floats:

@@ -4,6 +4,16 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+# Appendix D of the paper, which does not state the parity. The names are nequip's.
+PAPER_SHAPE = {
+    "num_layers": 4,
+    "l_max": 2,
+    "parity": False,
+    "num_features": 32,
+    "radial_mlp_depth": 2,
+    "radial_mlp_width": 64,
+}
+
 
 class Model(StrEnum):
     nequip = "nequip"

@@ -41,12 +41,18 @@ class Basis:
             + len(self.exponents)
             + self.channels.shape[1] * self.n_coarse * (self.harmonics.shape[1] // 4)
         )
+        tables = self.factors, self.radial, self.channels, self.harmonics, self.traits
         indices = (self.terms, n_registers), (self.powers[:, 0], len(self.powers)), (self.powers[:, 1], 3)
         if not (
             all(table.dtype == np.int64 and table.min() >= 0 and table.max() < end for table, end in indices)
             and (self.terms.shape, len(self.harmonics)) == ((len(self.factors), 3), len(self.powers))
-            and len(self.channels) == len(self.elements)
-            and min(len(self.radial) - 3, self.n_coarse, n_pair, self.cutoff_A) > 0
+            and all(table.dtype == np.float64 and np.isfinite(table).all() for table in tables)
+            and [table.ndim for table in (self.elements, self.powers, *tables)] == [1, 2, 1, 2, 2, 2, 2]
+            and len(self.channels) == len(self.traits) == len(self.elements)
+            and self.exponents.shape[1:] == self.traits.shape[1:]
+            and self.n_features > n_pair
+            and min(len(self.radial) - 3, self.n_coarse, n_pair) > 0
+            and 0.1 < self.cutoff_A < 100
             and max(filled, self.n_features) <= n_registers < 10**6
         ):
             raise ValueError("the tables of the basis do not fit each other")

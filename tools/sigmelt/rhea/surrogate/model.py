@@ -33,9 +33,30 @@ class Fit:
     volumes: dict[str, Volumes]
 
     def __post_init__(self) -> None:
-        shape = len(self.basis.elements), self.basis.n_features
-        if [member.coefficients.shape[:2] for member in self.members] != [shape] * N_FOLDS:
-            raise ValueError("the coefficients do not fit the basis")
+        # All of this may come from a file.
+        n, split = len(self.basis.elements), self.folds.split.values()
+        shapes = []
+        for member in self.members:
+            shapes += [(member.coefficients, (n, self.basis.n_features, *member.base_weight.shape))]
+            shapes += [(member.pair_counts, (n, n))]
+        for seen in self.volumes.values():
+            shapes += [(seen.shares, (*seen.offsets.shape, n)), (seen.trend, (n,))]
+            shapes += [(seen.offsets, (len(seen.shares),))]
+        for part in split:
+            known, count = part.shapes, part.hidden.shape
+            shapes += [
+                (known.layouts, count),
+                (known.least_correlations, count),
+                (known.invariants, (*count, 8)),
+            ]
+            shapes += [(known.rattles, (*count, known.rattles.shape[-1]))]
+        if len(self.members) != N_FOLDS or any(array.shape != shape for array, shape in shapes):
+            raise ValueError("its arrays do not fit the basis")
+        weights = self.calibration.weights
+        if weights.shape != (4, 3) or (weights < 0).any() or not all(np.isfinite(a).all() for a, _ in shapes):
+            raise ValueError("its numbers are damaged")
+        if not {*self.folds.by_frame.values(), *self.folds.by_decoration.values()} <= set(range(N_FOLDS)):
+            raise ValueError("it names a fold that it does not have")
 
     def fold_for(self, sample: Sample) -> int:
         """Raise Rejection unless the fold's model has seen every pair of the frame's elements."""

@@ -52,7 +52,7 @@ def fit_table(
         f"pair_style {style}. The closest atoms in the frames were {closest_A.min():.2f} A apart.",
     ]
     write_eam_table(output, table, comments, style)
-    say(f"for LAMMPS: pair_style {style}; pair_coeff * * {output.name} {' '.join(elements)}")
+    say(f"for LAMMPS: pair_style {style}; pair_coeff * * {shlex.quote(output.name)} {' '.join(elements)}")
     calculator = EamCalculator(table, skin_A=0.0)
     return [[relabelled(frame, calculator) for frame in frames] for frames in split]
 

@@ -13,20 +13,14 @@ from libsigio.files import read_text
 from libsigio.labelled import Labelled
 
 from ..dataset import elements_of
-from ..settings import Training
+from ..settings import PAPER_SHAPE, Training
 from .batches import Graph
 
-# Appendix D of the paper, which does not state the parity.
 PAPER = {
     "_target_": "nequip.model.NequIPGNNModel",
     "model_dtype": "float32",
     "r_max": 5.0,
-    "num_layers": 4,
-    "l_max": 2,
-    "parity": False,
-    "num_features": 32,
-    "radial_mlp_depth": 2,
-    "radial_mlp_width": 64,
+    **PAPER_SHAPE,
     "num_bessels": 8,
     "polynomial_cutoff_p": 6,
     "avg_num_neighbors": "${training_data_stats:num_neighbors_mean}",
@@ -37,6 +31,7 @@ _NEQUIP_NAMES = {"cutoff_A": "r_max", "layers": "num_layers", "features": "num_f
 # In a whole config, the first of these that exists is the model.
 _MODEL_PLACES = ("training_module.model", "model")
 _SAMPLED_FRAMES = 200
+MAX_CONFIG_BYTES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -54,6 +49,8 @@ def recipe_for(frames: Sequence[Labelled], settings: Training) -> Recipe:
         )
     if not settings.config:
         return _resolved(OmegaConf.create({"model": {}}), frames, settings)
+    if settings.config.stat().st_size > MAX_CONFIG_BYTES:
+        raise unusable_config(settings.config, ValueError(f"it has over {MAX_CONFIG_BYTES:,} bytes"))
     text = read_text(settings.config)
     try:
         config = OmegaConf.create(text)
@@ -100,12 +97,20 @@ def _resolved(config: DictConfig, frames: Sequence[Labelled], settings: Training
 
     OmegaConf.register_new_resolver("training_data_stats", statistic, replace=True)
     model: Any = OmegaConf.to_container(section, resolve=True)
-    epochs, size = (
-        OmegaConf.select(config, key) for key in ("trainer.max_epochs", "data.train_dataloader.batch_size")
-    )
+    # Text such as "false" would count as true.
+    if not isinstance(model.get("parity", False), int):
+        raise ValueError(f"parity is {model['parity']!r}, not true or false")
     return Recipe(
-        model, *(value if isinstance(value, int) and value > 0 else None for value in (epochs, size))
+        model, _count(config, "trainer.max_epochs"), _count(config, "data.train_dataloader.batch_size")
     )
+
+
+def _count(config: DictConfig, key: str) -> int | None:
+    """Lightning takes -1 for no limit, which leaves it to our default."""
+    value = float(OmegaConf.select(config, key) or 0)
+    if not value.is_integer():
+        raise ValueError(f"{key} is {value}, not a whole number")
+    return int(value) if value > 0 else None
 
 
 def _statistics(frames: Sequence[Labelled], cutoff_A: float, elements: list[str]) -> dict[str, Any]:
