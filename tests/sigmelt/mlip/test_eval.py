@@ -12,7 +12,9 @@ from ase.calculators.lj import LennardJones
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.units import GPa
 
-from commands import ROOT, shell
+import commands
+from commands import ROOT
+from in_process import shell
 from libsigio.errors import InputError
 from libsigio.labelled import Labelled
 from potential_fixtures import alloy, toy_table
@@ -61,7 +63,7 @@ def test_it_replaces_the_labels_and_reports_known_errors_by_group(folder):
         atoms.info = {"config_type": group, "dft_energy": energy, "mine": 7, "electronic_temperature_K": 5000}
         atoms.arrays |= {"REF_forces": forces, "tags": np.arange(4)}
     ase.io.write(folder / "in.xyz", frames)
-    done = shell("mlip-eval --potential toy.eam <in.xyz", folder)
+    done = shell("gzip <in.xyz | mlip-eval --potential toy.eam", folder)
     rows = {line.split()[0]: line.split()[1:] for line in done.stderr.splitlines()}
     assert [abs(float(word)) for word in rows["a"]] == [2, 10, 10, 0, 0.25, 0.25, 2]
     assert rows["b"][:4] == ["2", "20.00", "20.00", "20.00"] and rows["(all)"][:4] == [
@@ -96,7 +98,9 @@ def test_bad_frames_are_named_and_the_rest_are_kept(folder):
 def test_a_factory_in_the_current_folder_cannot_spoil_the_output_of_an_equation_of_state(folder):
     (folder / "mine.py").write_text(FACTORY)
     bulk("Ar", "fcc", 3.2).write(folder / "in.xyz")
-    done = shell("mlip-eval in.xyz --potential mine:make --volumes 7.5:9 --points 4 --plot eos.svg", folder)
+    done = commands.shell(
+        "mlip-eval in.xyz --potential mine:make --volumes 7.5:9 --points 4 --plot eos.svg", folder
+    )
     frames = frames_of(done.stdout)
     assert [atoms.get_volume() for atoms in frames] == pytest.approx([7.5, 8, 8.5, 9])
     assert frames[0].info["static_pressure_GPa"] == pytest.approx(-frames[0].get_stress()[0] / GPa)

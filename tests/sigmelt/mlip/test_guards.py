@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from commands import shell
+from in_process import shell
 from libsigio.errors import InputError
 from libsigio.labelled import LabelKeys, read_labelled
 from potential_fixtures import toy_table
@@ -31,7 +31,8 @@ def test_mlip_eval_replaces_no_input_and_refuses_names_before_its_work(tmp_path,
 
 def test_an_empty_file_costs_only_itself(tmp_path):
     write_frames(tmp_path / "a.extxyz", emt_frames(2))
-    shell(f": > b.extxyz; mlip-eval a.extxyz b.extxyz --potential {EMT} -o c.extxyz", tmp_path, (3,))
+    (tmp_path / "b.extxyz").touch()
+    shell(f"mlip-eval a.extxyz b.extxyz --potential {EMT} -o c.extxyz", tmp_path, (3,))
     assert len(list(read_labelled(tmp_path / "c.extxyz"))) == 2
 
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from commands import shell
+from in_process import shell
 from libsigio.cli import Tally
 from libsigio.errors import InputError
 from libsigio.label_sources import check_one_source

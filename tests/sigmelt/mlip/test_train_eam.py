@@ -11,7 +11,7 @@ from ase.calculators.morse import MorsePotential
 from ase.md.velocitydistribution import thermalize_momenta
 from ase.md.verlet import VelocityVerlet
 
-from commands import shell
+from in_process import shell
 from libsigio.errors import InputError
 from libsigio.labelled import read_labelled
 from sigmelt.mlip.fit.eam.derivatives import FIRST_FORCE_ROW, Sample, linearise

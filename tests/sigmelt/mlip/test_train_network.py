@@ -1,7 +1,7 @@
 """NequIP training, judged by nequip's own model, loader and calculator."""
 
+import shlex
 import signal
-import subprocess
 from contextlib import redirect_stderr
 from dataclasses import replace
 from io import StringIO
@@ -11,7 +11,8 @@ import pytest
 import torch
 from nequip.model.saved_models import load_saved_model
 
-from commands import ENVIRONMENT
+from in_process import ODD_NAME, shell
+from libsigio import cli
 from libsigio.errors import Exit, InputError
 from libsigio.labelled import read_labelled
 from sigmelt.mlip.fit.network.loop import Plan, Trainer
@@ -42,7 +43,8 @@ def state():
 
 @pytest.fixture(scope="module")
 def trained(frames, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("trained")
+    folder = tmp_path_factory.mktemp("trained") / ODD_NAME
+    folder.mkdir()
     path = write_frames(folder / "frames.extxyz", frames)
     with redirect_stderr(StringIO()) as said:
         assert main(folder / "a.nequip.zip", [path], test_frames=folder / "test.extxyz", **RUN) == Exit.DONE
@@ -150,24 +152,25 @@ def test_the_package_has_the_reported_errors_in_nequips_calculator(trained, fram
 
 
 def test_a_signal_leaves_a_checkpoint_that_only_the_same_run_resumes_to_the_same_weights(
-    trained, frames, tmp_path
+    trained, frames, tmp_path, monkeypatch
 ):
     path, package = str(trained[0] / "frames.extxyz"), tmp_path / "b.nequip.zip"
     options = [f"--{name.replace('_', '-')}={value}" for name, value in RUN.items()]
-    words = ["mlip-train", path, "-o", package, *options]
-    with subprocess.Popen(
-        words, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as job:
-        next(line for line in job.stderr if "epoch 1 of" in line)
-        job.send_signal(signal.SIGTERM)
-        assert "the same command resumes" in job.stderr.read() and not job.stdout.read()
-    assert job.returncode == 75 and not package.exists()
+    command, say = shlex.join(["mlip-train", path, "-o", str(package), *options]), cli.say
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            cli,
+            "say",
+            lambda text: say(text) or ("epoch 1 of" in text and signal.raise_signal(signal.SIGTERM)),
+        )
+        done = shell(command, ok=(75,))
+    assert "the same command resumes" in done.stderr and not done.stdout and not package.exists()
     with pytest.raises(InputError, match="differs in: learning rate"):
         main(package, [path], learning_rate=0.001, **RUN)
     relabelled = [replace(frames[0], energy_eV=1.0), *frames[1:]]
     with pytest.raises(InputError, match="differs in: the frames"):
         main(package, [write_frames(tmp_path / "other.extxyz", relabelled)], **RUN)
-    assert main(package, [path], **RUN) == Exit.DONE
+    assert "resuming" in shell(command).stderr
     assert torch.equal(weights_of(package), weights_of(trained[0] / "a.nequip.zip"))
 
 
@@ -213,7 +216,7 @@ CONFIG = """
 cutoff_radius: 3.5
 species: [Au, Cu, Ag]
 data: {train_dataloader: {batch_size: 5}, file_path: nowhere.xyz}
-trainer: {max_epochs: 7, logger: {save_dir: "${hydra:runtime.output_dir}"}}
+trainer: {max_epochs: "7", logger: {save_dir: "${hydra:runtime.output_dir}"}}
 training_module:
   _target_: nequip.train.EMALightningModule
   model:
@@ -249,7 +252,19 @@ def test_defaults_are_the_papers_and_a_short_config_changes_them(frames, tmp_pat
     assert changed["pair_potential"]["chemical_species"] == ["Cu", "Au"]
 
 
-@pytest.mark.parametrize("text", ["", "a: [", "num_layers: 0", "no_such_setting: 1", "r_max: ${missing}"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "a: [",
+        "parity: 'false'",
+        "model: {}\ntrainer: {max_epochs: 2.5}",
+        pytest.param("#" * 1_000_001, id="huge"),
+        "num_layers: 0",
+        "no_such_setting: 1",
+        "r_max: ${missing}",
+    ],
+)
 def test_a_bad_config_is_named(trained, tmp_path, text):
     (path := tmp_path / "config.yaml").write_text(text)
     with pytest.raises(InputError, match=r"config\.yaml: no model can be built"):

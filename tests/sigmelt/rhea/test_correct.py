@@ -11,9 +11,11 @@ import pytest
 from ase import Atoms
 
 from alloys import EMT_NAME, with_emt
-from commands import ENVIRONMENT, ROOT, read_records, records_of, shell
+from commands import ENVIRONMENT, ROOT, read_records
+from in_process import records_of, shell
 from libsigio.lattice_labels import Label
 from schemas import schema_of
+from sigmelt.potentials.loading import load_potential
 
 SLOW = """
 import os, time
@@ -81,7 +83,7 @@ def test_shards_of_one_saved_fit_merge_into_the_serial_result(fitted, tmp_path):
     frames = fitted[0] / "frames.extxyz"
     serial = records_of(f"rhea-correct {frames} --save fit.h5 | rhea-gate", tmp_path)
     shell(f"rhea-correct {frames} --surrogate fit.h5 --shard 1/2 -o 1", tmp_path)
-    shell(f"rhea-correct --surrogate fit.h5 --shard 2/2 -o 2 < {frames}", tmp_path)
+    shell("rhea-correct --surrogate fit.h5 --shard 2/2 -o 2", tmp_path, stdin=frames.read_text())
     merged = records_of("rhea-gate 1 2", tmp_path)
     assert without(merged, "history", "source", "n_frames") == without(
         serial, "history", "source", "n_frames"
@@ -102,10 +104,10 @@ def test_a_stopped_run_resumes_and_refuses_changes(copper_gold, tmp_path, number
     (tmp_path / "slow.py").write_text(SLOW)
     ase.io.write(tmp_path / "a.extxyz", copper_gold[:12:2])
     command, checkpoint = (
-        "rhea-correct a.extxyz --surrogate slow:Slow -o a.jsonl",
+        "rhea-correct a.extxyz --surrogate slow.py:Slow -o a.jsonl",
         tmp_path / "a.jsonl.checkpoint",
     )
-    job = subprocess.Popen(command.split(), cwd=tmp_path, env={**ENVIRONMENT, "PAUSE": "0.03"})
+    job = subprocess.Popen(command.split(), cwd=tmp_path, env={**ENVIRONMENT, "PAUSE": "0.01"})
     while job.poll() is None and not (checkpoint.exists() and checkpoint.read_text().count("\n") > 3):
         time.sleep(0.01)
     job.send_signal(number)
@@ -115,7 +117,9 @@ def test_a_stopped_run_resumes_and_refuses_changes(copper_gold, tmp_path, number
     assert "other options" in shell(f"{command} --lattice fcc", tmp_path, (2,)).stderr
     ase.io.write(tmp_path / "b.extxyz", copper_gold[1:12:2])
     assert "other frames" in shell(command.replace("a.extxyz", "b.extxyz"), tmp_path, (2,)).stderr
-    shell(f"rm calls; {command}; mv calls resumed", tmp_path)
+    (tmp_path / "calls").unlink()
+    shell(command, tmp_path)
+    (tmp_path / "calls").rename(tmp_path / "resumed")
     whole = records_of(command.removesuffix("-o a.jsonl"), tmp_path)
     assert without(read_records((tmp_path / "a.jsonl").read_text()), "history") == without(whole, "history")
     assert (tmp_path / "resumed").stat().st_size < 0.7 * (tmp_path / "calls").stat().st_size
@@ -138,19 +142,19 @@ def test_frames_of_two_sources_are_not_pooled_unasked(copper_gold, tmp_path):
     assert "--pool" in shell(f"rhea-correct a.extxyz --surrogate {EMT_NAME}", tmp_path, (2,)).stderr
 
 
-def test_mace_runs_under_its_own_python(copper_gold, tmp_path):
+def test_mace_runs_under_its_own_python(copper_gold, tmp_path, monkeypatch):
     python = ROOT / ".venv/mace/bin/python"
     if not python.exists():
         pytest.skip("`make test` installs MACE")
     (tmp_path / "untrained.py").write_text(UNTRAINED_MACE)
     twins = [atoms.copy() for atoms in copper_gold[:2]]
-    from sigmelt.potentials.loading import load_potential
-
     calculator = load_potential(f"{python}::{tmp_path}/untrained.py:make")
     for atoms in twins:
         atoms.info["dft_energy"] = calculator.get_potential_energy(atoms)
     ase.io.write(tmp_path / "a.extxyz", twins)
-    first, second = records_of(f"rhea-correct a.extxyz --surrogate {python}::untrained:make", tmp_path)
+    # Starting MACE takes longer than all the rest.
+    monkeypatch.setattr("sigmelt.rhea.correction.load_potential", lambda _: calculator)
+    first, second = records_of("rhea-correct a.extxyz --surrogate mace", tmp_path)
     # With itself as the truth it must bridge exactly, and it is not EMT alone.
     assert first["e_lattice_eV_per_atom"] == pytest.approx(second["e_lattice_eV_per_atom"], abs=1e-6)
     assert abs(first["e_lattice_eV_per_atom"] - first["info"]["truth"]) > 1e-3

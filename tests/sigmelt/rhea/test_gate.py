@@ -9,7 +9,8 @@ from ase.build import bulk
 from scipy.stats import spearmanr
 
 from alloys import A_A, EMT_NAME, as_frame, corrected, decorated, disguised, disturbed, with_emt
-from commands import read_records, records_of, shell
+from commands import read_records
+from in_process import records_of, shell
 from libsigio.lattice_labels import Label
 from libsigio.records import to_line
 from schemas import schema_of
@@ -90,6 +91,16 @@ def test_a_set_with_gaps_or_repeats_fails_unless_called_partial(tmp_path, feed, 
     assert cause in shell(f"{feed} | rhea-gate", tmp_path, (3,)).stderr
     indices = [record["index"] for record in records_of(f"{feed} | rhea-gate --partial", tmp_path)]
     assert indices == sorted(set(indices))
+
+
+def test_a_shard_with_no_frame_is_no_fault_but_an_empty_file_hides_no_loss(tmp_path):
+    save(tmp_path / "all", solutions(1)[:2])
+    shell("head -1 all > 0; tail -1 all > 1; : > 2", tmp_path)
+    assert len(records_of("rhea-gate 0 1 2", tmp_path)) == 2
+    assert "1 of 2 frames are missing" in shell("rhea-gate 0 2", tmp_path, (3,)).stderr
+    assert "2: there are no records" in shell("rhea-gate all 2", tmp_path, (3,)).stderr
+    assert "warning: 2: there are no records" in shell("rhea-export all 2 --pool", tmp_path).stderr
+    assert not shell("rhea-gate 2 2", tmp_path, (2,)).stdout
 
 
 def test_the_sweep_finds_where_the_noise_begins_and_the_check_follows_it(tmp_path):
@@ -182,7 +193,7 @@ def test_lattices_and_sets_are_not_pooled_unasked(tmp_path, change, option):
     first = label({"W": 1}, -12.9)
     save(tmp_path / "a", [first, msgspec.structs.replace(first, **change)])
     assert option.split()[0] in shell("rhea-export a", tmp_path, (2,)).stderr
-    shell(f"rhea-export a {option}", tmp_path)
+    assert "Lattice" in shell(f"rhea-export a {option}", tmp_path).stdout
 
 
 def test_ranks_agree_with_scipy_and_ignore_offsets_by_composition():

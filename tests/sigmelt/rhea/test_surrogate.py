@@ -164,8 +164,7 @@ def test_a_saved_fit_gives_the_same_labels_and_keeps_new_twins_in_their_fold(cop
 
 
 def without_set(label):
-    label = msgspec.structs.replace(label, n_frames=None, set_id="")
-    return label
+    return msgspec.structs.replace(label, n_frames=None, set_id="")
 
 
 def test_what_the_fit_cannot_bridge_is_rejected(copper_gold, fitted):
