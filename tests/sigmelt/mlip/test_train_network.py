@@ -216,7 +216,7 @@ CONFIG = """
 cutoff_radius: 3.5
 species: [Au, Cu, Ag]
 data: {train_dataloader: {batch_size: 5}, file_path: nowhere.xyz}
-trainer: {max_epochs: "7", logger: {save_dir: "${hydra:runtime.output_dir}"}}
+trainer: {max_epochs\xa0: "7", logger: {save_dir: "${hydra:runtime.output_dir}"}}
 training_module:
   _target_: nequip.train.EMALightningModule
   model:
@@ -258,6 +258,7 @@ def test_defaults_are_the_papers_and_a_short_config_changes_them(frames, tmp_pat
         "",
         "a: [",
         "parity: 'false'",
+        "r_max: '4'",
         "model: {}\ntrainer: {max_epochs: 2.5}",
         pytest.param("#" * 1_000_001, id="huge"),
         "num_layers: 0",

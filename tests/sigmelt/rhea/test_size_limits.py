@@ -15,7 +15,6 @@ from alloys import EMT_NAME
 from commands import ROOT
 from in_process import records_of, shell
 from libsigio.files import MAX_LINE_LENGTH
-from sigmelt.potentials.loading import load_potential
 from sigmelt.rhea.mapping import map_to_lattice
 
 pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="only Linux enforces the cap")
@@ -37,7 +36,6 @@ def spare_megabytes(count):
 def loaded(tmp_path):
     """The cap is on the work, and not on the libraries that it maps."""
     (tmp_path / "cube.xyz").write_text(CUBE)
-    load_potential(EMT_NAME)
     shell(f"mlip-eval cube.xyz --potential {EMT_NAME}", tmp_path)
 
 

@@ -51,7 +51,8 @@ def recipe_for(frames: Sequence[Labelled], settings: Training) -> Recipe:
         return _resolved(OmegaConf.create({"model": {}}), frames, settings)
     if settings.config.stat().st_size > MAX_CONFIG_BYTES:
         raise unusable_config(settings.config, ValueError(f"it has over {MAX_CONFIG_BYTES:,} bytes"))
-    text = read_text(settings.config)
+    # YAML takes the no-break spaces of a web page for part of a key, which would then go unnoticed.
+    text = read_text(settings.config).replace("\xa0", " ")
     try:
         config = OmegaConf.create(text)
         if not isinstance(config, DictConfig) or not config:
@@ -97,9 +98,10 @@ def _resolved(config: DictConfig, frames: Sequence[Labelled], settings: Training
 
     OmegaConf.register_new_resolver("training_data_stats", statistic, replace=True)
     model: Any = OmegaConf.to_container(section, resolve=True)
-    # Text such as "false" would count as true.
-    if not isinstance(model.get("parity", False), int):
-        raise ValueError(f"parity is {model['parity']!r}, not true or false")
+    # nequip would take "false" for true.
+    for key, usual in PAPER.items():
+        if isinstance(model.get(key), str) and not isinstance(usual, str):
+            raise ValueError(f"{key} is the text {model[key]!r}, where a value such as {usual} belongs")
     return Recipe(
         model, _count(config, "trainer.max_epochs"), _count(config, "data.train_dataloader.batch_size")
     )
