@@ -28,6 +28,10 @@ TOOLS = (
     "rhea-export",
     "mlip-train",
     "mlip-eval",
+    "mlip-sample",
+    "coex-run",
+    "coex-fit",
+    "fep-audit",
 )
 app = cli.new_app()
 
@@ -35,6 +39,7 @@ app = cli.new_app()
 class Example(StrEnum):
     warmstart = "warmstart"
     labels = "labels"
+    melting = "melting"
 
 
 def _tool_list() -> str:
@@ -44,7 +49,7 @@ def _tool_list() -> str:
 
 @app.callback(invoke_without_command=True, epilog="\b\nTools, each with its own --help:\n" + _tool_list())
 def main(context: typer.Context, version: cli.Version = False) -> None:
-    """Small commands for DFT+DMFT warm starts, clean alloy labels and fast interatomic potentials."""
+    """Small commands for DFT+DMFT warm starts, clean alloy labels, potentials and melting points."""
     if context.invoked_subcommand is None:
         print(context.get_help())
 

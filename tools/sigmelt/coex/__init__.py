@@ -1,0 +1,1 @@
+"""Melting points by solid-liquid coexistence, and the curve through them."""

@@ -1,0 +1,91 @@
+"""The temperature to which two runs relax from either side, and its standard error."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from libsigio.units import Floats
+from sigmelt.md.series import standard_error
+
+# In relaxation times, for each side. Fewer kept would leave the error itself too uncertain.
+_DISCARDED, _KEPT = 2, 8
+_FEWEST_KEPT = 100
+# In blocks: the kinetic energy's own fluctuations are gone after this.
+_FAST, _BIN = 2, 4
+# Per atom, in k. At constant enthalpy the slow variance is T² over the heat capacity; metals have 3.3 to 4.3.
+_HEAT_CAPACITY = 3.8
+
+
+class Estimate(NamedTuple):
+    tm_K: float
+    error_K: float
+    sides_K: list[float]
+    # These three are in blocks.
+    relaxation: float
+    discarded: int
+    # How long each side must be before the error can be trusted.
+    shortest: float
+    # Why it cannot be trusted yet.
+    doubt: str | None
+
+    def blocks_needed(self, done: int, error_K: float) -> float:
+        return max(self.shortest, self.discarded + (done - self.discarded) * (self.error_K / error_K) ** 2)
+
+
+def estimate(temperatures_K: Floats, n_atoms: int) -> Estimate:
+    """temperatures_K: (2, n_blocks) from the release on, the hot side first."""
+    n = temperatures_K.shape[1]
+    relaxation = _relaxation(temperatures_K - temperatures_K[:, n // 4 :].mean())
+    crossings = np.flatnonzero(np.convolve(temperatures_K[0] - temperatures_K[1], np.ones(5), "valid") < 0)
+    start = max(_DISCARDED * relaxation, crossings[0] if len(crossings) else n)
+    discarded = int(min(start, n // 2))
+    kept_K = temperatures_K[:, discarded:]
+    tm_K, sides_K = float(kept_K.mean()), kept_K.mean(axis=1)
+    variance_K2, wandering = _wandering(kept_K, tm_K**2 / (_HEAT_CAPACITY * n_atoms))
+    error_K = max(standard_error(kept_K), np.sqrt(variance_K2 * 2 * wandering / kept_K.size))
+    relaxation = max(relaxation, wandering)
+    early_K, late_K = (half.mean() for half in np.array_split(kept_K, 2, axis=1))
+    shortest = start + max(_KEPT * relaxation, _FEWEST_KEPT)
+    # A difference of two halves has twice the error of their mean.
+    doubts = {
+        "the hot and the cold side have not met": not len(crossings),
+        "the run is too short for its relaxation time": n < shortest,
+        "the two sides disagree": abs(sides_K[0] - sides_K[1]) > 2.5 * 2 * error_K,
+        "the temperature still drifts": abs(early_K - late_K) > 2.5 * 2 * error_K,
+    }
+    doubt = next((text for text, holds in doubts.items() if holds), None)
+    return Estimate(tm_K, float(error_K), sides_K.tolist(), relaxation, discarded, shortest, doubt)
+
+
+def _relaxation(offsets_K: Floats) -> float:
+    """Return the lag over which an offset falls by e. The approach from the start counts too."""
+    n = offsets_K.shape[1]
+    window = n // 2
+    # The same starting times for every lag. An earlier block stands in for each, so fast noise drops out.
+    spectra = np.fft.rfft(offsets_K[:, : n - window], 2 * n).conj() * np.fft.rfft(offsets_K, 2 * n)
+    products = np.fft.irfft(spectra.sum(axis=0))[_FAST : window + 1]
+    below = np.flatnonzero(products <= products[0] / np.e)
+    return float(max(1, below[0] if len(below) else window))
+
+
+def _wandering(temperatures_K: Floats, expected_K2: float) -> tuple[float, float]:
+    """Return the variance of the slow part, and its correlation time.
+
+    A short run can look calm by chance, and would then be the one to stop. But thermodynamics gives the
+    variance, and with it the time follows from how fast the temperature spreads, which is soon known well.
+    """
+    n = temperatures_K.shape[1] // _BIN
+    bins_K = temperatures_K[:, -n * _BIN :].reshape(len(temperatures_K), n, _BIN).mean(axis=2)
+    # At constant volume it is less than expected.
+    variance_K2 = min(expected_K2, 3 * bins_K.var())
+    first_K2 = np.mean(np.diff(bins_K) ** 2) / 2
+    lag, share = 2, 0.0
+    for lag in range(2, n // 2 + 1):
+        share = (np.mean((bins_K[:, lag:] - bins_K[:, :-lag]) ** 2) / 2 - first_K2) / variance_K2
+        if share > 0.35:
+            break
+    time = np.inf
+    for _ in range(3):
+        # The first lag has already used up part of the variance.
+        time = _BIN * (lag - 1) / -np.log(1 - np.clip(share * np.exp(_BIN / time), 0.05, 0.8))
+    return variance_K2, float(time)

@@ -1,0 +1,86 @@
+"""One run of coex-run in its folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+from libsigio import cli
+from libsigio.files import write_bytes, writer_lock
+from libsigio.melting import POINT_FILE, Point
+from libsigio.records import to_line
+from sigmelt.md.lab import Lab, Storage
+from sigmelt.md.material import NoResult, material_at
+from sigmelt.md.setup import Crystal
+from sigmelt.potentials.loading import load_potential, potential_identity, potential_name
+
+from . import views
+from .point import melting_point
+from .protocol import Plan
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    potential: str
+    engine: str
+    device: str
+    crystal: Crystal
+    plan: Plan
+    step_fs: float | None
+    seed: int
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / "checkpoint.h5"
+
+    def run(self, stop: Event) -> Point:
+        crystal, plan = self.crystal, self.plan
+        asked: dict[str, Any] = {
+            "element": crystal.element,
+            "lattice": crystal.lattice,
+            "structure_hash": crystal.structure_hash,
+            "potential_identity": potential_identity(self.potential),
+            "ensemble": "nve" if plan.constant_volume else "nph",
+            "seed": self.seed,
+            "requested_pressure_GPa": plan.pressure_GPa,
+        }
+        # The error and the time limit only say when to stop, so a run can be taken further.
+        identity = {**asked, "atoms": plan.n_atoms, "paper": plan.paper, "timestep": self.step_fs}
+        calculator, lab, found = load_potential(self.potential, self.engine, self.device), None, None
+        with writer_lock(self.checkpoint):
+            storage = Storage(self.checkpoint, identity)
+            try:
+                material = material_at(crystal.element, calculator, crystal.cell, plan.pressure_GPa)
+                with Lab(material, self.seed, storage, stop, cli.say, self.step_fs) as lab:
+                    fields, release = melting_point(lab, plan)
+                found = release.estimate
+            except NoResult as failure:
+                fields = {"status": failure.status, "reason": failure.reason, "tm_K": None}
+            asked |= {"potential": potential_name(self.potential), "pressure_GPa": plan.pressure_GPa}
+            point = Point(**asked | fields, source=str(self.folder), history=[cli.provenance()])
+            write_bytes(self.folder / POINT_FILE, to_line(point))
+            if lab:
+                views.write_trajectories(self.folder, lab)
+                views.plot(self.folder / "coexistence.png", lab, found, _headline(point))
+        for line in _summary(point):
+            cli.say(line)
+        return point
+
+
+def _headline(point: Point) -> str:
+    subject = f"{point.lattice} {point.element} at {point.pressure_GPa:z.2f} GPa"
+    if point.tm_K is None:
+        return f"{subject}: no melting point"
+    return f"{subject} melts at {point.tm_K:.1f} ± {point.tm_error_K:.1f} K"
+
+
+def _summary(point: Point) -> list[str]:
+    lines = [_headline(point) + (f", because {point.reason}" if point.reason else "")]
+    if point.latent_heat_eV_per_atom is not None:
+        lines.append(
+            f"latent heat {point.latent_heat_eV_per_atom:.4f} ± {point.latent_heat_error_eV_per_atom:.4f} eV/atom;"
+            f" {point.solid_volume_A3_per_atom:.3f} to {point.liquid_volume_A3_per_atom:.3f} Å³/atom;"
+            f" anisotropy {point.anisotropy_GPa:.3f} GPa"
+        )
+    return [*lines, *(f"warning: {warning}" for warning in point.warnings)]

@@ -1,0 +1,56 @@
+"""From a plan to the fields of a melting point."""
+
+from typing import Any
+
+import numpy as np
+
+from sigmelt.md.lab import Lab
+
+from .properties import jump_at
+from .protocol import Plan, Release, coexist
+from .scouting import survey
+
+_FEW_ATOMS = 2000
+
+
+def melting_point(lab: Lab, plan: Plan) -> tuple[dict[str, Any], Release]:
+    """Raises NoResult where there is none."""
+    scouted = survey(lab, plan.pressure_GPa)
+    release = coexist(lab, plan, scouted)
+    found, kept, block_ps = release.estimate, release.kept, lab.block_fs / 1000
+    pressures_GPa, n_atoms = kept.pressures_GPa.mean(axis=0), len(release.legs[0].start)
+    # The liquid has the pressure that is normal to the interfaces, and that one sets the melting point.
+    pressure_GPa = float(pressures_GPa[2])
+    warnings = [release.warning] if release.warning else []
+    if n_atoms < _FEW_ATOMS:
+        warnings.append(
+            f"the error leaves out the effect of so small a cell; compare with {4 * n_atoms} atoms"
+        )
+    fields = {
+        "tm_K": round(found.tm_K, 2),
+        "tm_error_K": round(found.error_K, 2),
+        "pressure_GPa": round(pressure_GPa, 4) + 0.0,
+        "n_atoms": n_atoms,
+        "pressures_GPa": pressures_GPa.round(4).tolist(),
+        "anisotropy_GPa": round(float(np.ptp(pressures_GPa)), 4),
+        "side_temperatures_K": np.round(found.sides_K, 2).tolist(),
+        "solid_fraction": round(float(kept.solid.mean()), 3),
+        "foreign_fraction": round(float(kept.foreign.mean()), 3),
+        "timestep_fs": round(lab.block_fs / lab.steps_of(scouted.step_fs), 3),
+        "drift_meV_per_atom_per_ps": round(float(1000 * kept.gain_eV.mean() / block_ps), 4),
+        "relaxation_ps": round(found.relaxation * block_ps, 2) or None,
+        "duration_ps": round(len(release.legs[0].blocks) * block_ps, 2),
+        "discarded_ps": round(found.discarded * block_ps, 2),
+        "warnings": warnings,
+    }
+    if jump := jump_at(lab, scouted, found.tm_K, pressure_GPa, n_atoms):
+        fields |= {
+            "solid_volume_A3_per_atom": round(jump.solid_A3, 5),
+            "liquid_volume_A3_per_atom": round(jump.liquid_A3, 5),
+            "latent_heat_eV_per_atom": round(jump.latent_eV, 5),
+            "latent_heat_error_eV_per_atom": round(jump.latent_error_eV, 5),
+            "slope_K_per_GPa": round(jump.slope_K_per_GPa(found.tm_K), 3),
+        }
+    else:
+        warnings.append("a phase did not last on its own, so there are no volumes and no latent heat")
+    return fields, release

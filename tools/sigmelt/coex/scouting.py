@@ -1,0 +1,101 @@
+"""What a small cell can tell before the large one is built: roughly where it melts, and the time step."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from libsigio.units import BOLTZMANN_EV_PER_K
+from sigmelt.md.cells import Cell, supercell
+from sigmelt.md.dynamics import Conditions, Piston, State
+from sigmelt.md.lab import LONGEST_STEP, Lab
+from sigmelt.md.material import NoResult
+from sigmelt.md.phases import WHOLE, has_changed, liquid_from, structure_changed
+
+_ATOMS, _TRIAL_BLOCKS = 256, 12
+# Within one trial, a perfect crystal melts at about this multiple of its melting point.
+_SUPERHEATING = 1.33
+# In kT per atom and block. The release takes the gain out again, up to the second limit.
+_SMALL_DRIFT, _MOST_DRIFT = 2e-4, 1e-2
+
+
+class Survey(NamedTuple):
+    guess_K: float
+    # The crystal at that temperature, and the liquid's volume over its own.
+    crystal: Cell
+    expansion: float
+    liquid: State
+    step_fs: float
+
+
+def survey(lab: Lab, pressure_GPa: float) -> Survey:
+    lab.announce("looking for the temperature at which a small crystal gives way")
+    cell = supercell(lab.material.crystal, _ATOMS)
+    guess_K, solid_A3 = _standing(lab, cell, pressure_GPa, _limit_K(lab, cell, pressure_GPa) / _SUPERHEATING)
+    leg = lab.leg("small liquid", liquid_from(lab, "small melt", cell))
+    # A little warmer, lest a liquid below its melting point freeze.
+    liquid = leg.run(Conditions(1.05 * guess_K, Piston.VOLUME, pressure_GPa), 12)
+    longest_fs = LONGEST_STEP / liquid.frequency_per_fs[6:].mean()
+    step_fs = lab.step_fs or _step_fs(lab, leg.state, pressure_GPa, longest_fs)
+    crystal = lab.material.crystal.stretched((solid_A3 / cell.volume_A3_per_atom) ** (1 / 3))
+    return Survey(guess_K, crystal, liquid.volume_A3[6:].mean() / solid_A3, leg.state, step_fs)
+
+
+def _limit_K(lab: Lab, cell: Cell, pressure_GPa: float) -> float:
+    """Bracket and bisect. Each trial starts anew, since some crystals are stable only when hot."""
+    stands_K, melts_K, trial_K = 0.0, np.inf, _SUPERHEATING * lab.material.lindemann_K
+    for number in range(1, 16):
+        leg = lab.leg(f"trial {number}", cell)
+        try:
+            blocks = (
+                leg.advance(Conditions(trial_K, Piston.LENGTHS, pressure_GPa)) for _ in range(_TRIAL_BLOCKS)
+            )
+            gone = any(block.solid < 0.5 for block in blocks)
+        except NoResult:
+            # Far above the melting point a potential may fail, or the liquid boil.
+            if number > 8:
+                raise
+            gone = True
+        stands_K, melts_K = (stands_K, trial_K) if gone else (trial_K, melts_K)
+        if melts_K < 1.07 * stands_K:
+            return float(np.sqrt(stands_K * melts_K))
+        if stands_K and melts_K < np.inf:
+            trial_K = np.sqrt(stands_K * melts_K)
+        else:
+            trial_K *= 0.8 if gone else 1.25
+    if stands_K:
+        raise NoResult("no_coexistence", f"the crystal does not melt, even at {stands_K:.0f} K")
+    raise NoResult("no_coexistence", f"the crystal loses its order even at {melts_K:.0f} K")
+
+
+def _standing(lab: Lab, cell: Cell, pressure_GPa: float, guess_K: float) -> tuple[float, float]:
+    """Return a temperature near the guess at which the crystal lasts, and its volume per atom."""
+    changed = False
+    for factor in (1, 1.1, 0.9):
+        leg = lab.leg(f"small solid {factor}", cell)
+        solid = leg.run(Conditions(factor * guess_K, Piston.LENGTHS, pressure_GPa), 16)
+        changed |= has_changed(leg.blocks)
+        if solid.solid[-1] > WHOLE and not has_changed(leg.blocks):
+            return factor * guess_K, float(solid.volume_A3[6:].mean())
+    if changed:
+        raise structure_changed(guess_K)
+    raise NoResult("no_coexistence", f"the crystal does not last near {guess_K:.0f} K")
+
+
+def _step_fs(lab: Lab, liquid: State, pressure_GPa: float, longest_fs: float) -> float:
+    """Shorten the step while the liquid's enthalpy drifts, and shortening helps."""
+    best_fs, least = longest_fs, np.inf
+    for number in range(5):
+        step_fs = longest_fs * 0.7**number
+        leg = lab.leg(f"drift {number}", liquid)
+        run = leg.run(Conditions(None, Piston.VOLUME, pressure_GPa, step_fs=step_fs), 16)
+        slope_eV = np.polyfit(range(16), run.conserved_eV, 1)[0]
+        drift = abs(slope_eV) / (BOLTZMANN_EV_PER_K * run.temperature_K.mean())
+        # A table that jumps at its cutoff drifts at any step.
+        if drift > 0.8 * least:
+            break
+        best_fs, least = step_fs, drift
+        if drift < _SMALL_DRIFT:
+            break
+    if least > _MOST_DRIFT:
+        raise NoResult("unstable", "no time step conserves energy: the forces are not the energy's gradient")
+    return best_fs

@@ -1,0 +1,75 @@
+"""What a person looks at after a run: its trajectories and its plot."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from libsigio.extxyz import format_atoms
+from libsigio.figures import new_figure
+from libsigio.files import open_output
+from sigmelt.md.cells import Cell
+from sigmelt.md.lab import Lab, Log, columns
+from sigmelt.md.order import bond_order
+
+from .estimate import Estimate
+
+_COLOURS = {"hot": "tab:red", "cold": "tab:blue", "single": "tab:red"}
+
+
+def last_legs(lab: Lab) -> dict[str, Log]:
+    """Return, by side, the last stage that held both phases. A failed run has them too."""
+    stages = [(re.fullmatch(r"(\w+) (steering|release) \d+", name), log) for name, log in lab.logs.items()]
+    return {match[1]: log for match, log in stages if match and log.blocks}
+
+
+def write_trajectories(folder: Path, lab: Lab) -> None:
+    for side, log in last_legs(lab).items():
+        with open_output(folder / f"trajectory{'-cold' if side == 'cold' else ''}.extxyz") as stream:
+            for done, cell in {**log.kept, len(log.blocks): log.state.cell}.items():
+                order, block = bond_order(cell), log.blocks[done - 1]
+                keys = {
+                    "time_ps": round(done * lab.block_fs / 1000, 3),
+                    "temperature_K": round(block.temperature_K),
+                }
+                extra = {
+                    "solid:I:1": [[str(flag)] for flag in order.is_solid.tolist()],
+                    "coherence:R:1": [[f"{value:.2f}"] for value in order.coherence.tolist()],
+                }
+                symbols, positions_A = [lab.material.element] * len(cell), cell.fractions @ cell.vectors_A
+                stream.write(format_atoms(symbols, cell.vectors_A, positions_A, keys, None, extra).encode())
+
+
+def plot(path: Path, lab: Lab, found: Estimate | None, title: str) -> None:
+    if not (legs := last_legs(lab)):
+        return
+    with new_figure(path, (9, 8)) as figure:
+        panels = figure.subplot_mosaic("AA;BB;CD", height_ratios=[1, 0.8, 1])
+        atoms, profile, temperature, share = (panels[name] for name in "ABCD")
+        cell = next(iter(legs.values())).state.cell
+        solid = bond_order(cell).is_solid
+        heights_A, length_A = _centred_A(cell, solid), cell.extents_A[2]
+        colours = np.where(solid, "tab:purple", "tab:orange")
+        across_A = cell.fractions[:, 0] * cell.extents_A[0]
+        atoms.scatter(heights_A, across_A, 3e4 / len(cell), colours, linewidths=0, rasterized=True)
+        atoms.set(title=f"{title}\nsolid in purple, liquid in orange", ylabel="x (Å)", xlim=(0, length_A))
+        counts, edges_A = np.histogram(heights_A, round(8 * length_A / cell.spacing_A), (0, length_A))
+        profile.stairs(counts * len(counts) / cell.extents_A.prod(), edges_A, color="black", baseline=None)
+        profile.set(xlabel="z (Å)", ylabel="atoms per Å³", xlim=(0, length_A))
+        for side, log in legs.items():
+            run, times_ps = columns(log.blocks), np.arange(1, len(log.blocks) + 1) * lab.block_fs / 1000
+            temperature.plot(times_ps, run.temperature_K, color=_COLOURS[side], lw=0.6, label=f"{side} start")
+            share.plot(times_ps, run.solid, color=_COLOURS[side], lw=0.6)
+        if found:
+            temperature.axhline(found.tm_K, color="black", ls=":")
+            temperature.axvspan(0, found.discarded * lab.block_fs / 1000, color="0.9", label="discarded")
+        temperature.set(xlabel="time (ps)", ylabel="temperature (K)")
+        temperature.legend()
+        share.set(xlabel="time (ps)", ylabel="solid fraction", ylim=(0, 1))
+
+
+def _centred_A(cell: Cell, solid: np.ndarray) -> np.ndarray:
+    """Return the atoms' heights, shifted to put the solid in the middle."""
+    fractions = cell.fractions[:, 2]
+    centre = np.angle(np.sum(solid * np.exp(2j * np.pi * fractions))) / (2 * np.pi)
+    return np.asarray((fractions - centre + 0.5) % 1 * cell.extents_A[2])

@@ -1,0 +1,1 @@
+"""The free-energy audit of a melting point."""

@@ -1,0 +1,111 @@
+"""A file of frames as an ensemble, with the sampled and the target label of each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from ase.calculators.calculator import BaseCalculator
+
+from libsigio.cli import progress
+from libsigio.errors import InputError
+from libsigio.labelled import LabelKeys, Labelled, Unusable, read_labelled
+from libsigio.records import display_name
+from libsigio.units import Floats, Ints
+from sigmelt.potentials.labelling import relabelled
+
+MAX_FRAMES, MAX_ATOMS = 10_000, 20_000
+# Single precision alone gives about a tenth of this.
+_SAME_EV_PER_ATOM = 2e-5
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    source: str
+    # One for each distinct structure, in the file's order.
+    sampled: list[Labelled]
+    # A structure can have several, which are replicas.
+    targets: list[Labelled]
+    structures: Ints  # (n_targets,), places in `sampled`
+
+    @property
+    def n_atoms(self) -> int:
+        return len(self.sampled[0].numbers)
+
+    @property
+    def volumes_A3(self) -> Floats:
+        return np.array([frame.volume_A3 for frame in self.sampled])
+
+    @property
+    def has_fixed_volume(self) -> bool:
+        return bool(np.ptp(self.volumes_A3) < 1e-5 * self.volumes_A3[0])
+
+    @cached_property
+    def gaps_eV(self) -> Floats:
+        return energies_eV(self.targets) - energies_eV(self.sampled)[self.structures]
+
+    def pressure_gaps(self) -> Floats | None:
+        """Return, for each structure, the target's pressure less the sampled one, in eV/Å³."""
+        sampled, target = virial_pressures(self.sampled), virial_pressures(self.targets)
+        if sampled is None or target is None:
+            return None
+        return np.asarray(np.bincount(self.structures, target) / np.bincount(self.structures) - sampled)
+
+    def pressures(self, kt_eV: float) -> Floats | None:
+        """Return the sampled pressures in eV/Å³, with the kinetic part."""
+        virial = virial_pressures(self.sampled)
+        return None if virial is None else virial + self.n_atoms * kt_eV / self.volumes_A3
+
+
+def energies_eV(frames: Sequence[Labelled]) -> Floats:
+    return np.array([frame.energy_eV for frame in frames], float)
+
+
+def virial_pressures(frames: Sequence[Labelled]) -> Floats | None:
+    stresses = [frame.stress_eV_per_A3 for frame in frames if frame.stress_eV_per_A3 is not None]
+    return np.trace(stresses, axis1=1, axis2=2) / -3 if len(stresses) == len(frames) else None
+
+
+def read_frames(path: str, keys: LabelKeys, needs_energies: bool) -> list[Labelled]:
+    """Every frame must be sound: leaving out those that failed would bias the average."""
+    frames: list[Labelled] = []
+    for frame in read_labelled(path, keys):
+        if isinstance(frame, Unusable):
+            raise frame.error
+        if needs_energies and frame.energy_eV is None:
+            remedy = "Label every frame, or name a --target potential"
+            raise InputError(frame.where, frame.flaw or "it has no energy", remedy)
+        if len(frames) == MAX_FRAMES or len(frame.numbers) > MAX_ATOMS:
+            cause = f"an audit takes up to {MAX_FRAMES} frames of up to {MAX_ATOMS} atoms"
+            raise InputError(frame.where, cause, "Give fewer or smaller frames")
+        if frames and sorted(frame.numbers) != sorted(frames[0].numbers):
+            cause = f"its atoms are not those of {frames[0].where}"
+            raise InputError(frame.where, cause, "Give one ensemble in each file")
+        frames.append(frame)
+    return frames
+
+
+def ensemble_of(
+    path: str, frames: list[Labelled], sampled: BaseCalculator, target: BaseCalculator | None
+) -> Ensemble:
+    distinct: dict[str, Labelled] = {}
+    labels: dict[tuple[str, float | None], Labelled] = {}
+    for frame in frames:
+        distinct.setdefault(frame.structure_hash, frame)
+        # A mere copy of a label is no replica.
+        labels.setdefault((frame.structure_hash, None if target else frame.energy_eV), frame)
+    if len(distinct) < 2:
+        raise InputError(display_name(path), "it has only one structure", "Give an ensemble of frames")
+    places = {key: place for place, key in enumerate(distinct)}
+    ensemble = Ensemble(
+        display_name(path),
+        [relabelled(frame, sampled) for frame in progress(distinct.values(), "frame")],
+        [relabelled(frame, target) if target else frame for frame in progress(labels.values(), "frame")],
+        np.array([places[key] for key, _ in labels]),
+    )
+    if (same := abs(ensemble.gaps_eV) < _SAME_EV_PER_ATOM * ensemble.n_atoms).mean() > 0.5:
+        cause = (
+            f"{same.sum()} of its {len(same)} target energies are the sampled potential's own, a false zero"
+        )
+        raise InputError(ensemble.source, cause, "Label the frames with the target, or name it with --target")
+    return ensemble

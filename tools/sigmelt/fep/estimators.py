@@ -1,0 +1,72 @@
+"""Free-energy perturbation from one ensemble. A gap is U_target − U_sampled of a whole cell."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import lambertw, logsumexp
+
+from libsigio.units import Floats, Ints
+from sigmelt.md.series import inefficiency
+
+RESAMPLES = 2000
+
+
+def exponential_eV(gaps_eV: Floats, kt_eV: float) -> Floats:
+    """Return F_target − F_sampled (Zwanzig 1954), along the last axis."""
+    return np.asarray(-kt_eV * (logsumexp(-gaps_eV / kt_eV, axis=-1) - np.log(gaps_eV.shape[-1])))
+
+
+def cumulant_eV(gaps_eV: Floats, kt_eV: float) -> Floats:
+    """The same to second order, which is exact for Gaussian gaps."""
+    return np.asarray(gaps_eV.mean(axis=-1) - gaps_eV.var(axis=-1, ddof=1) / (2 * kt_eV))
+
+
+def weights_of(gaps_eV: Floats, kt_eV: float) -> Floats:
+    """Return the frames' weights in the target's ensemble, which sum to 1 along the last axis."""
+    weights = np.exp((gaps_eV.min(axis=-1, keepdims=True) - gaps_eV) / kt_eV)
+    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
+
+
+def effective_samples(gaps_eV: Floats, kt_eV: float) -> float:
+    """Kish's measure."""
+    return float(1 / (weights_of(gaps_eV, kt_eV) ** 2).sum())
+
+
+def widest_spread_kt(n_independent: float) -> float:
+    """Return the largest spread of Gaussian gaps at which so many frames reach the tail that matters.
+
+    This is the bias measure of Wu and Kofke (2005) at 0.5. Kish's measure cannot see an unsampled tail.
+    """
+    return float(np.sqrt(lambertw((n_independent - 1) ** 2 / (2 * np.pi)).real) - 0.5)
+
+
+def resampled(gaps_eV: Floats, rng: np.random.Generator) -> Ints:
+    """Return bootstrap draws, shape (RESAMPLES, n_frames). Correlated frames are drawn in runs."""
+    n = len(gaps_eV)
+    length = int(np.clip(round(3 * (inefficiency(gaps_eV) - 1)), 1, max(1, n // 5)))
+    starts = rng.integers(n, size=(RESAMPLES, -(-n // length), 1))
+    return ((starts + np.arange(length)) % n).reshape(RESAMPLES, -1)[:, :n]
+
+
+class Noise(NamedTuple):
+    """What repeated labels of one structure say."""
+
+    means_eV: Floats  # (n_structures,)
+    # Of one label, and of one of the means. None without repeats.
+    variance_eV2: float | None
+    variance_of_mean_eV2: float
+
+
+def merged_replicas(gaps_eV: Floats, structures: Ints) -> Noise:
+    """structures: (n_labels,), each label's structure, counted from 0."""
+    counts = np.bincount(structures)
+    means_eV = np.bincount(structures, gaps_eV) / counts
+    if len(gaps_eV) == len(counts):
+        return Noise(means_eV, None, 0.0)
+    variance = float(((gaps_eV - means_eV[structures]) ** 2).sum() / (len(gaps_eV) - len(counts)))
+    return Noise(means_eV, variance, variance * float(np.mean(1 / counts)))
+
+
+def relaxation_eV(excess_eV_per_A3: Floats | float, volume_A3: float, modulus_eV_per_A3: float) -> Floats:
+    """Return G − (F + PV) of a phase that is held at a pressure which exceeds P by so much."""
+    return np.asarray(-volume_A3 * excess_eV_per_A3**2 / (2 * modulus_eV_per_A3))

@@ -1,0 +1,115 @@
+"""One run of fep-audit: its inputs must all be of one potential and one state."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from libsigio import cli
+from libsigio.errors import InputError
+from libsigio.label_sources import check_one_source
+from libsigio.labelled import LabelKeys, Labelled
+from libsigio.melting import Point, read_one_point
+from sigmelt.potentials.loading import load_potential, potential_identity, potential_name
+
+from . import checks
+from .correction import PHASES, State, audit
+from .ensembles import ensemble_of, read_frames
+from .records import Audit
+
+# Of the temperature. The shift changes little over so much.
+_SAME_TEMPERATURE = 0.02
+
+
+@dataclass(frozen=True)
+class Job:
+    paths: list[str]
+    keys: LabelKeys
+    sampled: str
+    target: str | None
+    engine: str
+    device: str
+    energy_kind: str | None
+
+    def run(self, temperature_K: float | None, coex: Path | None, seed: int) -> Audit:
+        point, identity = read_one_point(coex) if coex else None, potential_identity(self.sampled)
+        if not (temperature_K := temperature_K or (point.tm_K if point else None)):
+            raise InputError("--temperature", "it is missing", "Give that of the frames, or --coex")
+        sets = [read_frames(path, self.keys, needs_energies=not self.target) for path in self.paths]
+        frames, rng = [frame for frames in sets for frame in frames], np.random.default_rng(seed)
+        kind: str | None = "potential"
+        if not self.target:
+            check_one_source(frames)
+            kind = checks.energy_kind(frames[0]) or self.energy_kind
+        calculator = load_potential(self.sampled, self.engine, self.device)
+        if len(sets) == 2:
+            _check_origin(frames, identity, temperature_K)
+            if coex and point:
+                _check_point(coex, point, frames[0], identity, temperature_K)
+        target = load_potential(self.target, self.engine, self.device) if self.target else None
+        ensembles = [ensemble_of(*pair, calculator, target) for pair in zip(self.paths, sets, strict=True)]
+        if len(sets) == 2:
+            objections = list(checks.entropy_objections(frames[0], kind, temperature_K))
+            if len({number for frame in frames for number in frame.numbers.tolist()}) > 1:
+                objections.append("the frames have several elements, and a mixture melts over a range")
+            fields = audit(ensembles, State(temperature_K, calculator, point), objections, rng)
+        else:
+            from .survey import survey
+
+            fields = survey(ensembles[0], temperature_K, rng)
+        return Audit(
+            **fields,
+            sampled=potential_name(self.sampled),
+            sampled_identity=identity,
+            target=potential_name(self.target) if self.target else checks.key_of(frames[0], "labelled_by"),
+            target_energy_kind=kind and str(kind),
+            history=[cli.provenance()],
+        )
+
+
+def _differ(stated: str | None, identity: str) -> bool:
+    """A factory can go by several names, so only files are compared."""
+    return stated is not None and stated != identity and stated[:7] == identity[:7] == "sha256:"
+
+
+def _check_origin(frames: list[Labelled], identity: str, temperature_K: float) -> None:
+    for frame in frames:
+        if _differ(checks.key_of(frame, "sampled_by"), identity):
+            cause = "it was sampled with another potential than --sampled"
+            raise InputError(frame.where, cause, "Name the potential that mlip-sample was given")
+        stated = checks.key_of(frame, "sampled_at_K")
+        if stated and not checks.is_near(stated, temperature_K, _SAME_TEMPERATURE):
+            cause = f"it was sampled at {stated} K, and the audit is at {temperature_K:g} K"
+            raise InputError(frame.where, cause, "Sample at the melting point, with mlip-sample --coex")
+
+
+def _check_point(path: Path, point: Point, frame: Labelled, identity: str, temperature_K: float) -> None:
+    remedy = "Give the coex-run of the sampled potential, and frames from that state"
+    if _differ(point.potential_identity, identity):
+        raise InputError(path, f"it is the melting point of another potential, {point.potential}", remedy)
+    if point.element not in (None, *frame.symbols):
+        raise InputError(path, f"it is the melting point of {point.element}", remedy)
+    if not checks.is_near(str(point.tm_K), temperature_K, _SAME_TEMPERATURE):
+        raise InputError(path, f"it melts at {point.tm_K} K, and the audit is at {temperature_K:g} K", remedy)
+
+
+def summary(record: Audit) -> list[str]:
+    lines, like = [], "-like" if record.kind == "proxy" else ""
+    for name, shift in zip(PHASES, (record.solid, record.liquid), strict=True):
+        low, high = shift.exponential_interval_meV_per_atom
+        lines.append(
+            f"{name}{like}: {shift.exponential_meV_per_atom:.2f} meV/atom (95%: {low:.2f} to {high:.2f}; cumulant"
+            f" {shift.cumulant_meV_per_atom:.2f}), from {shift.effective_samples:.0f} effective of {shift.n_frames} frames"
+        )
+    difference = f"{record.difference_meV_per_atom:.2f} ± {record.difference_error_meV_per_atom:.2f} meV/atom"
+    if record.delta_tm_K is None:
+        lines.append(
+            f"the second set's shift less the first's is {difference}, which is only a {record.kind}"
+        )
+        lines.append(f"the shift of the melting point is withheld: {record.withheld_reason}")
+    else:
+        to = f", to {record.tm_K:.0f} ± {record.tm_error_K:.0f} K" if record.tm_error_K else ""
+        lines.append(
+            f"{difference} moves the melting point by {record.delta_tm_K:+.1f} ± {record.delta_tm_error_K:.1f} K{to}"
+        )
+    return [*lines, *(f"warning: {warning}" for warning in record.warnings)]

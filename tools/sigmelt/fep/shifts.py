@@ -1,0 +1,98 @@
+"""One phase's shift of free energy, with its bootstrap."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from libsigio.units import GPA_EV_PER_A3, Floats, Ints
+from sigmelt.md.series import inefficiency
+
+from . import estimators
+from .ensembles import Ensemble
+from .records import Shift
+
+
+class Measured(NamedTuple):
+    record: Shift
+    # Per atom, with the pressure term if there is one.
+    shift_eV: float
+    draws_eV: Floats
+    # What the bootstrap cannot see.
+    doubt_eV: float
+    picks: Ints
+
+
+def interval_meV(draws_eV: Floats) -> list[float]:
+    return [round(1000 * float(value), 4) for value in np.percentile(draws_eV, [2.5, 97.5])]
+
+
+def measure(ensemble: Ensemble, kt_eV: float, rng: np.random.Generator) -> Measured:
+    noise, n_atoms = estimators.merged_replicas(ensemble.gaps_eV, ensemble.structures), ensemble.n_atoms
+    gaps_eV, picks = noise.means_eV, estimators.resampled(noise.means_eV, rng)
+    # Noise widens the gaps, and width lowers both estimates.
+    bias_eV = noise.variance_of_mean_eV2 / (2 * kt_eV)
+    exponential_eV, exponential_draws, cumulant_eV, cumulant_draws = (
+        (estimator(values, kt_eV) + bias_eV) / n_atoms
+        for estimator in (estimators.exponential_eV, estimators.cumulant_eV)
+        for values in (gaps_eV, gaps_eV[picks])
+    )
+    spread_eV, effective = float(gaps_eV.std(ddof=1)), estimators.effective_samples(gaps_eV, kt_eV)
+
+    def meV(value_eV: Floats | float) -> float:
+        return round(1000 * float(value_eV), 4)
+
+    record = Shift(
+        source=ensemble.source,
+        n_frames=len(gaps_eV),
+        n_atoms=n_atoms,
+        volume_A3_per_atom=round(float(ensemble.volumes_A3.mean()) / n_atoms, 5),
+        mean_gap_meV_per_atom=meV(gaps_eV.mean() / n_atoms),
+        gap_spread_meV_per_atom=meV(spread_eV / n_atoms),
+        gap_spread_kT=round(spread_eV / kt_eV, 4),
+        exponential_meV_per_atom=meV(exponential_eV),
+        exponential_interval_meV_per_atom=interval_meV(exponential_draws),
+        cumulant_meV_per_atom=meV(cumulant_eV),
+        cumulant_interval_meV_per_atom=interval_meV(cumulant_draws),
+        independent_frames=round(len(gaps_eV) / inefficiency(gaps_eV), 1),
+        effective_samples=round(effective, 2),
+        effective_sample_fraction=round(effective / len(gaps_eV), 4),
+        replicas=len(ensemble.targets) - len(gaps_eV),
+    )
+    if noise.variance_eV2 is not None:
+        record.label_noise_meV_per_atom = meV(noise.variance_eV2**0.5 / n_atoms)
+        record.label_noise_share = round(
+            noise.variance_of_mean_eV2 / max(spread_eV**2, noise.variance_of_mean_eV2), 6
+        )
+    return Measured(
+        record, float(exponential_eV), exponential_draws, float(abs(exponential_eV - cumulant_eV)), picks
+    )
+
+
+def at_pressure(
+    measured: Measured, ensemble: Ensemble, kt_eV: float, pressure: float, modulus: float
+) -> Measured:
+    """Let the volume relax to `pressure` under each model. Pressures and the modulus are in eV/Å³."""
+    own, gaps = ensemble.pressures(kt_eV), ensemble.pressure_gaps()
+    if own is None or gaps is None:
+        return measured
+    gaps_eV = estimators.merged_replicas(ensemble.gaps_eV, ensemble.structures).means_eV
+    volume_A3 = float(ensemble.volumes_A3.mean()) / ensemble.n_atoms
+
+    def shift_and_term(picks: Ints) -> tuple[Floats, Floats]:
+        sampled = own[picks].mean(axis=-1) - pressure
+        target = (estimators.weights_of(gaps_eV[picks], kt_eV) * (own + gaps)[picks]).sum(axis=-1) - pressure
+        after_eV, before_eV = (estimators.relaxation_eV(p, volume_A3, modulus) for p in (target, sampled))
+        return target - sampled, after_eV - before_eV
+
+    shift, term_eV = shift_and_term(np.arange(len(own)))
+    measured.record.pressure_shift_GPa = round(float(shift) / GPA_EV_PER_A3, 4)
+    measured.record.pressure_term_meV_per_atom = round(1000 * float(term_eV), 4)
+    measured.record.bulk_modulus_GPa = round(modulus / GPA_EV_PER_A3, 1)
+    return measured._replace(
+        shift_eV=measured.shift_eV + float(term_eV),
+        draws_eV=measured.draws_eV + shift_and_term(measured.picks)[1],
+        # The modulus comes from a variance, and changes with the volume.
+        doubt_eV=float(
+            np.hypot(measured.doubt_eV, term_eV * np.hypot((2 / len(own)) ** 0.5, 2 * shift / modulus))
+        ),
+    )

@@ -1,0 +1,1 @@
+"""Cells, dynamics and phase analysis, for sampling, coexistence and audits."""

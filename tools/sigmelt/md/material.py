@@ -1,0 +1,102 @@
+"""An element under a potential: its static crystal at a pressure, and its scales of time and heat."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from ase import Atoms, units
+from ase.calculators.calculator import BaseCalculator, Calculator
+
+from libsigio.errors import InputError
+from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3, Floats
+from sigmelt.potentials.labelling import failures_as_errors
+
+from .cells import Cell, supercell
+
+# The scan for the volume, in the logarithm of a length.
+_STRIDE, _MOST_STRIDES = 0.02, 40
+# An atom's RMS displacement along one axis at melting, with its neighbours held, over (V/N)^(1/3).
+_LINDEMANN = 0.056
+
+
+class NoResult(Exception):
+    """The simulation ran, and what was asked for does not exist or was not found."""
+
+    def __init__(self, status: str, reason: str) -> None:
+        super().__init__(reason)
+        self.status, self.reason = status, reason
+
+
+@dataclass(frozen=True)
+class Material:
+    element: str
+    calculator: BaseCalculator
+    crystal: Cell
+    # Angular, of an atom whose neighbours are held.
+    frequency_per_fs: float
+    # A first idea of the melting point, often 30% off.
+    lindemann_K: float
+
+
+def forget(calculator: BaseCalculator) -> None:
+    """Clear what it keeps between steps, so that a resumed run repeats an unbroken one to the last digit."""
+    if isinstance(calculator, Calculator):
+        calculator.reset()
+
+
+def attached(cell: Cell, element: str, calculator: BaseCalculator) -> Atoms:
+    forget(calculator)
+    atoms = cell.atoms(element)
+    atoms.calc = calculator
+    return atoms
+
+
+def material_at(
+    element: str, calculator: BaseCalculator, lattice: Cell, pressure_GPa: float | None
+) -> Material:
+    """With no pressure, the lattice stays as it is."""
+    if "stress" not in calculator.implemented_properties:
+        remedy = "Have the factory wrap it in ase.calculators.fd.FiniteDifferenceCalculator"
+        raise InputError("--potential", "the calculator gives no stress", remedy)
+    with failures_as_errors(calculator, "--potential"):
+        crystal = lattice if pressure_GPa is None else _relaxed(lattice, element, calculator, pressure_GPa)
+        cell = supercell(crystal, 100)
+        moves_A = np.random.default_rng(0).normal(0, _LINDEMANN * cell.spacing_A, (len(cell), 3))
+        atoms = attached(Cell(cell.vectors_A, cell.positions_A + moves_A), element, calculator)
+        stiffness_eV_per_A2 = -np.vdot(atoms.get_forces(), moves_A) / np.vdot(moves_A, moves_A)
+    if not stiffness_eV_per_A2 > 0:
+        raise NoResult("unstable", "the potential does not hold the atoms on their sites in this crystal")
+    return Material(
+        element,
+        calculator,
+        crystal,
+        float(np.sqrt(stiffness_eV_per_A2 / atoms.get_masses()[0]) * units.fs),
+        float(stiffness_eV_per_A2 * (_LINDEMANN * cell.spacing_A) ** 2 / BOLTZMANN_EV_PER_K),
+    )
+
+
+def _relaxed(lattice: Cell, element: str, calculator: BaseCalculator, pressure_GPa: float) -> Cell:
+    def excess_GPa(strains: Floats) -> Floats:
+        stress = attached(lattice.stretched(np.exp(strains)), element, calculator).get_stress()
+        return np.asarray(-stress[:3] / GPA_EV_PER_A3 - pressure_GPa)
+
+    # Walk to the nearest balance: far from its data, a potential can have deeper ones that mean nothing.
+    strains = np.zeros(3)
+    before = excess_GPa(strains).mean()
+    stride = _STRIDE if before > 0 else -_STRIDE
+    for _ in range(_MOST_STRIDES):
+        after = excess_GPa(strains + stride).mean()
+        if after * stride < 0:
+            break
+        strains, before = strains + stride, after
+    else:
+        reason = f"the potential has no volume at which this crystal bears {pressure_GPa:g} GPa"
+        raise NoResult("unstable", reason)
+    slope_GPa = (before - after) / stride
+    strains += before / slope_GPa
+    # Descend slowly, so that a cubic lattice that only heat makes stable stays cubic.
+    for _ in range(40):
+        excess = excess_GPa(strains)
+        if abs(excess).max() < 1e-4 * slope_GPa:
+            break
+        strains += np.clip(excess / slope_GPa, -_STRIDE / 2, _STRIDE / 2)
+    return lattice.stretched(np.exp(strains))

@@ -1,0 +1,139 @@
+"""Telling crystal from liquid: by each atom's bond order, and by the layering of a whole cell."""
+
+from math import factorial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import Legendre, Polynomial
+
+from libsigio.units import Floats, Ints
+from sigmelt.potentials.jit import kernel
+from sigmelt.potentials.neighbours import find_pairs
+
+from .cells import Cell
+
+# A bond's weight fades between these multiples of (volume per atom)^(1/3). That takes in the 12 neighbours
+# of fcc and hcp and the 14 of bcc, and needs no knowledge of the lattice.
+_FADE = 1.25, 1.55
+_SOLID_COHERENCE, _INTERIOR_COHERENCE = 0.5, 0.8
+# fcc against hcp gives 0.82.
+_SAME_STRUCTURE = 0.92
+_ORDERS = [(degree, m) for degree in (4, 6) for m in range(degree + 1)]
+# Of the real and imaginary parts of the above, those of degree 4 and of degree 6.
+DEGREES = slice(0, 10), slice(10, 24)
+
+
+class Order(NamedTuple):
+    """vectors[:, DEGREES[k]] has the length of the neighbour-averaged q4 or q6 of Lechner and Dellago."""
+
+    vectors: Floats  # (n_atoms, 24)
+    # How well an atom's own vector is aligned with its neighbours': 0.2 in a liquid and 1 in a crystal.
+    coherence: Floats  # (n_atoms,)
+
+    @property
+    def is_solid(self) -> Ints:
+        return (self.coherence > _SOLID_COHERENCE).astype(np.int8)
+
+    def foreign_share(self, crystal: "Order") -> float:
+        """Return the share of the solid's interior that has another structure or orientation."""
+        sites = np.unique(_directions(crystal.vectors).round(2), axis=0)
+        likeness = (_directions(self.vectors) @ sites.T).max(axis=1)
+        interior = self.coherence > _INTERIOR_COHERENCE
+        # The last few atoms of a melting crystal say nothing.
+        return float(np.sum(likeness[interior] < _SAME_STRUCTURE) / max(interior.sum(), 0.15 * len(interior)))
+
+
+def bond_order(cell: Cell) -> Order:
+    inner_A, outer_A = (factor * cell.spacing_A for factor in _FADE)
+    centres, others, bonds_A = find_pairs(cell.positions_A, cell.vectors_A, outer_A, half=True)
+    lengths_A = np.sqrt(np.einsum("px,px->p", bonds_A, bonds_A))
+    weights = np.clip((outer_A - lengths_A) / (outer_A - inner_A), 0, 1)
+    own = _harmonics(centres, others, bonds_A, weights, _POLYNOMIALS, _POWERS, len(cell))
+
+    def around(values: Floats, self_weight: float) -> Floats:
+        return _neighbour_means(centres, others, weights, values, self_weight)
+
+    directions = np.hstack([_directions(own[:, degree]) for degree in DEGREES])
+    products = directions * around(directions, 0.0)
+    # Either degree can vanish by symmetry, as 4 nearly does in bcc and 6 in diamond.
+    coherences = around(np.stack([products[:, degree].sum(axis=1) for degree in DEGREES], axis=1), 1.0)
+    return Order(around(own, 1.0), coherences.max(axis=1))
+
+
+def layering(cell: Cell) -> float:
+    """Return the largest |Σ exp(i G·r)| / N over the cell's G near the first diffraction peak.
+
+    It is 1 for a perfect lattice, about 0.8 for a hot one, and falls as 1/√N for a liquid.
+    """
+    longest = 2 * np.pi / cell.spacing_A * 1.4
+    limits = (longest * np.linalg.norm(cell.vectors_A, axis=1) / (2 * np.pi)).astype(int)
+    hs, ks, ls = np.arange(limits[0] + 1), *(np.arange(-n, n + 1) for n in limits[1:])
+    along_a, along_b, along_c = (
+        np.exp(2j * np.pi * np.outer(indices, fractions))
+        for indices, fractions in zip((hs, ks, ls), cell.fractions.T, strict=True)
+    )
+    amplitudes = np.array([abs((along_b * wave) @ along_c.T) for wave in along_a]) / len(cell)
+    waves = np.stack(np.meshgrid(hs, ks, ls, indexing="ij"), axis=-1) @ np.linalg.inv(cell.vectors_A).T
+    sizes = 2 * np.pi * np.linalg.norm(waves, axis=-1)
+    return float(amplitudes[(sizes > longest / 3) & (sizes <= longest)].max(initial=0))
+
+
+def _directions(vectors: Floats) -> Floats:
+    directions: Floats = vectors / np.sqrt(np.einsum("ak,ak->a", vectors, vectors) + 1e-12)[:, None]
+    return directions
+
+
+def _polynomial(degree: int, m: int) -> Floats:
+    """Return the coefficients in z of Y_lm / (x + iy)^m, scaled so that Σ_m |Y_lm|² over m ≥ 0 is 1."""
+    scale = ((2 if m else 1) * factorial(degree - m) / factorial(degree + m)) ** 0.5
+    coefficients = Legendre.basis(degree).deriv(m).convert(kind=Polynomial).coef
+    return np.pad(scale * coefficients, (0, 7 - len(coefficients)))
+
+
+_POLYNOMIALS = np.array([_polynomial(*order) for order in _ORDERS])
+_POWERS = np.array([m for _, m in _ORDERS])
+
+
+@kernel
+def _harmonics(
+    centres: Ints, others: Ints, bonds: Floats, weights: Floats, polynomials: Floats, powers: Ints, n: int
+) -> Floats:
+    """An even harmonic is the same from both ends of a bond."""
+    sums, totals = np.zeros((n, 2 * len(powers))), np.full(n, 1e-12)
+    for pair in range(len(centres)):
+        i, j, x, y, z = centres[pair], others[pair], bonds[pair, 0], bonds[pair, 1], bonds[pair, 2]
+        inverse = 1 / np.sqrt(x * x + y * y + z * z + 1e-12)
+        x, y, z, real, imaginary = x * inverse, y * inverse, z * inverse, 0.0, 0.0
+        for k in range(len(powers)):
+            if powers[k] == 0:
+                real, imaginary = weights[pair], 0.0
+            else:
+                real, imaginary = real * x - imaginary * y, real * y + imaginary * x
+            value = 0.0
+            for power in range(6, -1, -1):
+                value = value * z + polynomials[k, power]
+            for atom in (i, j):
+                sums[atom, 2 * k] += value * real
+                sums[atom, 2 * k + 1] += value * imaginary
+        totals[i] += weights[pair]
+        totals[j] += weights[pair]
+    for atom in range(n):
+        for k in range(sums.shape[1]):
+            sums[atom, k] /= totals[atom]
+    return sums
+
+
+@kernel
+def _neighbour_means(centres: Ints, others: Ints, weights: Floats, values: Floats, own: float) -> Floats:
+    sums, totals = np.zeros(values.shape), np.full(len(values), own + 1e-12)
+    for pair in range(len(centres)):
+        i, j, weight = centres[pair], others[pair], weights[pair]
+        totals[i] += weight
+        totals[j] += weight
+        for k in range(values.shape[1]):
+            sums[i, k] += weight * values[j, k]
+            sums[j, k] += weight * values[i, k]
+    for atom in range(len(values)):
+        for k in range(values.shape[1]):
+            sums[atom, k] = (sums[atom, k] + own * values[atom, k]) / totals[atom]
+    return sums

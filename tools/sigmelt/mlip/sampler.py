@@ -1,0 +1,90 @@
+"""One run of mlip-sample, from its potential to its file."""
+
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from threading import Event
+
+from libsigio import cli
+from libsigio.errors import Exit
+from libsigio.files import is_plain_file, open_output, writer_lock
+from libsigio.labelled import Labelled
+from sigmelt.md.lab import Lab, Storage
+from sigmelt.md.material import NoResult, forget, material_at
+from sigmelt.md.sampling import Request, sample
+from sigmelt.md.setup import Crystal
+from sigmelt.potentials.labelling import formatted, relabelled, signature_of
+from sigmelt.potentials.loading import load_potential, potential_identity
+
+
+@dataclass(frozen=True)
+class Sampler:
+    potential: str
+    engine: str
+    device: str
+    crystal: Crystal
+    request: Request
+    volume_A3: float | None
+    step_fs: float | None
+    seed: int
+
+    def run(self, output: str, stop: Event) -> Exit:
+        checkpoint = Path(f"{output}.checkpoint") if is_plain_file(output) else None
+        code = Exit.DONE
+        with writer_lock(checkpoint) if checkpoint else nullcontext():
+            storage = Storage(checkpoint, self._identity())
+            try:
+                self._write(output, storage, stop)
+            except NoResult as failure:
+                cli.say(f"no frames, because {failure.reason}")
+                code = Exit.NO
+            if checkpoint:
+                checkpoint.unlink(missing_ok=True)
+        return code
+
+    def _identity(self) -> dict[str, object]:
+        crystal = self.crystal
+        return {
+            "potential": potential_identity(self.potential),
+            "element": crystal.element,
+            "lattice": crystal.structure_hash or crystal.lattice,
+            **asdict(self.request),
+            "volume": self.volume_A3,
+            "timestep": self.step_fs,
+            "seed": self.seed,
+        }
+
+    def _write(self, output: str, storage: Storage, stop: Event) -> None:
+        request, element, lattice = self.request, self.crystal.element, self.crystal.cell
+        signature, phase = (
+            signature_of(self.potential, "mlip-sample"),
+            "liquid" if request.liquid else "solid",
+        )
+        if self.volume_A3:
+            lattice = lattice.stretched(self.volume_A3 ** (1 / 3) / lattice.spacing_A)
+        # These keys outlast a relabelling, so that an audit can tell whose ensemble it was given.
+        keys = {
+            "phase": phase,
+            "config_type": phase,
+            "sampled_by": signature["potential_identity"],
+            "sampled_at_K": repr(request.temperature_K),
+            "source": f"{signature['labelled_by']}, seed {self.seed}",
+        }
+        with open_output(output) as stream:
+            calculator = load_potential(self.potential, self.engine, self.device)
+            material = material_at(element, calculator, lattice, request.pressure_GPa)
+            with Lab(material, self.seed, storage, stop, cli.say, self.step_fs) as lab:
+                found = sample(lab, request)
+            forget(calculator)
+            for number, cell in enumerate(found.cells):
+                geometry = (
+                    cell.atoms(element).numbers,
+                    cell.vectors_A,
+                    (cell.fractions @ cell.vectors_A).round(10),
+                )
+                frame = Labelled(*geometry, id=f"{phase}-{number}", info=keys)
+                stream.write(formatted(relabelled(frame, calculator), signature).encode())
+        cli.say(
+            f"{len(found.cells)} {phase} frames of {len(cell)} atoms, {found.spacing_ps:.2g} ps apart, at"
+            f" {found.temperature_K:.0f} K, {found.pressure_GPa:z.2f} GPa and {cell.volume_A3_per_atom:.4f} Å³/atom"
+        )
