@@ -12,6 +12,7 @@ import h5py
 import msgspec
 import numpy as np
 
+from .datasets import backed
 from .errors import InputError
 from .files import atomic_path
 from .records import sigma_from_dict, to_dict
@@ -62,7 +63,17 @@ class Entry:
         )
 
     def record(self) -> Sigma:
-        return _decode(self.header, self.values, "archive")
+        with _reading("archive"):
+            return _decode(self.header, self.values, "archive")
+
+
+@contextmanager
+def _reading(where: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
+        cause = f"it is not a whole HDF5 archive ({error})"
+        raise InputError(where, cause, "Copy it again, or make one with sig-encode -o") from None
 
 
 def _holders(fields: dict[str, Any]) -> list[dict[str, Any]]:
@@ -90,6 +101,20 @@ class Group:
     has_mu: Any
     batches: Any
 
+    def check(self, n_records: int) -> None:
+        """Raise ValueError unless the arrays are as the format says."""
+        arrays = [values for name, values in vars(self).items() if name != "key"]
+        n_atoms, whole = sum(count for _, count in self.key.composition), (len(self.rows),)
+        if not (
+            "".join(values.dtype.kind for values in arrays).replace("u", "i") == "ifffbS"
+            and self.fingerprints.shape[:-1] == (*whole, n_atoms)
+            and all(values.shape == whole for values in arrays if values is not self.fingerprints)
+            and 0 <= self.rows.min() <= self.rows.max() < n_records
+            and np.isfinite(self.fingerprints.sum() + self.volumes_A3_per_atom.sum() + self.mu_eV.sum())
+            and (self.volumes_A3_per_atom.min() > 0 or not n_atoms)
+        ):
+            raise ValueError("its index does not fit its records")
+
     def subset(self, mask: Any) -> "Group":
         return Group(self.key, *(values[mask] for name, values in vars(self).items() if name != "key"))
 
@@ -100,7 +125,7 @@ class Archive:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self.path.stat()  # h5py's message for a missing file is hard to read
-        with self._reading():
+        with _reading(self.path):
             # Writers replace the whole file, so readers need no lock, which many clusters lack.
             self._file = h5py.File(path, "r", locking=False)
             found = self._file.attrs.get("format")
@@ -115,18 +140,15 @@ class Archive:
     def __exit__(self, *_: object) -> None:
         self._file.close()
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, KeyError, ValueError, TypeError, IndexError) as error:
-            cause = f"it is not a whole HDF5 archive ({error})"
-            raise InputError(self.path, cause, "Copy it again, or make one with sig-encode -o") from None
-
     @cached_property
     def _stores(self) -> tuple[Any, Any, Ints]:
-        with self._reading():
-            return self._file["records/json"], self._file["records/values"], self._file["records/offsets"][:]
+        with _reading(self.path):
+            text, values, offsets = (
+                backed(self._file[f"records/{n}"]) for n in ("json", "values", "offsets")
+            )
+            if offsets.ndim != 2 or offsets[-1].tolist() != [len(text), len(values)]:
+                raise ValueError("the offsets do not fit the records")
+            return text, values, offsets[:]
 
     def __len__(self) -> int:
         return len(self._stores[2]) - 1
@@ -134,7 +156,7 @@ class Archive:
     def __getitem__(self, row: int) -> Sigma:
         text, values, offsets = self._stores
         (text_start, start), (text_end, end) = offsets[row], offsets[row + 1]
-        with self._reading():
+        with _reading(self.path):
             return _decode(text[text_start:text_end].tobytes(), values[start:end], f"{self.path}:{row}")
 
     def __iter__(self) -> Iterator[Sigma]:
@@ -142,19 +164,21 @@ class Archive:
 
     @cached_property
     def keys(self) -> list[GroupKey]:
-        with self._reading():
+        with _reading(self.path):
             index = self._file["index"]
             return [msgspec.json.decode(index[str(k)].attrs["key"], type=GroupKey) for k in range(len(index))]
 
     def group(self, number: int) -> Group:
-        with self._reading():
+        with _reading(self.path):
             stored = self._file[f"index/{number}"]
             names = ("row", "fingerprint", "volume_A3_per_atom", "mu_eV", "has_mu", "batch")
-            return Group(self.keys[number], *(stored[name][:] for name in names))
+            group = Group(self.keys[number], *(backed(stored[name])[:] for name in names))
+            group.check(len(self))
+            return group
 
     def entries(self) -> list[Entry]:
         """Return every record in its stored form."""
-        with self._reading():
+        with _reading(self.path):
             text, values, offsets = self._stores[0][:].tobytes(), self._stores[1][:], self._stores[2].tolist()
             found = {}
             for group in map(self.group, range(len(self.keys))):

@@ -1,5 +1,6 @@
 """Structures in files, without their labels."""
 
+import io
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,8 @@ from .files import read_text
 from .records import OnError, display_name, raise_error
 from .structure import Structure
 from .units import Floats
+
+_KEYS_READ = ("lattice", "properties", "id", "batch", "sig_file", "ef")
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ def read_one_structure(path: str | Path) -> Structure:
 def parse_frames(text: str, name: str, on_error: OnError = raise_error) -> list[Frame]:
     frames = []
     try:
-        for position, (number, lines) in enumerate(extxyz.split_frames(text.rstrip().split("\n"), name)):
+        for position, (number, lines) in enumerate(extxyz.split_frames(io.StringIO(text), name)):
             try:
                 frames.append(_parse(lines, position, f"{name}:{number}"))
             except InputError as error:
@@ -71,9 +74,13 @@ def format_frame(
 
 
 def _parse(lines: list[str], position: int, source: str) -> Frame:
-    keys = {key.lower(): value for key, value in extxyz.comment_keys(lines[1]).items()}
+    pairs = [(key.lower(), value) for key, value in extxyz.comment_pairs(lines[1])]
+    keys = dict(pairs)
     identity = keys.get("id") or str(position)
     where = f"{source} (id {identity!r})"
+    for key, value in pairs:
+        if key in _KEYS_READ and value and value != keys[key]:
+            raise InputError(where, f"it has two values of {key}, whose case is ignored", "Keep one")
     if not extxyz.is_periodic(keys):
         raise InputError(where, *extxyz.NOT_PERIODIC)
     try:

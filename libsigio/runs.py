@@ -10,6 +10,10 @@ from .sigma import Setup
 from .structure import Structure
 from .units import Complexes, Floats
 
+# Of a start. eDMFT's grid has so many at 5.5 K.
+MAX_FREQUENCIES = 100_000
+MAX_START_VALUES = 20_000_000
+
 
 @dataclass(frozen=True)
 class GridSigma:
@@ -98,7 +102,7 @@ class Target:
 class Job(Protocol):
     """Steers one run folder for `dmft-run`, which calls these with the folder locked."""
 
-    def prepare(self, command: list[str] | None, fixed: bool) -> tuple[list[str], Path]:
+    def prepare(self, command: list[str] | None) -> tuple[list[str], Path]:
         """Make the folder ready to start or resume. Return the command, and the file for its output."""
 
     def poll(self) -> History:

@@ -6,10 +6,13 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from msgspec import Meta, Struct
 
-from .structure import Matrix3, Structure
+from .defaults import MAX_LEGENDRE
+from .structure import MAX_ATOMS, Matrix3, Structure
+from .tables import all_finite
 from .units import Floats
 
 SIGMA_FORMAT = "sigma/1"
+BETA_RANGE = 0.01, 1e5
 
 Count = Annotated[int, Meta(ge=0)]
 OrbitalFrame = Literal["cartesian", "wien2k", "local"]
@@ -39,11 +42,15 @@ class Block(Struct, kw_only=True, frozen=True):
         size = len(self.orbitals)
         if [len(row) for row in self.components] != [size] * size:
             raise ValueError("components must have one row and one column per orbital")
+        if not self.atoms or max(self.atoms) >= MAX_ATOMS:
+            raise ValueError(f"atoms must name one or more atoms, counted from 0 to {MAX_ATOMS - 1}")
         if self.harmonics is not None:
             if self.angular_momentum is None or self.axes is None:
                 raise ValueError("harmonics needs angular_momentum and axes")
             if [len(row) for row in self.harmonics] != [2 * self.angular_momentum + 1] * size:
                 raise ValueError("harmonics must have one row of 2l+1 numbers per orbital")
+            if not all(abs(value) < 1.01 for row in (*self.harmonics, *self.axes) for value in row):
+                raise ValueError("the rows of harmonics and axes must be unit vectors")
 
 
 class Setup(Struct, kw_only=True):
@@ -135,8 +142,17 @@ class Sigma(Setup, kw_only=True):
             rows = rows + self.couplings.legendre_eV
         if len({len(row) for row in rows}) > 1:
             raise ValueError("the rows of legendre_eV differ in length")
+        if rows and not 0 < len(rows[0]) <= MAX_LEGENDRE:
+            raise ValueError(
+                f"it has {len(rows[0])} Legendre coefficients, and 1 to {MAX_LEGENDRE} are supported"
+            )
         if rows and self.beta_per_eV is None:
             raise ValueError("legendre_eV needs beta_per_eV")
+        check_beta(self.beta_per_eV)
+        statics = [self.sigma_inf_eV, self.double_counting_eV, self.couplings and self.couplings.sigma_inf_eV]
+        # Sums are several times quicker than arrays, and as sure to show a wild number.
+        if not all_finite([self.mu_eV or 0, *(sum(row or []) for row in (*rows, *statics))]):
+            raise ValueError("a value is not finite")
         if rows and component_count(self.blocks) > len(rows):
             raise ValueError("a block names a component that the record lacks")
         if self.structure and any(a >= len(self.structure.symbols) for b in self.blocks for a in b.atoms):
@@ -155,6 +171,11 @@ class Sigma(Setup, kw_only=True):
     def complete(self) -> bool:
         """Whether this is a whole self-energy, which alone can start a run."""
         return bool(self.sigma_inf_eV and self.legendre_eV)
+
+
+def check_beta(beta_per_eV: float | None) -> None:
+    if beta_per_eV is not None and not BETA_RANGE[0] < beta_per_eV < BETA_RANGE[1]:
+        raise ValueError(f"beta is {beta_per_eV:g}, which is no inverse temperature in 1/eV")
 
 
 def coefficients_eV(record: Sigma) -> Floats:

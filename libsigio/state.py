@@ -1,5 +1,7 @@
 """The physical state of a calculation, and the rules by which two states are the same."""
 
+from collections.abc import Callable, Iterable, Sequence
+
 from msgspec import Struct
 
 from .sigma import Setup
@@ -89,6 +91,21 @@ def same_state(first: State, second: State) -> bool:
         or mismatch(second, first)
         or _differ(first.double_counting, second.double_counting)
     )
+
+
+def best_fitting(
+    states: Sequence[State], wanted: State, rule: Callable[..., str | None] = mismatch
+) -> list[State]:
+    """Return the states that pass `rule`, preferring known U and J, then the same double counting."""
+    fitting = [state for state in states if not rule(state, wanted, trust_unknown=True)]
+    fitting = [state for state in fitting if not rule(state, wanted)] or fitting
+    return [state for state in fitting if state.double_counting == wanted.double_counting] or fitting
+
+
+def one_temperature(states: Iterable[State]) -> bool:
+    """Say whether the known temperatures are one, so that a record with μ alone can be of no other."""
+    betas = [state.beta_per_eV for state in states if state.beta_per_eV]
+    return bool(betas) and max(betas) < (1 + BETA_TOLERANCE) * min(betas)
 
 
 def _differ(first: object, second: object) -> bool:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from .units import Floats
 
 MAX_ATOMS = 2000
+_FARTHEST_A = 1e6
 
 Vector = Annotated[list[float], Meta(min_length=3, max_length=3)]
 Matrix3 = Annotated[list[Vector], Meta(min_length=3, max_length=3)]
@@ -64,6 +65,8 @@ def check_crystal(symbols: list[str], cell_A: Floats, positions_A: Floats, max_a
         raise ValueError("it needs three cell vectors and one position per atom")
     if not (np.isfinite(cell_A).all() and np.isfinite(positions_A).all()):
         raise ValueError("a position or cell vector is not finite")
+    if max(abs(cell_A).max(), abs(positions_A).max()) > _FARTHEST_A:
+        raise ValueError(f"a position or cell vector is beyond {_FARTHEST_A:g} Å")
     # Denser than any matter that these codes treat, and the neighbour lists would have no bound.
     if (volume_A3 := abs(float(np.linalg.det(cell_A))) / len(symbols)) < 0.5:
         raise ValueError(f"its cell has {volume_A3:.3g} Å³ per atom")

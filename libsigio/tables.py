@@ -1,13 +1,35 @@
 """Columns of numbers, as Fortran and Python programs print them."""
 
+import re
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .errors import InputError
 from .units import Floats
 
 _FORTRAN_EXPONENT = str.maketrans("dD", "ee")
+# Only a run that has diverged prints more, and the squares of such numbers would overflow.
+LARGEST = 1e30
+
+
+def all_finite(values: ArrayLike) -> bool:
+    """Numbers beyond `LARGEST` count as infinite."""
+    return bool((np.abs(values) < LARGEST).all())
+
+
+def to_float(word: str) -> float:
+    """Return a finite number, as Fortran or Python prints it. Raises ValueError."""
+    if not abs(value := float(word.translate(_FORTRAN_EXPONENT))) < LARGEST:
+        raise ValueError(word)
+    return value
+
+
+def listed_floats(text: str) -> Floats:
+    """Return the numbers of a printed Python list. Raises ValueError."""
+    # NumPy 2 makes older scripts print np.float64(25.175).
+    return np.array([to_float(word) for word in re.sub(r"np\.float64|[][(),]", " ", text).split()])
 
 
 def parse_table(text: str, where: str | Path) -> Floats:
@@ -20,7 +42,7 @@ def parse_table(text: str, where: str | Path) -> Floats:
         table = np.loadtxt(lines, ndmin=2, comments=None)
     except ValueError:
         raise _first_bad_row(rows, where) from None
-    finite = np.isfinite(table).all(axis=1)
+    finite = (abs(table) < LARGEST).all(axis=1)
     if not finite.all():
         line = rows[int(finite.argmin())][0]
         raise InputError(f"{where}:{line}", "a value is not finite", "The run diverged; repeat it")

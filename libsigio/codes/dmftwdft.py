@@ -5,27 +5,29 @@ import re
 import tomllib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, NoReturn
+from typing import Annotated, Any, Literal, NoReturn
 
 import msgspec
 import numpy as np
 
 from ..errors import InputError
-from ..files import find_compressed, read_head, read_text
+from ..files import find_compressed, read_text
 from ..runs import GridSigma, History, Labels, Solve
 from ..sigma import Block, Setup, component_count
-from ..tables import parse_table
+from ..structure import MAX_ATOMS
+from ..tables import listed_floats, parse_table
 from ..units import Floats
+from .text import finished_lines, head_of, read_input, read_sigma_text
 
-_SIGMA = re.compile(r"\s*#\s*nom,\s*ncor_orb\s*=")
-_LOG = re.compile(r"\s*#.*\bNd_latt\s+Nd_imp\b")
+_SIGMA = re.compile(r"\s*(#.*\n\s*)*?#\s*nom,\s*ncor_orb\s*=")
+_LOG = re.compile(r"\s*(#.*\n\s*)*?#.*\bNd_latt\s+Nd_imp\b")
 _DOUBLE_COUNTING = {1: "FLL with U - alpha", 2: "FLL with N - alpha", 3: "nominal"}
 
 
 class _Input(msgspec.Struct):
     """What is needed of the table `p`. Each list has one entry per impurity."""
 
-    cor_at: list[list[str]]
+    cor_at: list[list[Annotated[str, msgspec.Meta(max_length=12)]]]
     cor_orb: list[list[list[str]]]
     U: list[float]
     J: list[float]
@@ -33,12 +35,18 @@ class _Input(msgspec.Struct):
     atomnames: list[str] = []
     dc_type: int | None = None
 
+    def __post_init__(self) -> None:
+        if not 0 < len(self.cor_at) <= min(len(self.cor_orb), len(self.U), len(self.J)):
+            raise ValueError("cor_orb, U and J need an entry for each of cor_at")
+        if not 0 < sum(map(len, self.cor_at)) <= MAX_ATOMS:
+            raise ValueError(f"cor_at must name 1 to {MAX_ATOMS} atoms")
+
 
 def claims(path: Path) -> bool:
     if path.is_dir():
         names = ("INFO_ITER", "DMFT_mu.out", "sig.inp")
         return any(claims(file) for name in names if (file := _file(path, name)))
-    head = read_head(path).decode("utf-8-sig", "replace")
+    head = head_of(path)
     return path.name in ("INFO_ITER", "DMFT_mu.out") or bool(_SIGMA.match(head) or _LOG.match(head))
 
 
@@ -55,7 +63,7 @@ def read_setup(path: Path) -> Setup:
 
 def read_sigma(path: Path) -> GridSigma:
     file = _source(path, "sig.inp")
-    text = read_text(file)
+    text = read_sigma_text(file)
     if not _SIGMA.match(text):
         raise InputError(file, "this is not a DMFTwDFT self-energy", "Name sig.inp or the run's folder")
     n_rows, n_components = map(int, _header(text, file, r"nom,\s*ncor_orb", 2))
@@ -84,7 +92,7 @@ def read_sigma(path: Path) -> GridSigma:
         omega_eV,
         (table[:, 1:].copy().view(complex) + static_eV).T,
         double_counting_eV=double_counting_eV,
-        mu_eV=float(parse_table(read_text(mu_file), mu_file)[0, 0]) if mu_file else None,
+        mu_eV=float(parse_table(read_input(mu_file), mu_file)[0, 0]) if mu_file else None,
     )
 
 
@@ -145,9 +153,8 @@ def _header(text: str, file: Path, key: str, count: int) -> Floats:
     """Return the `count` numbers of one header line, which DMFTwDFT itself evaluates as Python."""
     if not (match := re.search(rf"^[ \t]*#\s*{key}\s*=([^#\n]*)", text, re.MULTILINE)):
         raise InputError(file, f"its header has no {key} line", "Use the file as DMFTwDFT wrote it")
-    with suppress(InputError):
-        values = parse_table(re.sub(r"np\.float64|[][(),]", " ", match[1]), file).ravel()
-        if len(values) == count:
+    with suppress(ValueError):
+        if len(values := listed_floats(match[1])) == count:
             return values
     line = text.count("\n", 0, match.end()) + 1
     raise InputError(f"{file}:{line}", f"expected {count} finite numbers", "Restore the header")
@@ -159,8 +166,7 @@ def _rows(log: Path) -> list[list[float]]:
     The second energy is the solver's own. The first is computed from the mixed self-energy and so lags
     behind the solves: in LaNiO3 it moves by 7 eV while the second moves by 0.2.
     """
-    whole = read_text(log)
-    text = whole[: whole.rfind("\n") + 1]
+    text = "\n".join(finished_lines(log))
     if _SIGMA.match(text):
         raise InputError(log, "a self-energy holds no history", "Name INFO_ITER or the run's folder")
     if not re.search(r"^[ \t]*[^#\s]", text, re.MULTILINE):
@@ -176,17 +182,20 @@ def _read_input(folder: Path) -> _Input | None:
     file = _file(folder, "input.toml") or _file(folder, "INPUT.py")
     if file is None:
         return None
-    text = read_text(file)
-    with suppress(ValueError, SyntaxError, TypeError, msgspec.ValidationError):
+    text = read_input(file)
+    try:
         table = tomllib.loads(text).get("p") if ".toml" in file.suffixes else _literal_table(text)
-        given = msgspec.convert(table, _Input)
-        if 0 < len(given.cor_at) <= min(len(given.cor_orb), len(given.U), len(given.J)):
-            return given
-    return None
+        if table is None:
+            return None
+        return msgspec.convert(table, _Input)
+    except (ValueError, SyntaxError, RecursionError, MemoryError) as error:
+        raise InputError(
+            file, f"it cannot be read ({error})", "Restore the input that the run used"
+        ) from None
 
 
-def _literal_table(source: str) -> dict[str, Any]:
-    """Return the entries of `p = {...}` that are written as plain values. Nothing is executed."""
+def _literal_table(source: str) -> dict[str, Any] | None:
+    """Return the entries of `p = {...}`; None unless they are plain values. Nothing is executed."""
     table = {}
     for statement in ast.parse(source).body:
         match statement:
@@ -198,8 +207,11 @@ def _literal_table(source: str) -> dict[str, Any]:
                 continue
         for name, node in entries:
             if isinstance(name, ast.Constant) and name.value in _Input.__struct_fields__:
-                table[str(name.value)] = ast.literal_eval(node)
-    return table
+                try:
+                    table[str(name.value)] = ast.literal_eval(node)
+                except (ValueError, TypeError):
+                    return None
+    return table if table.keys() >= {"cor_at", "cor_orb", "U", "J"} else None
 
 
 def _setup(folder: Path, beta_per_eV: float) -> Setup:

@@ -57,6 +57,11 @@ def code_of(path: Path) -> tuple[str, Code]:
     )
 
 
+def read_like(path: Path | None) -> Setup | None:
+    """Return the setup of the run or input that `--like` names, if it names one."""
+    return code_of(path)[1].read_setup(path) if path else None
+
+
 def template_target(template: Path, structure: Structure, folder: Path) -> Target:
     """Describe the run that `folder` will be, once it holds the input `template` with `structure` in it."""
     from . import abinit
@@ -73,6 +78,13 @@ def read_dynamic_parts(path: Path) -> dict[str, GridSigma]:
     from .edmft import arrays
 
     return arrays.read_dynamic_parts(path)
+
+
+def setup_of_frames() -> Setup:
+    """Return the setup of frames that give EF alone, which is eDMFT's name for the chemical potential."""
+    from .edmft.sigfile import bare_setup
+
+    return bare_setup(None)
 
 
 def default_orbitals(code: str) -> list[str]:

@@ -1,9 +1,6 @@
 """WIEN2k's `case.struct` and `case.scf`, in WIEN2k's Cartesian frame: c along z, b in the yz plane."""
 
-import math
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +10,9 @@ from ase.data import chemical_symbols
 from ..errors import InputError
 from ..files import read_text
 from ..structure import Structure
+from ..tables import to_float
 from ..units import BOHR_A, RYDBERG_EV, Floats
+from .text import Lines, read_input
 
 # Twice the primitive vectors, in units of the cell that the positions are fractions of.
 _CENTRED = {
@@ -24,37 +23,6 @@ _CENTRED = {
     "CYZ": [[2, 0, 0], [0, 1, -1], [0, 1, 1]],
 }
 _SAME_FRACTION = 1e-4
-
-
-def to_float(word: str) -> float:
-    """Return a finite number, as Fortran or Python prints it. Raises ValueError."""
-    if not math.isfinite(value := float(word.lower().replace("d", "e"))):
-        raise ValueError(word)
-    return value
-
-
-class Lines:
-    """The non-blank lines of a positional input file, which know their numbers for an error."""
-
-    def __init__(self, lines: list[str], path: Path, first_number: int = 1) -> None:
-        self.left = [(n, line) for n, line in enumerate(lines, first_number) if line.strip()][::-1]
-        self._path, self._number = path, first_number
-
-    def take(self) -> str:
-        if not self.left:
-            raise EOFError
-        self._number, line = self.left.pop()
-        return line
-
-    @contextmanager
-    def expecting(self, what: str) -> Iterator[None]:
-        where = self._path
-        try:
-            yield
-        except EOFError:
-            raise InputError(where, f"it is cut off before {what}", "Copy it again") from None
-        except (ValueError, LookupError, OverflowError):
-            raise InputError(f"{where}:{self._number}", f"expected {what}", "Correct the line") from None
 
 
 @dataclass(frozen=True)
@@ -90,7 +58,7 @@ class Crystal:
 
 
 def read_struct(path: Path) -> Crystal:
-    lines = Lines(read_text(path).split("\n")[1:], path, first_number=2)  # the title may be blank
+    lines = Lines(read_input(path).split("\n")[1:], path, first_number=2)  # the title may be blank
     symbols, kinds, fractions, local_axes = [], [], [], []
     with lines.expecting("the lattice type and the number of atoms"):
         line = lines.take()

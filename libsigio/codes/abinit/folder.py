@@ -9,14 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import InputError
-from ...files import find_compressed, read_bytes, read_head, read_text
+from ...files import find_compressed, read_bytes, read_head
 from ...runs import GridSigma, History, Labels
 from ...sigma import Setup, component_count, full_matrix_components
 from ...state import BETA_TOLERANCE
+from ..text import read_input
+from .geometry import is_template
 from .log import BANNER, LogReader, echoed_input, energies_only
 from .selfenergy import HEADER, SelfFile, read_self_file
-from .settings import is_template, setup_of, shell_block, sigma_names, stages_of, template_setup
-from .variables import Input
+from .settings import setup_of, shell_block, sigma_names, template_setup
+from .variables import Input, stages_of
 
 
 def _kind(path: Path) -> str | None:
@@ -50,7 +52,7 @@ class Run:
     def input(self) -> Input:
         if self.input_path is None:
             raise InputError(self.folder, "there is no ABINIT input (.abi)", "Put it beside the outputs")
-        return Input(read_text(self.input_path), self.input_path)
+        return Input.read(self.input_path)
 
     @cached_property
     def output(self) -> bytes:
@@ -135,7 +137,9 @@ def run_of(path: Path) -> Path | None:
 
 def _final_names(run: Run) -> list[str]:
     naming = (
-        run.input if run.input_path and b"outdata_prefix" in read_bytes(run.input_path) else run.variables
+        run.input
+        if run.input_path and "outdata_prefix" in read_input(run.input_path).lower()
+        else run.variables
     )
     return sigma_names(naming, run.stem, run.setup, stages_of(run.variables).solving)
 

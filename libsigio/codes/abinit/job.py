@@ -14,8 +14,9 @@ from ...state import same_state, state_of
 from ...structure import structure_hash
 from .folder import find_run, read_self_files
 from .log import LogReader
-from .settings import frequencies_eV, pseudo_paths, setup_of, sigma_names, stages_of
-from .start import WARM_MARK, input_links, start_datasets, warm_input
+from .settings import frequencies_eV, pseudo_paths, setup_of, sigma_names
+from .start import WARM_MARK, input_links, start_datasets, start_names, warm_input
+from .variables import stages_of
 
 
 def find_program() -> str | None:
@@ -37,11 +38,11 @@ class AbinitJob:
         self._reader, self._offset, self._saved = LogReader([self.log]), 0, 0
         self._expect_warm = False
 
-    def _sigma_paths(self, dataset: int | None = None) -> list[Path]:
-        dataset = stages_of(self.variables).solving if dataset is None else dataset
+    def _sigma_paths(self) -> list[Path]:
+        dataset = stages_of(self.variables).solving
         return [self.folder / name for name in sigma_names(self.variables, self.stem, self.setup, dataset)]
 
-    def prepare(self, command: list[str] | None, fixed: bool) -> tuple[list[str], Path]:
+    def prepare(self, command: list[str] | None) -> tuple[list[str], Path]:
         name = f"{self.stem}.abi"
         command = command or [find_program() or ""]
         if not command[0]:
@@ -62,7 +63,7 @@ class AbinitJob:
             before, self.variables = self.variables, warm_input(self.variables, relax=resuming)
             files |= input_links(before, self.variables, self.stem)
             for dataset in start_datasets(self.variables):
-                names = (str(path.relative_to(self.folder)) for path in self._sigma_paths(dataset))
+                names = start_names(self.variables, self.stem, self.setup, dataset)
                 files |= dict(zip(names, start, strict=True))
         if not self.variables.integer("chkexit", stages_of(self.variables).solving, 0):
             self.variables = self.variables.edited({"chkexit": 1}, "Lets dmft-run stop the job.", ["chkexit"])

@@ -2,9 +2,11 @@
 
 import re
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
 from ...runs import History, Solve
+from ...tables import LARGEST, all_finite
 from ...units import HARTREE_EV
 from .settings import UNKNOWN_SCHEME
 from .variables import Input
@@ -21,14 +23,14 @@ _EVENTS = {
     "occupancy": re.compile(rb"Nb of Corr\. elec\. from G\(\w+\) is: *(\S+) *\r?\n"),
     "solve": re.compile(rb"=  Solve impurity model"),
     "mu": re.compile(rb"Final  value for Fermi level" + _NUMBER),
-    "energy": re.compile(rb"\n ETOT *\d+" + _NUMBER * 4 + rb"[^\n]*(?=\n)"),
+    "energy": re.compile(rb"\n ETOT *\d+" + _NUMBER * 4 + rb"(?:[^\n]*(?=\n)|(?<=E[-+]\d\d)\Z)"),
     "self": re.compile(rb"Self file does not exist or is incomplete"),
     "dimensions": re.compile(rb"Dimensions in self are not correct"),
     "input": re.compile(rb": ERROR -\s(.{,500}?)\n\r?\n", re.DOTALL),
     "error": re.compile(rb"--- !(?:ERROR|BUG)"),
     "end": re.compile(rb"Calculation completed\."),
 }
-_SITE = re.compile(rb"Correlated Atom *(\d+)\s*\Z")
+_SITE = re.compile(rb"Correlated Atom *(\d{1,9})\s*\Z")
 # The events above are judged by up to this much of what follows them.
 _CONTEXT = 600
 
@@ -108,7 +110,7 @@ class LogReader:
             self.ended = True
 
     def _finite(self, word: bytes) -> float:
-        if re.fullmatch(rb"[-+]?\d*\.\d+(E[-+]\d+)?", word):
+        if re.fullmatch(rb"[-+]?\d*\.\d+(E[-+]\d+)?", word) and abs(float(word)) < LARGEST:
             return float(word)
         self._failure = self._failure or f"the run diverged: its log has {word.decode(errors='replace')}"
         return 0.0
@@ -128,8 +130,9 @@ def energies_only(content: bytes, path: Path, n_sites: int, per_step: int) -> Hi
     """Read the main output (.abo), which has the energies of the last dataset and no occupancies."""
     last = content[max(content.rfind(b"== DATASET"), 0) :]
     energies = [float(match[1]) * HARTREE_EV for match in _EVENTS["energy"].finditer(last)]
-    solves = [Solve(per_step * (k + 1), (), (), energy_eV) for k, energy_eV in enumerate(energies)]
-    return History(solves, [path], n_sites, ended=bool(_EVENTS["end"].search(last)))
+    solves = [Solve(per_step * k, (), (), eV) for k, eV in enumerate(takewhile(all_finite, energies), 1)]
+    failure = "the run diverged: an energy is not finite" if len(solves) < len(energies) else None
+    return History(solves, [path], n_sites, bool(_EVENTS["end"].search(last)), failure)
 
 
 def echoed_input(content: bytes, where: Path, given: Input | None) -> Input | None:

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import InputError
-from ...files import read_text
 from ...tables import parse_table
 from ...units import HARTREE_EV, Complexes, Floats
+from ..text import read_sigma_text
 
-HEADER = re.compile(r"^ *####((?: +\S+){6}) *$", re.MULTILINE)
+HEADER = re.compile(r"^ *####((?: +[^\s#]+){6}) *$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class SelfFile:
 
 
 def read_self_file(path: Path) -> SelfFile:
-    text = read_text(path)
-    header, last = HEADER.search(text), re.search(r"\n *#dc(.*)\n", text)
+    text = read_sigma_text(path)
+    header, last = HEADER.search(text), re.search(r"\n *#dc(.*)", text)
     if not (header and last):
         cause = "the #dc line is missing or cut off" if header else "the #### header is missing"
         raise InputError(path, cause, "The job was stopped while writing it; dmft-run can resume the run")
@@ -37,15 +37,15 @@ def read_self_file(path: Path) -> SelfFile:
     # ABINIT skips the first line, whatever it holds.
     skipped = "\n" * text.count("\n", 0, header.end())
     table = parse_table(skipped + text[header.end() :], path) * HARTREE_EV
-    double_counting_eV = parse_table(last[1], path)[0, ::2] * HARTREE_EV
-    if table.shape != (n_frequencies, 1 + 2 * size**2) or len(double_counting_eV) != size:
+    pairs_eV = parse_table(last[1], path)[0] * HARTREE_EV
+    if table.shape != (n_frequencies, 1 + 2 * size**2) or len(pairs_eV) != 2 * size:
         cause = f"the numbers do not fit the header's {n_frequencies} frequencies and {size} orbitals"
         raise InputError(path, cause, "Copy the file again")
     if table[0, 0] <= 0 or (np.diff(table[:, 0]) <= 0).any():
         raise InputError(path, "the frequencies are not positive and rising", "Give a Matsubara self-energy")
     # The first matrix index runs fastest.
     sigma_eV = (table[:, 1::2] + 1j * table[:, 2::2]).reshape(-1, size, size).T
-    return SelfFile(n_atoms, n_spins, float(mu_Ha * HARTREE_EV), table[:, 0], sigma_eV, double_counting_eV)
+    return SelfFile(n_atoms, n_spins, float(mu_Ha * HARTREE_EV), table[:, 0], sigma_eV, pairs_eV[::2])
 
 
 def format_self_file(file: SelfFile) -> bytes:

@@ -12,9 +12,10 @@ from ...runs import Files, Start, Target
 from ...sigma import Setup
 from ...structure import Structure
 from .folder import find_run
+from .geometry import with_structure
 from .selfenergy import SelfFile, format_self_file
-from .settings import frequencies_eV, pseudo_paths, setup_of, sigma_names, stages_of, with_structure
-from .variables import Input
+from .settings import frequencies_eV, pseudo_paths, setup_of, sigma_names
+from .variables import Input, stages_of
 
 # Present in a folder that is meant to start warm: ABINIT says the same of a lost start as of a cold one.
 # It holds the input as it was before, so that the start can be taken back.
@@ -72,7 +73,7 @@ def input_links(before: Input, after: Input, stem: str) -> Files:
         return {}
     prefix = Path(before.string("indata_prefix") or f"{stem}i")
     kinds = [kind for kind in ("WFK", "DEN") if before.integer(f"ird{kind.lower()}", 0, 0)]
-    if kinds and (prefix.is_absolute() or ".." in prefix.parts):
+    if kinds and _leads_out(prefix):
         raise InputError(before.where, "indata_prefix leads out of the folder", "Link those files into it")
     return {f"{prefix}_DS1_{kind}": Path(f"{prefix.name}_{kind}") for kind in kinds}
 
@@ -91,6 +92,18 @@ def start_datasets(variables: Input) -> list[int]:
     return [stages.solving] if stages.frozen is None else [stages.frozen, stages.solving]
 
 
+def _leads_out(path: Path) -> bool:
+    return path.is_absolute() or ".." in path.parts
+
+
+def start_names(variables: Input, stem: str, setup: Setup, dataset: int) -> list[str]:
+    """As `sigma_names`, for files that are about to be written."""
+    names = sigma_names(variables, stem, setup, dataset)
+    if _leads_out(Path(names[0])):
+        raise InputError(variables.where, "outdata_prefix leads out of the folder", "Keep it inside")
+    return names
+
+
 def read_target(folder: Path) -> Target:
     run = find_run(folder)
     if run.history.solves:
@@ -106,7 +119,7 @@ def template_target(template: Path, structure: Structure, folder: Path) -> Targe
         read_target(folder)
         if not (folder / name).exists():
             raise InputError(folder, f"it holds another ABINIT input than {name}", "Use a new folder")
-    variables = with_structure(Input(read_text(template), template), structure)
+    variables = with_structure(Input.read(template), structure)
     copies: Files = {}
     paths = pseudo_paths(variables)
     if all((template.parent / path).is_file() and not path.is_absolute() for path in paths):
@@ -143,9 +156,7 @@ def _files(
     files |= {f"{stem}.log": None, **copies, **input_links(plain, variables, stem)}
     files[WARM_MARK] = plain.text.encode() if start else None
     for dataset in start_datasets(variables):
-        for block, file_name in zip(setup.blocks, sigma_names(variables, stem, setup, dataset), strict=True):
-            if Path(file_name).is_absolute() or ".." in Path(file_name).parts:
-                raise InputError(variables.where, "outdata_prefix leads out of the folder", "Keep it inside")
+        for block, file_name in zip(setup.blocks, start_names(variables, stem, setup, dataset), strict=True):
             files[file_name] = None
             if start and setup.structure:
                 numbers = np.array(block.components) - 1

@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import InputError
+from ...tables import all_finite, to_float
 from ...units import BOHR_A, BOLTZMANN_EV_PER_K, HARTREE_EV, Floats
+from ..text import read_input
 
 _TOKEN = re.compile(r'[#!][^\n]*|"[^"]*"|[^\s=#!"]+')
-_NAME = re.compile(r"([a-z]\w*?)(\d*)([?:+*][\d?:+*]*)?")
+_NAME = re.compile(r"([a-z]\w*?)(\d{,4})([?:+*][\d?:+*]*)?")
 # Factors to hartree and bohr.
 _UNITS = {
     **dict.fromkeys(("ha", "hartree", "hartrees", "bohr", "bohrs", "au", "t", "tesla"), 1.0),
@@ -57,6 +59,10 @@ class Input:
                 current.words.append(token[0])
                 current.end = token.end()
 
+    @classmethod
+    def read(cls, path: Path) -> "Input":
+        return cls(read_input(path), path)
+
     def _error(self, variable: Variable, cause: str, remedy: str) -> InputError:
         return InputError(f"{self.where}:{self.text.count(chr(10), 0, variable.start) + 1}", cause, remedy)
 
@@ -73,17 +79,20 @@ class Input:
         values: list[float] = []
         try:
             for word in (word.lower() for word in variable.words):
-                if word not in _UNITS:
+                if word not in _UNITS and len(values) < count:
                     repeat, star, value = word.rpartition("*")
                     values += [_number(value)] * min(int(repeat or count) if star else 1, count)
-        except (ValueError, ZeroDivisionError):
+        except (ValueError, ZeroDivisionError, RecursionError):
             values = []
-        if len(values) < count or not np.isfinite(values).all():
+        if len(values) < count or not all_finite(values):
             raise self._error(variable, f"{name} needs {count} number{'s' * (count > 1)}", "Correct it")
         return np.asarray(np.array(values[:count]) * _UNITS.get(variable.words[-1].lower(), 1.0))
 
     def integer(self, name: str, dataset: int, default: int | None = None) -> int:
-        return int(self.numbers(name, dataset, 1, default)[0])
+        value = self.numbers(name, dataset, 1, default)[0]
+        if (variable := self.find(name, dataset)) and not (value.is_integer() and abs(value) < 2**31):
+            raise self._error(variable, f"{name} needs a whole number", "Correct it")
+        return int(value)
 
     def string(self, name: str) -> str | None:
         variable = self.find(name)
@@ -113,8 +122,27 @@ class Input:
         return Input("\n".join([text.rstrip(), "", f"# {note}", *lines, ""]), self.where)
 
 
+@dataclass(frozen=True)
+class Stages:
+    """The dataset that calls the solver, and the one before it that only relaxes the density, if any."""
+
+    solving: int
+    frozen: int | None
+
+
+def stages_of(variables: Input) -> Stages:
+    dmft = [dataset for dataset in variables.datasets if variables.integer("usedmft", dataset, 0) == 1]
+    solving = [dataset for dataset in dmft if variables.integer("dmft_iter", dataset, 0) > 0]
+    if not solving:
+        raise InputError(
+            variables.where, "no dataset solves an impurity problem", "Set usedmft 1 and dmft_iter 1"
+        )
+    earlier = dmft[: dmft.index(solving[-1])]
+    return Stages(solving[-1], earlier[-1] if earlier and earlier[-1] not in solving else None)
+
+
 def _number(word: str) -> float:
     if root := re.fullmatch(r"(-?)sqrt\((.+)\)", word):
         return float(np.sqrt(abs(_number(root[2])))) * (-1 if root[1] else 1)
-    top, _, bottom = word.replace("d", "e").partition("/")
-    return float(top) / float(bottom or 1)
+    top, _, bottom = word.partition("/")
+    return to_float(top) / to_float(bottom or "1")

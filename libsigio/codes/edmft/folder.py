@@ -1,10 +1,13 @@
 """Which of eDMFT's files a path is, and where a run keeps each of them."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from ...errors import InputError
-from ...files import find_compressed, read_head
+from ...files import find_compressed
+from ...tables import to_float
+from ..text import head_of
 
 SIGMA = "an eDMFT self-energy"
 LOG = "eDMFT's iteration log"
@@ -13,7 +16,7 @@ SCF = "WIEN2k's log of energies and forces"
 DYNAMIC = "an array of self-energies with no static part (s_oo)"
 
 _BY_CONTENT = {
-    SIGMA: r"\A\s*(#.*\n\s*){0,4}#[# ]*(s_oo *=|nf=)",
+    SIGMA: r"\A\s*(#.*\n\s*)*?#[# ]*(s_oo *=|nf=)",
     LOG: r"^ *# +#\. *# +mu\b|^ *#\. *# +mu\b|^ *\d+ +\d+\. *\d+( +-?\d+\.\d{6}){9}",
     STRUCT: r"^LOCAL ROT MATRIX",
 }
@@ -38,7 +41,7 @@ def plain_name(path: Path) -> str:
 
 def kind_of(path: Path) -> str | None:
     """Say in words what a file is, judging by how it starts and then by its name."""
-    head = read_head(path).decode("utf-8-sig", "replace")
+    head = head_of(path)
     for kind, pattern in _BY_CONTENT.items():
         if re.search(pattern, head, re.M):
             return kind
@@ -53,15 +56,15 @@ def kind_of(path: Path) -> str | None:
 def _is_dynamic_part(path: Path) -> bool:
     import zipfile
 
-    if not zipfile.is_zipfile(path):
-        return False
-    with zipfile.ZipFile(path) as arrays:
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as arrays:
         return set(arrays.namelist()) == {"id.npy", "omega.npy", "sigma.npy"}
+    return False
 
 
 def _starts_like_matsubara_table(head: str) -> bool:
     try:
-        first, second = ([float(word) for word in line.split()] for line in head.strip().split("\n")[:2])
+        rows = [words for line in head.split("\n") if (words := line.partition("#")[0].split())]
+        first, second = (list(map(to_float, words)) for words in rows[:2])
         return len(first) > 2 and len(first) % 2 == 1 and abs(second[0] / first[0] - 3) < 1e-3
     except (ValueError, IndexError, ZeroDivisionError):
         return False

@@ -1,21 +1,22 @@
 """`info.iterate`, which has one row per charge step, as a history of impurity solves."""
 
-import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...errors import InputError
-from ...files import find_compressed, read_text
+from ...files import find_compressed
 from ...runs import History, Solve
+from ...tables import all_finite
 from ...units import RYDBERG_EV
+from ..text import finished_lines
 from .folder import LOG, case_file, kind_of, plain_name, run_of, wrong_kind
 from .layout import find_layout
 from .params import Params, find_params
 
 _HEADER = re.compile(r"#\.\s*#\s+mu\b")
 # The cycle and the charge step run together from step 1000.
-_ROW = re.compile(r"\s*\d+\s+(\d+)\.\s*\d+\s(.*)")
+_ROW = re.compile(r"\s*\d+\s+(\d{1,9})\.\s*\d+\s(.*)")
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Row:
 
     @property
     def finite(self) -> bool:
-        return all(map(math.isfinite, (self.mu_eV, *self.energies_eV, *self.n_lat, *self.n_imp)))
+        return all_finite([self.mu_eV, *self.energies_eV, *self.n_lat, *self.n_imp])
 
 
 # One job's rows, by cycle. A restart appends to the log and counts from 0 again.
@@ -45,8 +46,7 @@ Cycles = dict[int, Row]
 def read_jobs(log: Path) -> list[Cycles]:
     jobs: list[Cycles] = []
     n_values = None
-    # What follows the last newline is still being written.
-    for number, line in enumerate(read_text(log).split("\n")[:-1], 1):
+    for number, line in enumerate(finished_lines(log), 1):
         if _HEADER.search(line):  # anywhere in the line: a killed job may have left half a row before it
             jobs.append({})
         elif content := line.partition("#")[0].strip():

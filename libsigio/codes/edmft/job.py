@@ -30,7 +30,7 @@ class _Job:
         self._before: tuple[int, int] | None = None  # while steering: the jobs and solves before this job
         self._stop = False
 
-    def prepare(self, command: list[str] | None, fixed: bool) -> tuple[list[str], Path]:
+    def prepare(self, command: list[str] | None) -> tuple[list[str], Path]:
         if not command:
             remedy = "Give the command that starts it, as in --command run_dmft.py"
             raise InputError(self._folder, "an eDMFT run needs --command", remedy)

@@ -7,10 +7,13 @@ from typing import Literal
 import numpy as np
 
 from ...errors import InputError
-from ...files import read_text
+from ...tables import to_float
 from ...units import Complexes, Floats, Ints
-from ..wien2k import Lines, to_float
+from ..text import Lines, read_input
 from .folder import case_file
+
+# The header of sig.inp is as long as the largest Sigind. 2000 f shells with two spins need 28,000.
+_LARGEST_INDEX = 100_000
 
 
 @dataclass(frozen=True)
@@ -79,12 +82,15 @@ def find_layout(folder: Path) -> Layout | None:
 
 
 def _lines(path: Path) -> Lines:
-    return Lines([line.partition("#")[0] for line in read_text(path).split("\n")], path)
+    return Lines([line.partition("#")[0] for line in read_input(path).split("\n")], path)
 
 
 def _integers(lines: Lines, count: int) -> list[int]:
     words = lines.take().split()
-    return [int(words[index]) for index in range(count)]
+    values = [int(words[index]) for index in range(count)]
+    if any(abs(value) > _LARGEST_INDEX for value in values):
+        raise ValueError
+    return values
 
 
 def _matrix(lines: Lines, n_rows: int, n_columns: int) -> Floats:

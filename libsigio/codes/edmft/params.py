@@ -4,12 +4,16 @@ import ast
 import copy
 import operator
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ...errors import InputError
 from ...files import find_compressed, read_bytes
+from ...sigma import check_beta
+from ...tables import LARGEST
+from ..text import small_input
 
 _DEFAULTS = {
     "finish": 50,
@@ -29,6 +33,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
 }
+_ENDLESS = 10**9
 _FAILURES = (ValueError, TypeError, LookupError, ArithmeticError, RecursionError)
 
 
@@ -45,15 +50,15 @@ class Params:
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             where = f"{path}:{getattr(error, 'lineno', None) or 1}"
             raise InputError(where, "this is not valid Python", "Correct it; eDMFT executes it") from None
+        sharing = Counter(line for s in statements for line in {s.lineno, s.end_lineno})
         for statement in statements:
             try:
                 self._take(statement)
             except _FAILURES:
                 raise self._unreadable(statement) from None
-            sharing = [s for s in statements if s.lineno <= statement.lineno <= (s.end_lineno or 0)]
-            match sharing:
-                case [ast.Assign(targets=[_])] if statement.end_lineno == statement.lineno:
-                    self._whole_lines.add(statement.lineno)
+            match statement:
+                case ast.Assign(targets=[_]) if statement.end_lineno == statement.lineno:
+                    self._whole_lines |= {statement.lineno} if sharing[statement.lineno] == 1 else set()
 
     def _take(self, statement: ast.stmt) -> None:
         match statement:
@@ -120,7 +125,7 @@ class Params:
     def count(self, name: str) -> int:
         """Return one of the loop's whole-number settings, or eDMFT's default for it."""
         try:
-            return int(_real(_known(self.values.get(name, _DEFAULTS[name]))))
+            return int(min(_real(_known(self.values.get(name, _DEFAULTS[name]))), _ENDLESS))
         except ValueError:
             raise self._wrong(name, f"{name} is not a number") from None
 
@@ -155,8 +160,10 @@ class Params:
 
     @property
     def beta_per_eV(self) -> float | None:
-        if (beta := self.number(0, "beta")) is not None and not 0.01 < beta < 1e5:
-            raise self._wrong("iparams0", f"beta is {beta:g}, which is no inverse temperature in 1/eV")
+        try:
+            check_beta(beta := self.number(0, "beta"))
+        except ValueError as error:
+            raise self._wrong("iparams0", str(error)) from None
         return beta
 
     def solves_in_cycle(self, cycle: int, good_guess: bool) -> int:
@@ -202,17 +209,17 @@ def _known(value: Any) -> Any:
 
 
 def _real(value: Any) -> int | float:
-    if not isinstance(value, int | float) or not abs(value) < 1e30:
+    if not isinstance(value, int | float) or not abs(value) < LARGEST:
         raise ValueError
     return value
 
 
 def find_params(folder: Path) -> Params | None:
     path = find_compressed(folder / "params.dat")
-    return Params(read_bytes(path), path) if path else None
+    return Params(read_bytes(small_input(path)), path) if path else None
 
 
 def need_params(folder: Path) -> Params:
     if not (path := folder / "params.dat").is_file():
         raise InputError(folder, "it has no params.dat", "Prepare the run with eDMFT's own tools first")
-    return Params(path.read_bytes(), path)
+    return Params(small_input(path).read_bytes(), path)

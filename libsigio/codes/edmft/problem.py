@@ -1,17 +1,21 @@
 """What a run solves, and its self-energy, put together from the run's files."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
 
 from ...errors import InputError
-from ...files import find_compressed, read_text
+from ...files import find_compressed
 from ...orbitals import REAL_HARMONICS, real_from_complex
 from ...runs import GridSigma
 from ...sigma import Block, Setup
+from ...state import BETA_TOLERANCE
+from ...tables import to_float
 from ...units import Floats, Ints
-from ..wien2k import Crystal, read_struct, to_float
+from ..text import read_input
+from ..wien2k import Crystal, read_struct
 from .folder import SCF, SIGMA, STRUCT, case_file, folder_of, kind_of, plain_name, wrong_kind
 from .layout import Cix, Layout, Shell, find_layout
 from .params import Params, find_params
@@ -50,7 +54,7 @@ def read_sigma(path: Path) -> GridSigma:
     layout = find_layout(folder)
     found = read_sig_file(path, layout)
     setup = describe(folder, layout, find_params(folder))
-    if setup.beta_per_eV and abs(found.beta_per_eV / setup.beta_per_eV - 1) > 0.005:
+    if setup.beta_per_eV and abs(found.beta_per_eV / setup.beta_per_eV - 1) > BETA_TOLERANCE:
         cause = f"its frequencies have beta = {found.beta_per_eV:g} and params.dat has {setup.beta_per_eV:g}"
         raise InputError(path, cause, "The lattice and the solver must have one temperature; correct either")
     setup.beta_per_eV = found.beta_per_eV
@@ -62,7 +66,7 @@ def read_mu_eV(folder: Path) -> float | None:
     if not (path := find_compressed(folder / "EF.dat")):
         return None
     try:
-        return to_float(read_text(path))
+        return to_float(re.sub("#.*", "", read_input(path)))
     except ValueError:
         raise InputError(path, "it does not hold exactly one finite number", "Correct or remove it") from None
 

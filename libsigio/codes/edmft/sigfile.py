@@ -8,12 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import InputError
-from ...files import read_text
 from ...runs import GridSigma, NoStaticPartError
 from ...sigma import Setup
-from ...tables import parse_table
+from ...tables import listed_floats, parse_table
 from ...units import Complexes, Floats
-from ..wien2k import to_float
+from ..text import read_sigma_text
 from .layout import Layout
 
 PROJECTED_OUT_EV = -1000.0  # a double counting at or below this removes the orbital
@@ -44,7 +43,7 @@ def standard_length(beta_per_eV: float) -> int:
 
 
 def read_sig_file(path: Path, layout: Layout | None = None) -> SigFile:
-    text = read_text(path)
+    text = read_sigma_text(path)
     table = parse_table(text, path)
     if table.shape[1] < 3 or table.shape[1] % 2 == 0:
         cause = f"it has {table.shape[1]} columns, not a frequency and pairs of real and imaginary parts"
@@ -91,8 +90,8 @@ def read_sig_file(path: Path, layout: Layout | None = None) -> SigFile:
 def check_grid(path: Path, omega_eV: Floats) -> None:
     if len(omega_eV) < 3:
         raise InputError(path, "it is cut off after its first rows", _CUT_OFF)
-    steps = np.diff(omega_eV, prepend=-omega_eV[0]) / (2 * omega_eV[0])
-    if (uneven := np.flatnonzero(abs(steps - 1) > 0.02)).size:
+    steps_eV = np.diff(omega_eV, prepend=-omega_eV[0])
+    if (uneven := np.flatnonzero(abs(steps_eV - 2 * omega_eV[0]) > 0.04 * omega_eV[0])).size:
         cause = (
             f"row {uneven[0] + 1} ({omega_eV[uneven[0]]:.6g} eV) is not the next Matsubara frequency: "
             "rows are missing or repeated, or the grid is on the real axis"
@@ -117,9 +116,7 @@ def _header_list(path: Path, head: str, name: str) -> Floats | None:
     if not (match := re.search(rf"#\s*{name}\s*=\s*(?:\[(.*?)\])?", head)):
         return None
     try:
-        # NumPy 2 makes older scripts print np.float64(25.175).
-        words = re.sub(r"np\.float64|[(),]", " ", match[1] or "?").split()
-        return np.array([to_float(word) for word in words])
+        return listed_floats(match[1] or "?")
     except ValueError:
         line = head.count("\n", 0, match.start()) + 1
         cause = f"{name} is not a list of finite numbers"

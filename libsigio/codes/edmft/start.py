@@ -1,6 +1,5 @@
 """Turning a start into `sig.inp`, `params.dat` and `EF.dat` for a prepared folder."""
 
-import math
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ import numpy as np
 
 from ...errors import InputError
 from ...files import STATE_FOLDER, find_compressed
+from ...legendre import matsubara_eV
 from ...runs import Files, Start, Target
 from ...units import Floats
 from .folder import saved_sigmas
@@ -55,7 +55,7 @@ def _grid(beta_per_eV: float, params: Params, existing: SigFile | None) -> Float
     ):
         return existing.omega_eV
     length = max(standard_length(beta_per_eV), 3)
-    return (2 * np.arange(length + (length == sampled + 1)) + 1) * math.pi / beta_per_eV
+    return matsubara_eV(beta_per_eV, length + (length == sampled + 1))
 
 
 @dataclass(frozen=True)

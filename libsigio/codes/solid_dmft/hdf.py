@@ -9,9 +9,21 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ...datasets import backed
 from ...errors import InputError
 
 Group: TypeAlias = Any  # h5py.Group, which is slow to import and has no type hints
+# Any member can be missing or of another type, and h5py reports damage under several of these.
+_DAMAGE = (
+    OSError,
+    RuntimeError,
+    LookupError,
+    ValueError,
+    TypeError,
+    AttributeError,
+    SyntaxError,
+    OverflowError,
+)
 
 
 @dataclass(frozen=True)
@@ -30,8 +42,7 @@ def open_archive(path: Path) -> Iterator[Group]:
     try:
         with h5py.File(path, "r", locking=False) as archive:
             yield archive
-    except (OSError, RuntimeError, LookupError, ValueError, TypeError, AttributeError, SyntaxError) as error:
-        # Any member can be missing or of another type, and h5py reports damage under several of these.
+    except _DAMAGE as error:
         cause = f"the archive is incomplete or damaged ({error})"
         raise InputError(path, cause, "If its job is writing, try again; otherwise copy it again") from None
 
@@ -49,7 +60,7 @@ def load(node: Group) -> Any:
         if format_of(node).endswith(("List", "Tuple", "ListWrap", "TupleWrap")):
             return [load(node[key]) for key in sorted(node, key=int)]
         return {key: load(member) for key, member in node.items()}
-    value = node[()]
+    value = backed(node)[()]
     if "__complex__" in node.attrs:
         value = np.ascontiguousarray(value, float).view(complex)[..., 0][()]
     if isinstance(value, bytes):

@@ -1,12 +1,12 @@
 """The solves of a run and its final energy, from its archive or else from its text tables."""
 
-import math
 from pathlib import Path
 
 import numpy as np
 
 from ...errors import InputError
 from ...runs import History, Labels, Solve
+from ...tables import all_finite
 from .hdf import Group, load, open_archive
 from .layout import read_shells
 from .paths import TABLE_NAME, find_archive, find_config, has_results, is_table, job_folder, tables_in
@@ -86,7 +86,7 @@ def _saved_history(archive: Group, file: Path, iterations: dict[int, Iteration])
     for number, group in sorted(saved.items()):
         row = iterations.get(number, Iteration())
         n_imp, n_lat = (_traces(group, key) for key in ("dens_mat_post", "dens_mat_pre"))
-        if not all(map(math.isfinite, (*n_imp, *n_lat, row.energy_eV or 0, row.mu_eV or 0))):
+        if not all_finite([*n_imp, *n_lat, row.energy_eV or 0, row.mu_eV or 0]):
             failure = f"iteration {number} has values that are not finite"
             break
         solves.append(

@@ -14,6 +14,7 @@ from .hdf import Group, load
 from .settings import Settings, of_impurity
 
 _SPINS: dict[str, Literal["up", "down"] | None] = {"up": "up", "down": "down", "ud": None}
+_MAX_ORBITALS = 100
 _DOUBLE_COUNTING: dict[Any, str] = {0: "FLL", 1: "Held", 2: "AMF", 3: "eg FLL"}
 
 
@@ -77,6 +78,10 @@ def read_shells(archive: Group) -> list[Shell]:
         return []
     if set(impurities) != set(range(len(set(impurities)))):
         raise ValueError("corr_to_inequiv does not number the impurities from 0")
+    if not all(isinstance(shell[key], int) for shell in shells for key in ("atom", "dim", "l")):
+        raise ValueError("a shell's atom, dim and l must be whole numbers")
+    if not all(0 < shell["dim"] <= _MAX_ORBITALS for shell in shells):
+        raise ValueError(f"a shell must have 1 to {_MAX_ORBITALS} orbitals")
     return [
         Shell(int(impurity), shell["atom"], shell["dim"], shell["l"] if shell["l"] in range(4) else None)
         for shell, impurity in zip(shells, impurities, strict=True)

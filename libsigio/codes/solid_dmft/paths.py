@@ -5,14 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...errors import InputError
-from ...files import read_head
+from ...files import is_hdf5
+from ..text import head_of
 from .hdf import Group, open_archive
 from .settings import Settings, read_config
 
 START_FILE = "sigmelt_start.h5"
-TABLE_HEADER = re.compile(r"\s*it *\| *(mu|δμ) *\|")
+TABLE_HEADER = re.compile(r"\s*(?:#.*\n\s*)*it *\| *(mu|δμ) *\|")
 TABLE_NAME = re.compile(r"(observables|conv)_imp\d+(_up|_down)?\.dat(\.(gz|bz2|xz|zst))?")
-_HDF5_SIGNATURE = "\ufffdHDF\r\n\x1a\n"  # as text; the first byte is not UTF-8
 
 
 def claims(path: Path) -> bool:
@@ -80,7 +80,7 @@ def has_results(archive: Group) -> bool:
 
 
 def _head(path: Path) -> str:
-    return read_head(path).decode("utf-8-sig", "replace") if path.is_file() else ""
+    return head_of(path) if path.is_file() else ""
 
 
 def _only(folder: Path, files: list[Path], kind: str, remedy: str) -> Path | None:
@@ -107,7 +107,7 @@ def _with_results(files: list[Path]) -> list[Path]:
 
 
 def _is_archive(path: Path) -> bool:
-    if not _head(path).startswith(_HDF5_SIGNATURE):
+    if not is_hdf5(path):
         return False
     with suppress(InputError), open_archive(path) as archive:
         return "format" not in archive.attrs and ("dft_input" in archive or "DMFT_results" in archive)

@@ -5,19 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
+from ...datasets import backed
 from ...errors import InputError
+from ...legendre import matsubara_eV
 from ...runs import GridSigma
-from ...sigma import Setup
+from ...sigma import BETA_RANGE, Setup
+from ...tables import all_finite
 from ...units import Floats
 from .analysis import plan_layout
 from .hdf import Group, format_of, load, open_archive
 from .layout import Layout, Shell, SolverBlock, describe, read_shells, stored_blocks
 from .paths import find_archive, find_config, has_results
 from .settings import read_config, stored_settings
-
-
-def matsubara_eV(beta_per_eV: float, n_frequencies: int) -> Floats:
-    return (2 * np.arange(n_frequencies) + 1) * np.pi / beta_per_eV
 
 
 def read_setup(path: Path) -> Setup:
@@ -51,11 +50,11 @@ def read_sigma(path: Path) -> GridSigma:
             raise ValueError("the self-energy does not have the stored block structure")
         sigma_eV = np.array([data[block][:, i, j] for block, i, j in layout.elements()], complex)
         mu_eV, double_counting_eV = load(last.get("chemical_potential_post")), _double_counting(last, layout)
-        if not all(np.isfinite(x).all() for x in (sigma_eV, mu_eV, double_counting_eV) if x is not None):
+        if not all(all_finite(x) for x in (sigma_eV, mu_eV, double_counting_eV) if x is not None):
             raise InputError(
                 file, "a value of the last iteration is not finite", "The run diverged; repeat it"
             )
-        if not (0 < beta_per_eV < np.inf and sigma_eV.size):
+        if not (BETA_RANGE[0] < beta_per_eV < BETA_RANGE[1] and sigma_eV.size):
             raise ValueError("its Matsubara mesh is empty or has no temperature")
         return GridSigma(
             describe(layout, stored_settings(archive), beta_per_eV),
@@ -106,7 +105,7 @@ def _implied_blocks(last: Group, file: Path) -> list[SolverBlock]:
         sigma = last[f"Sigma_freq_{impurity}"]
         for name in load(sigma["block_names"]):
             spin, _, number = name.partition("_")
-            size = sigma[name]["data"].shape[1]
+            size = backed(sigma[name]["data"]).shape[1]
             # Only a whole shell, or one split into single orbitals, shows which orbitals a block holds.
             if size > 1 and f"{spin}_1" in sigma:
                 cause = "the block structure was trimmed away, so the orbitals of its blocks are unknown"

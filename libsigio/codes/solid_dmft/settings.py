@@ -11,7 +11,9 @@ import msgspec
 from msgspec import Meta
 
 from ...errors import InputError
-from ...files import read_text
+from ...runs import MAX_FREQUENCIES
+from ...sigma import BETA_RANGE
+from ..text import read_input
 from .hdf import Group, load
 
 T = TypeVar("T")
@@ -26,9 +28,8 @@ class Settings(msgspec.Struct):
     csc: bool = False
     gw_embedding: bool = False
     solver_type: str | None = None
-    beta: Annotated[float, Meta(gt=0, lt=1e9)] | None = None
-    n_iw: Annotated[int, Meta(gt=0, le=10**6)] = 1025
-    n_iter_dmft: int | None = None
+    beta: Annotated[float, Meta(gt=BETA_RANGE[0], lt=BETA_RANGE[1])] | None = None
+    n_iw: Annotated[int, Meta(gt=0, le=MAX_FREQUENCIES)] = 1025
     n_iter_dmft_first: int = 10
     U: list[float | None] = []
     J: list[float | None] = []
@@ -58,6 +59,7 @@ class Settings(msgspec.Struct):
         return self.magnetic or self.h_field != 0
 
 
+_BY_LOWER_CASE = {name.lower(): name for name in Settings.__struct_fields__}
 _PER_IMPURITY = {name for name in Settings.__struct_fields__ if isinstance(getattr(Settings(), name), list)}
 
 
@@ -75,7 +77,7 @@ def stored_settings(archive: Group) -> Settings:
 
 
 def read_config(path: Path) -> Settings:
-    text = read_text(path)
+    text = read_input(path)
     try:
         if _is_ini(path):
             parser = configparser.ConfigParser(interpolation=None)
@@ -86,14 +88,17 @@ def read_config(path: Path) -> Settings:
             tables = tomllib.loads(text)
             # The default of `enforce_off_diag` changed along with the format.
             values = {"enforce_off_diag": True, **tables.get("general", {}), **tables.get("advanced", {})}
+            for key in values.keys() - Settings.__struct_fields__:
+                if meant := _BY_LOWER_CASE.get(key.lower()):
+                    raise ValueError(f"{key} must be spelled {meant}")
         return _convert({"dc": True} | {key: value for key, value in values.items() if value is not None})
-    except (ValueError, TypeError, configparser.Error) as error:
+    except (ValueError, TypeError, RecursionError, configparser.Error) as error:
         raise InputError(path, " ".join(str(error).split()), "Correct the config file") from None
 
 
 def edit_config(path: Path, changes: Mapping[str, bool | float | str | None]) -> bytes:
     """Return the config with keys of `general` set or (None) removed, and all else as it was."""
-    text = read_text(path)
+    text = read_input(path)
     if _is_ini(path):
         text = re.sub(rf"(?im)^[ \t]*({'|'.join(changes)})[ \t]*[=:].*\n?", "", text)
         # Directly before the section's first key, and indented like it: deeper lines continue a value.

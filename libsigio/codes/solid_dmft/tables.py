@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import InputError
-from ...files import read_text
 from ...tables import parse_table
+from ..text import finished_lines
 from .paths import TABLE_HEADER
 
 
@@ -41,12 +41,11 @@ def read_tables(files: list[Path]) -> dict[int, Iteration]:
 def _rows(file: Path) -> dict[int, list[float]]:
     """Return mu, the occupancy, E_tot and E_DFT by iteration, with zero for an energy not computed."""
     kept, observables = [], True
-    # The last piece is empty or cut off.
-    for number, line in enumerate(read_text(file).split("\n")[:-1], 1):
+    for number, line in enumerate(finished_lines(file), 1):
         cells = line.split("|")
         if header := TABLE_HEADER.match(line):
             observables = header[1] == "mu"
-        if header or not line.strip():
+        if header or not line.partition("#")[0].strip():
             kept.append("")
         elif not observables:
             kept.append(cells[0])  # a convergence table holds only changes between iterations

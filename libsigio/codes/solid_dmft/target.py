@@ -6,13 +6,13 @@ from typing import NoReturn
 import numpy as np
 
 from ...errors import InputError
+from ...legendre import matsubara_eV
 from ...runs import Files, Start, Target
 from .analysis import plan_layout
 from .donor import donor_archive
 from .hdf import load, open_archive
 from .layout import describe
 from .paths import START_FILE, find_archive, find_config, has_results, job_archive
-from .results import matsubara_eV
 from .settings import Settings, edit_config, read_config
 
 

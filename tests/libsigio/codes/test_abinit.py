@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 from commands import EXAMPLE
 from crystals import rattled_feo
 from libsigio.codes import abinit
+from libsigio.codes.abinit.geometry import with_structure
 from libsigio.codes.abinit.log import LogReader
 from libsigio.codes.abinit.selfenergy import format_self_file, read_self_file
-from libsigio.codes.abinit.settings import frequencies_eV, setup_of, stages_of, with_structure
+from libsigio.codes.abinit.settings import frequencies_eV, setup_of
 from libsigio.codes.abinit.start import with_frozen_stage
-from libsigio.codes.abinit.variables import Input
+from libsigio.codes.abinit.variables import Input, stages_of
 from libsigio.convergence import judge
 from libsigio.errors import InputError
 from libsigio.state import same_state, state_of

@@ -118,7 +118,9 @@ def test_a_restarted_log_cut_anywhere_gives_its_whole_rows(tmp_path_factory, siz
     log = tmp_path_factory.mktemp("cut") / "INFO_ITER"
     log.write_text(text)
     solves = dmftwdft.read_history(log).solves
-    count = sum("#" not in line for line in text.split("\n")[:-1])
+    *ended, last = text.split("\n")
+    # Without its line end, a row counts only if the one before shows that it is whole.
+    count = sum("#" not in line for line in ended) + (last == LOG.splitlines()[-1])
     assert [(s.number, s.energy_eV) for s in solves] == [(1, -68), (2, -67.5), (3, -68), (4, -67.5)][:count]
 
 

@@ -33,7 +33,16 @@ def test_lanio2_has_seven_solves_under_any_name(shared, tmp_path):
 
 
 def test_restarts_merged_fields_and_unfinished_lines(tmp_path):
-    text = HEADER + row(0) + row(0, 1000, n_lat=6.05) + row(1)[:30] + HEADER + HEADER + row(0) + row(1)[:-1]
+    text = (
+        HEADER
+        + row(0)
+        + row(0, 1000, n_lat=6.05)
+        + row(1)[:30]
+        + HEADER
+        + HEADER
+        + row(0)
+        + row(1).rstrip()[:-1]
+    )
     assert [(s.number, s.n_lat) for s in history(tmp_path, text).solves] == [(1, (6.05,)), (2, (6.0,))]
 
 

@@ -13,7 +13,7 @@ from libsigio.errors import InputError
 def drive(folder, stop_when=lambda count: False):
     """Run one job as dmft-run does, and return its number of solves."""
     job, wanted = edmft.open_job(folder), False
-    command, _ = job.prepare([*FAKE_COMMAND, "0.08"], False)
+    command, _ = job.prepare([*FAKE_COMMAND, "0.08"])
     with subprocess.Popen(command, cwd=folder) as process:
         while process.poll() is None:
             if stop_when(len(job.poll().solves)) != wanted:
@@ -33,7 +33,7 @@ def test_a_stop_ends_the_job_cleanly_and_a_resume_spends_only_the_rest(tmp_path)
     assert (tmp_path / "params.dat").read_bytes() == params
     assert (tmp_path / ".sigmelt/replaced/1/case.scf").read_bytes() == scf
     with pytest.raises(InputError, match="Raise finish"):
-        edmft.open_job(tmp_path).prepare(FAKE_COMMAND, False)
+        edmft.open_job(tmp_path).prepare(FAKE_COMMAND)
 
 
 @pytest.mark.parametrize("settings", ["", "GoodGuess = True\n"])
@@ -52,7 +52,7 @@ def running(tmp_path):
     log = (write_run(tmp_path / "other", finish=2) / "info.iterate").read_bytes()
     folder = write_run(tmp_path / "run", finished=False)
     job = edmft.open_job(folder)
-    job.prepare(FAKE_COMMAND, False)
+    job.prepare(FAKE_COMMAND)
     (folder / "info.iterate").write_bytes(log)
     return job, folder / "params.dat"
 
@@ -81,7 +81,7 @@ def test_the_budget_and_the_users_edits_survive_a_kill(running, old, new, finish
     path.write_text(path.read_text().replace(old, new))
     later = edmft.open_job(path.parent)
     assert later.solves_left() == finish - 2
-    later.prepare(FAKE_COMMAND, False)
+    later.prepare(FAKE_COMMAND)
     assert finish_of(path) == finish - 2
     later.finish()
     assert finish_of(path) == finish
@@ -114,11 +114,11 @@ def test_half_written_files_are_recovered_from_the_newest_copy(tmp_path):
     os.utime(tmp_path / "sig.inp.1.1", (time.time() + 9,) * 2)
     (tmp_path / "sig.inp").write_text("".join((tmp_path / "sig.inp").read_text().splitlines(True)[:99]))
     (tmp_path / "EF.dat").write_text("")
-    edmft.open_job(tmp_path).prepare(FAKE_COMMAND, False)
+    edmft.open_job(tmp_path).prepare(FAKE_COMMAND)
     assert (tmp_path / "sig.inp").read_bytes() == (tmp_path / "sig.inp.1.1").read_bytes()
     assert edmft.read_sigma(tmp_path).mu_eV == edmft.read_history(tmp_path).solves[-1].mu_eV
 
 
 def test_the_command_is_required(tmp_path):
     with pytest.raises(InputError, match="--command"):
-        edmft.open_job(write_run(tmp_path, finished=False)).prepare(None, False)
+        edmft.open_job(write_run(tmp_path, finished=False)).prepare(None)

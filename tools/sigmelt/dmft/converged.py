@@ -27,12 +27,16 @@ def main(
     The exit status is 0 only if all have converged, and 4 if those that have not are still running.
     """
     from libsigio.convergence import Rule
+    from libsigio.files import check_image_name, check_outputs
 
     from .report import report
     from .verdicts import assess
 
+    paths = cli.paths_or_stdin(runs)
+    check_image_name(plot)
+    check_outputs([output, plot], paths)
     tally, found = cli.Tally(), []
-    for path in cli.progress(cli.paths_or_stdin(runs), "run"):
+    for path in cli.progress(paths, "run"):
         with tally.item():
             found.append(assess(path, Rule(tolerance, energy_tolerance)))
     code = report(found, output, runs, tally)

@@ -21,13 +21,14 @@ def main(
 ) -> Exit:
     """Print the energies of converged runs, with complete forces where there are any, as extended XYZ."""
     from libsigio.convergence import Rule
-    from libsigio.files import open_output
+    from libsigio.files import check_outputs, open_output
     from libsigio.frames import read_one_structure
 
     from .harvest import labelled_frame
     from .verdicts import assess, mark_branches, overall, summary
 
     paths, tally = cli.paths_or_stdin(runs), cli.Tally()
+    check_outputs([output], [*paths, structure])
     if structure and len(paths) > 1:
         raise InputError(
             structure, "one structure cannot be that of several runs", "Label them one at a time"

@@ -32,6 +32,7 @@ def main(
     from concurrent.futures import ThreadPoolExecutor
 
     from libsigio.convergence import Rule
+    from libsigio.files import check_outputs, check_text_name
 
     from .report import report
     from .supervisor import Outcome, Plan, supervise
@@ -42,6 +43,8 @@ def main(
     except ValueError as error:
         raise InputError("--command", str(error).lower(), "Quote it as for a shell") from None
     folders = list({path.resolve(): path for path in cli.paths_or_stdin(runs)}.values())
+    check_text_name(output)
+    check_outputs([output], folders)
     plan = Plan(
         Rule(tolerance, energy_tolerance), words, fixed, assume_idle, cli.USER_ENVIRONMENT, say=cli.say
     )

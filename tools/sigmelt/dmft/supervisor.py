@@ -50,9 +50,9 @@ def supervise(folder: Path, plan: Plan) -> Outcome:
     with held(folder / STATE_FOLDER / "supervisor.lock", folder, "another dmft-run"):
         if is_locked(solver_lock(folder)):
             plan.say(f"{folder}: watching the job that an earlier dmft-run left running")
-            outcome.failure = _watch(folder, job, plan, lambda: is_locked(solver_lock(folder)), adopted=True)[
-                1
-            ]
+            _, outcome.failure = _watch(
+                folder, job, plan, lambda: is_locked(solver_lock(folder)), adopted=True
+            )
         else:
             require_idle(folder, code.read_history(folder), plan.assume_idle)
         if not (plan.interrupt.is_set() or outcome.failure):
@@ -91,7 +91,7 @@ def _has_work(folder: Path, code: Code, job: Job, plan: Plan) -> bool:
 
 def _launch(folder: Path, job: Job, plan: Plan, outcome: Outcome) -> bool:
     """Run one job. Return whether it ended at our request, in which case another may follow."""
-    command, log = job.prepare(plan.command, plan.fixed)
+    command, log = job.prepare(plan.command)
     before, environment = len(job.poll().solves), dict(plan.environment)
     if plan.command is None:
         # The cells are small, and threads only compete with the other jobs.

@@ -10,6 +10,7 @@ from libsigio.activity import is_running
 from libsigio.codes.registry import code_of
 from libsigio.convergence import Rule, branch_difference, judge, residual
 from libsigio.errors import Exit, InputError
+from libsigio.files import display_name
 from libsigio.sigma import Setup
 from libsigio.state import same_state, state_of
 from libsigio.structure import structure_hash
@@ -36,8 +37,10 @@ def assess(path: Path, rule: Rule = Rule(), failure: str | None = None) -> Asses
     if not solves and not (running or history.failure):
         raise InputError(path, "there are no results: no impurity solve is logged", "Run the job first")
     verdict = Verdict(
-        id=path.resolve().name if path.is_dir() else f"{path.resolve().parent.name}/{path.name}",
-        source=str(path),
+        id=display_name(
+            path.resolve().name if path.is_dir() else f"{path.resolve().parent.name}/{path.name}"
+        ),
+        source=display_name(path),
         code=name,
         structure_hash=structure_hash(setup.structure) if setup and setup.structure else None,
         converged=judgement.converged,

@@ -10,7 +10,14 @@ from msgspec.structs import replace
 
 from libsigio.archive import Archive, Group, GroupKey
 from libsigio.errors import InputError
-from libsigio.state import BETA_TOLERANCE, State, describe, mismatch, same_state
+from libsigio.state import (
+    State,
+    best_fitting,
+    describe,
+    mismatch,
+    one_temperature,
+    same_state,
+)
 from libsigio.structure import Structure
 from libsigio.units import Floats
 
@@ -64,9 +71,7 @@ def eligible_groups(
     partial = [k for k in found if k not in pool and not keys[k].complete and keys[k].composition == wanted]
     usable = [k for k in partial if not mismatch(keys[k].state, state, trust_unknown=True)]
     if undated := [k for k in partial if k not in usable and keys[k].state.beta_per_eV is None]:
-        # With one temperature in the archive there is no other that they could be confused with.
-        betas = [beta for k in found if (beta := keys[k].state.beta_per_eV)]
-        if max(betas) < (1 + BETA_TOLERANCE) * min(betas):
+        if one_temperature(keys[k].state for k in found):
             at_ours = {k: replace(keys[k].state, beta_per_eV=state.beta_per_eV) for k in undated}
             usable += [k for k, other in at_ours.items() if not mismatch(other, state, trust_unknown=True)]
         verb = "are taken to be at the donors'" if set(undated) & set(usable) else "are not used"
@@ -84,18 +89,17 @@ def _one_state(offered: list[State], like: State | None, where: str) -> tuple[St
         if not any(same_state(state, other) for other in states):
             states.append(state)
     if like:
-        matching = [state for state in states if not mismatch(state, like)]
-        if not matching:
-            matching = [state for state in states if not mismatch(state, like, trust_unknown=True)]
-            notes.append(
-                "the donors do not state U and J, so those are not checked; sig-encode takes --U and --J"
-            )
+        matching = best_fitting(states, like)
         if not matching:
             rules = "; or ".join(
                 dict.fromkeys(str(mismatch(state, like, trust_unknown=True)) for state in states)
             )
             raise NoDonorError(where, rules, "Run one structure of this state cold, and encode it")
-        states = [state for state in matching if state.double_counting == like.double_counting] or matching
+        if mismatch(matching[0], like):
+            notes.append(
+                "the donors do not state U and J, so those are not checked; sig-encode takes --U and --J"
+            )
+        states = matching
     if len(states) > 1:
         cause = "the archive has several states for these elements:\n    " + "\n    ".join(
             map(describe, states)

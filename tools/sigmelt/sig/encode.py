@@ -65,14 +65,17 @@ def main(
         float, typer.Option(callback=cli.positive, help="The reconstruction error to aim for.")
     ] = 1e-3,
     n_legendre: Annotated[
-        int | None, typer.Option(min=1, max=600, help="Keep this many coefficients, whatever the error.")
+        int | None,
+        typer.Option(
+            min=1, max=defaults.MAX_LEGENDRE, help="Keep this many coefficients, whatever the error."
+        ),
     ] = None,
     version: cli.Version = False,
 ) -> Exit:
     """Encode self-energies as Σ(∞) and Legendre coefficients, into records or an archive."""
     from libsigio.codes.registry import read_dynamic_parts
     from libsigio.convergence import Rule
-    from libsigio.files import names_hdf5, open_output
+    from libsigio.files import check_outputs, names_hdf5, open_output
     from libsigio.frames import read_one_structure
     from libsigio.records import to_line
     from libsigio.units import BOLTZMANN_EV_PER_K
@@ -80,6 +83,8 @@ def main(
     from .layout import Supplied
     from .sources import Options, encode
 
+    # An archive is extended, so it may be among its own sources.
+    check_outputs([output], [structure, dynamic, *([] if names_hdf5(output) else sources or [])])
     given = Supplied(
         read_one_structure(structure) if structure else None,
         orbital_frame.value if orbital_frame else None,

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from libsigio.defaults import MAX_LEGENDRE
 from libsigio.legendre import basis, evaluate, matsubara_eV, matsubara_position
 from libsigio.units import Complexes, Floats
 
@@ -14,7 +15,6 @@ TARGET_ERROR = 1e-3
 # Less than the change between two converged iterations.
 _SMALL_NOISE = 4e-3
 MIN_FREQUENCIES = 8
-MAX_LEGENDRE = 600
 # Past this row a grid adds only tail, which the rows before it have fixed.
 _MAX_ROWS = 14_000
 

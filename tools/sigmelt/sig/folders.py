@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
+from os.path import realpath
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,12 +15,16 @@ from libsigio.errors import InputError
 from libsigio.files import is_hdf5, read_text, replace_keeping
 from libsigio.frames import Frame, frames_of_text
 from libsigio.records import OnError, display_name, parse_sigmas, read_sigmas
-from libsigio.runs import Target
-from libsigio.sigma import Sigma
+from libsigio.runs import MAX_FREQUENCIES, MAX_START_VALUES, Target
+from libsigio.sigma import Sigma, component_count
 from libsigio.state import mismatch, state_of
 from libsigio.structure import structure_hash
 
 from .starts import make_start
+
+# As in Python, a doubled brace stands for one.
+_FIELD = re.compile(r"\{\{|\}\}|\{(\w*)\}")
+_NAME_BYTES = 255
 
 
 @dataclass(frozen=True)
@@ -42,23 +48,56 @@ def read_subjects(source: str, cold: bool, on_error: OnError) -> Iterable[Sigma 
     return frames_of_text(text, source, on_error)
 
 
-def folder_for(pattern: str, subject: Sigma | Frame | None, where: str) -> Path:
-    def fill(match: re.Match[str]) -> str:
-        if subject is None or match[1] not in ("id", "structure_hash"):
-            raise InputError("--into", f"{match[0]} is not a field", "Use {id} or {structure_hash}")
-        value = subject.id if match[1] == "id" else subject.structure and structure_hash(subject.structure)
-        if not value or value in (".", "..") or "/" in value or not value.isprintable():
-            raise InputError(where, f"its {match[1]}, {value!r}, cannot name a folder", "Give it a plain id")
-        return value
+def has_fields(pattern: str) -> bool:
+    return any(match[1] is not None for match in _FIELD.finditer(pattern))
 
-    return Path(re.sub(r"\{(\w*)\}", fill, pattern))
+
+def folder_for(pattern: str, subject: Sigma | Frame | None, where: str) -> Path:
+    """Fill in `--into`. The folder is always below the part of it that comes before the first field."""
+    filled, root = "", None
+    for text, match in zip_longest(_FIELD.split(pattern)[::2], _FIELD.finditer(pattern)):
+        filled += text
+        if match and match[1] is None:
+            filled += match[0][0]
+        elif match:
+            root = root or Path(filled + "_").parent
+            filled += _field(match[1], subject, where)
+    if root and Path(realpath(root)) not in Path(realpath(filled)).parents:
+        cause = f"{filled} leads to {realpath(filled)}, which is outside {root}"
+        raise InputError(where, cause, "If that is meant, name the real folder with --into")
+    return Path(filled)
+
+
+def _field(name: str, subject: Sigma | Frame | None, where: str) -> str:
+    if subject is None or name not in ("id", "structure_hash"):
+        remedy = "Use {id} or {structure_hash}, and write a brace in a folder's name twice"
+        raise InputError("--into", f"{{{name}}} is not a field", remedy)
+    value = subject.id if name == "id" else structure_hash(subject.structure) if subject.structure else ""
+    if (
+        value in ("", ".", "..")
+        or "/" in value
+        or not value.isprintable()
+        or len(value.encode()) > _NAME_BYTES
+    ):
+        raise InputError(where, f"its {name}, {value[:80]!r}, cannot name a folder", "Give it a plain id")
+    return value
+
+
+def _check_size(target: Target, folder: Path) -> None:
+    n_frequencies, n_functions = len(target.omega_eV), component_count(target.setup.blocks)
+    if n_frequencies > MAX_FREQUENCIES or n_frequencies * n_functions > MAX_START_VALUES:
+        cause = (
+            f"its start needs {n_functions} functions at {n_frequencies} frequencies, and the limits are "
+            f"{MAX_FREQUENCIES} frequencies and {MAX_START_VALUES} values"
+        )
+        raise InputError(folder, cause, "Check the run's temperature and grid")
 
 
 class Writer:
     """Call it with a record to write one folder. It returns the folder, and notes for the user."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings, self._written = settings, dict[Path, str]()
+        self.settings, self._written = settings, dict[str, str]()
         self._mu_records: dict[str, list[Sigma]] = {}
         for record in settings.mu_records or []:
             if record.mu_eV is not None:
@@ -68,10 +107,11 @@ class Writer:
         settings = self.settings
         name = subject.where if subject else settings.into
         folder = folder_for(settings.into, subject, name)
-        if earlier := self._written.get(folder.resolve()):
+        if earlier := self._written.get(realpath(folder)):
             remedy = "Give each its own id, and use {id} or {structure_hash} in --into"
             raise InputError(name, f"{folder} has just been written for {earlier}", remedy)
         target, start, notes = self._target(folder, subject, name), None, list[str]()
+        _check_size(target, folder)
         if isinstance(subject, Sigma) and not settings.cold:
             record = subject if settings.mu_records is None else self._with_other_mu(subject, name)
             start, notes = make_start(record, target, f"{folder}: {name}", settings.allow_mismatch)
@@ -79,7 +119,7 @@ class Writer:
         folder.mkdir(parents=True, exist_ok=True)
         if kept := replace_keeping(folder, files):
             more.append(f"the files that were replaced are kept in {kept}")
-        self._written[folder.resolve()] = name
+        self._written[realpath(folder)] = name
         return folder, notes + more
 
     def _target(self, folder: Path, subject: Sigma | Frame | None, name: str) -> Target:

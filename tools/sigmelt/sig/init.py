@@ -41,7 +41,7 @@ def main(
     """Write a start into each run folder, and print the folders."""
     from libsigio.records import read_sigmas
 
-    from .folders import Settings, Writer, read_subjects
+    from .folders import Settings, Writer, has_fields, read_subjects
 
     if cold and mu_from:
         raise InputError(
@@ -52,7 +52,7 @@ def main(
         Writer(Settings(into, template, cold, relax, mu_records, allow_mismatch, assume_idle)),
         cli.Tally(),
     )
-    only_folder = cold and source is None and template is None and "{" not in into
+    only_folder = cold and source is None and template is None and not has_fields(into)
     for subject in (
         [None] if only_folder else cli.progress(read_subjects(source or "-", cold, tally.fail), "run")
     ):

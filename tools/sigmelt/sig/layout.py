@@ -10,6 +10,7 @@ from libsigio.codes.registry import default_orbitals
 from libsigio.errors import InputError
 from libsigio.orbitals import REAL_HARMONICS
 from libsigio.sigma import Block, OrbitalFrame, Setup
+from libsigio.state import BETA_TOLERANCE
 from libsigio.structure import Structure, frame_axes
 
 from .matching import match_structures
@@ -72,7 +73,7 @@ def complete_setup(setup: Setup, n_components: int | None, given: Supplied, wher
 
 
 def _agreed(name: str, stated: float | None, given: float | None, where: str) -> float | None:
-    if stated is not None and given is not None and abs(stated - given) > 0.005 * abs(stated):
+    if stated is not None and given is not None and abs(stated - given) > BETA_TOLERANCE * abs(stated):
         cause = f"it has {name} = {stated:g}, and the command line gives {given:g}"
         raise InputError(where, cause, "Leave out the option, which is for sources that lack the value")
     return given if stated is None else stated

@@ -27,15 +27,16 @@ def main(
     version: cli.Version = False,
 ) -> Exit:
     """Predict a start for each structure, with its coverage and uncertainty."""
-    from libsigio.codes.registry import code_of
-    from libsigio.files import open_output
+    from libsigio.codes.registry import read_like
+    from libsigio.files import check_outputs, open_output
     from libsigio.frames import read_frames
     from libsigio.records import to_line
 
     from .learn.model import read_model
     from .learn.prediction import Predictor
 
-    setup = code_of(like)[1].read_setup(like) if like else None
+    check_outputs([output], [structures, model, like])
+    setup = read_like(like)
     predict = Predictor(read_model(model), setup, orbital_frame.value if orbital_frame else None, device)
     tally, history, withheld = cli.Tally(), [cli.provenance()], 0
     with open_output(output) as stream:

@@ -42,15 +42,16 @@ def main(
 ) -> Exit:
     """Build a start for each structure from its nearest finished runs."""
     from libsigio.archive import Archive
-    from libsigio.codes.registry import code_of
-    from libsigio.files import open_output
+    from libsigio.codes.registry import read_like
+    from libsigio.files import check_outputs, open_output
     from libsigio.frames import read_frames
     from libsigio.records import to_line
 
     from .holdout import read_holdout
     from .retrieval import Query, Retriever
 
-    setup, tally = code_of(like)[1].read_setup(like) if like else None, cli.Tally()
+    check_outputs([output], [structures, archive, like, fallback, manifest])
+    setup, tally = read_like(like), cli.Tally()
     holdout = read_holdout(manifest) if manifest else None
     admitted = (lambda group: ~holdout.holds(group.volumes_A3_per_atom)) if holdout else None
     query = Query(method, k, setup, batch, exclude_self, other_cells, not copy_mu, admitted)

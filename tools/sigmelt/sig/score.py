@@ -27,11 +27,13 @@ def main(
     version: cli.Version = False,
 ) -> Exit:
     """Score starts against finished runs, beside the training mean, and audit their causality."""
-    from libsigio.files import open_output
+    from libsigio.files import check_image_name, check_outputs, open_output
     from libsigio.records import read_sigmas, to_line
 
     from .audit import audit, summary_lines
 
+    check_image_name(plot)
+    check_outputs([output, plot], [predicted, reference, training])
     tally = cli.Tally()
     starts, truths = (list(read_sigmas(source, tally.fail)) for source in (predicted, reference))
     found = audit(starts, truths, list(read_sigmas(training)) if training else None, tally.fail)

@@ -26,15 +26,16 @@ def main(
     version: cli.Version = False,
 ) -> Exit:
     """Choose a diverse subset of structures by k-medoids, and print it as extended XYZ."""
-    from libsigio.codes.registry import code_of
-    from libsigio.files import open_output
+    from libsigio.codes.registry import read_like
+    from libsigio.files import check_outputs, open_output
     from libsigio.frames import read_frames
 
     from .selection import select
 
+    check_outputs([output], [structures, archive, like])
     tally = cli.Tally()
     frames = read_frames(structures, tally.fail)
-    setup = code_of(like)[1].read_setup(like) if like else None
+    setup = read_like(like)
     found = select(frames, count, archive=archive, like=setup, radius=radius, seed=seed, on_error=tally.fail)
     tally.good = len(found.frames) + found.covered
     tally.stop_if_none_good()

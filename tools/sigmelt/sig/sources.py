@@ -1,6 +1,5 @@
 """From run folders, self-energy files, labelled structures and earlier records to sigma records."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -8,18 +7,20 @@ from pathlib import Path
 
 from msgspec import structs
 
-from libsigio.codes.registry import code_of
+from libsigio.codes.registry import code_of, setup_of_frames
+from libsigio.codes.text import head_of
 from libsigio.convergence import Rule, judge
 from libsigio.errors import InputError
 from libsigio.extxyz import looks_like_xyz
-from libsigio.files import read_head, read_text
+from libsigio.files import read_text
 from libsigio.frames import Frame, parse_frames
 from libsigio.legendre import pack_hermitian
 from libsigio.records import OnError, display_name, is_archive, parse_sigmas, raise_error, read_sigmas
 from libsigio.runs import GridSigma, NoStaticPartError
-from libsigio.sigma import Setup, Sigma, coefficient_fields
+from libsigio.sigma import Setup, Sigma, check_beta, coefficient_fields
 from libsigio.state import State, state_of
 from libsigio.structure import structure_hash
+from libsigio.tables import to_float
 from libsigio.units import Complexes, Floats
 
 from .fitting import MIN_FREQUENCIES, TARGET_ERROR, Expansion, expand, relative_errors
@@ -76,7 +77,7 @@ def _read_source(path: Path, options: Options, on_error: OnError) -> Iterator[_D
         return
     piped = str(path) == "-" or (path.exists() and not (path.is_file() or path.is_dir()))
     text = read_text(path) if piped else ""
-    head = read_head(path).decode("utf-8-sig", "replace") if path.is_file() and not piped else text
+    head = head_of(path) if path.is_file() and not piped else text
     if head.lstrip().startswith("{"):
         yield from (
             (record, None) for record in parse_sigmas(text or read_text(path), display_name(path), on_error)
@@ -124,10 +125,7 @@ def _read_frame(frame: Frame, folder: Path, options: Options) -> _Draft:
         grid = options.dynamic[frame.id]
         record, fit = _draft(grid, frame.id, frame.source, replace(options, given=given), static=False)
     elif "ef" in frame.keys:
-        # EF is eDMFT's name for the chemical potential.
-        setup = complete_setup(
-            Setup(code="edmft", beta_per_eV=None, orbital_frame="wien2k"), None, given, frame.where
-        )
+        setup = complete_setup(setup_of_frames(), None, given, frame.where)
         record, fit = _new_record(setup, frame.id, frame.source, given), None
         record.missing_reason = "the frame gives the chemical potential alone"
     else:
@@ -137,23 +135,26 @@ def _read_frame(frame: Frame, folder: Path, options: Options) -> _Draft:
         )
     record.id = frame.id
     if "ef" in frame.keys:
-        record.mu_eV = _number(frame, "ef")
+        record.mu_eV = _mu_eV(frame)
         record.missing_reason = None if fit and fit.static else record.missing_reason
     return record, fit
 
 
-def _number(frame: Frame, key: str) -> float:
+def _mu_eV(frame: Frame) -> float:
     try:
-        if math.isfinite(value := float(frame.keys[key].lower().replace("d", "e"))):
-            return value
+        return to_float(frame.keys["ef"])
     except ValueError:
-        pass
-    raise InputError(
-        frame.where, f"EF is {frame.keys[key]!r}; expected a finite number", "Correct or remove it"
-    )
+        cause = f"EF is {frame.keys['ef']!r}; expected a finite number"
+        raise InputError(frame.where, cause, "Correct or remove it") from None
 
 
 def _new_record(setup: Setup, identity: str, source: str, given: Supplied) -> Sigma:
+    try:
+        check_beta(setup.beta_per_eV)
+    except ValueError as error:
+        raise InputError(
+            source, str(error), "Check the temperature, and that frequencies are in eV"
+        ) from None
     return Sigma(
         **structs.asdict(setup),
         id=identity,
@@ -174,8 +175,10 @@ def _read_run(path: Path, options: Options) -> _Draft:
     except NoStaticPartError as error:
         if not options.partial:
             raise
-        return _draft(error.found, path.name, str(path), options, static=False)
-    record, fit = _draft(grid, (run or path).resolve().name, str(path), options, static=True)
+        return _draft(error.found, display_name(path.name), display_name(path), options, static=False)
+    record, fit = _draft(
+        grid, display_name((run or path).resolve().name), display_name(path), options, static=True
+    )
     if run:
         history = code.read_history(run)
         verdict = judge(history, options.rule)

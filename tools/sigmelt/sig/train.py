@@ -32,7 +32,8 @@ def main(
     """Fit a covariant, causal model of the self-energy and μ to finished runs."""
     from dataclasses import replace
 
-    from libsigio.codes.registry import code_of
+    from libsigio.codes.registry import read_like
+    from libsigio.files import check_outputs
     from libsigio.records import read_sigmas
 
     from .holdout import read_holdout
@@ -45,8 +46,9 @@ def main(
 
         device_of(device)
     holdout = read_holdout(manifest) if manifest else None
-    if str(output) == "-" or not output.parent.is_dir():
-        raise InputError(output, "a model needs a file in a folder that exists", "Give -o such a name")
+    if str(output) == "-":
+        raise InputError(output, "a model cannot go to stdout", "Give -o the name of a file")
+    check_outputs([output], [*(archives or []), like, manifest])
     # Reading it also keeps a slip of the hand from replacing an archive.
     if output.exists() and output.stat().st_size:
         earlier = read_model(output, "Give -o a new name: only a model is replaced").holdout
@@ -54,7 +56,7 @@ def main(
             raise InputError(
                 output, "it was trained with another manifest", "Restore that, or use a new name"
             )
-    setup, tally = code_of(like)[1].read_setup(like) if like else None, cli.Tally()
+    setup, tally = read_like(like), cli.Tally()
     records = [record for path in archives or [Path("-")] for record in read_sigmas(path, tally.fail)]
     model = train(
         records, Settings(setup, holdout, include_unconverged, network, epochs, seed, device, cli.say)

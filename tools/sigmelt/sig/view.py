@@ -18,10 +18,11 @@ def main(
     version: cli.Version = False,
 ) -> Exit:
     """Print the records of an archive as JSON Lines, with Σ on the Matsubara axis if asked."""
-    from libsigio.files import open_output
+    from libsigio.files import check_outputs, open_output
     from libsigio.legendre import matsubara_fields
     from libsigio.records import read_sigmas, to_line
 
+    check_outputs([output], [source])
     tally = cli.Tally()
     with open_output(output) as stream:
         for record in read_sigmas(source, tally.fail):

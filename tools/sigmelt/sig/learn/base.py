@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 import numpy as np
 
@@ -69,16 +70,48 @@ class Estimates:
         return Estimates(sites, mu_eV, self.mu_variance)
 
 
+class _Columns:
+    """The regression columns of some cells. Σ and μ mostly have one design, and then share its columns."""
+
+    def __init__(self, cells: Sequence[Described]) -> None:
+        self.cells = cells
+        self.sites = cache(partial(Sites.of, cells))
+        self._latest: dict[str, tuple[Design, tuple[Floats, Ints]]] = {}
+
+    def scalars(self, element: str, design: Design) -> tuple[Floats, Ints]:
+        if element not in self._latest or not design.same_as(self._latest[element][0]):
+            self._latest[element] = design, design.scalars(self.sites(element))
+        return self._latest[element][1]
+
+    def of_cells(self, designs: Mapping[str, Design]) -> tuple[Floats, Ints]:
+        """Average the invariants over a cell's correlated sites, which makes μ intensive."""
+        counts = np.array([sum(map(len, cell.atoms.values())) for cell in self.cells])
+        blocks, groups = [], []
+        for element, design in designs.items():
+            if any(element in cell.atoms for cell in self.cells):
+                owners, (columns, own) = self.sites(element).cells, self.scalars(element, design)
+            else:
+                owners = np.zeros(0, int)
+                columns, own = design.scalars(Sites(np.zeros((0, len(design.mean), 1)), owners, np.zeros(0)))
+            blocks.append(np.zeros((len(self.cells), len(own))))
+            np.add.at(blocks[-1], owners, columns)
+            groups.append(own)
+        return np.hstack(blocks) / np.maximum(counts, 1)[:, None], np.concatenate(groups)
+
+
 def fit_base(examples: Sequence[Example], shells: Sequence[str], n_elements: int) -> Base:
     """Fit each quantity to the examples that have it."""
-    fits = {
-        element: _fit_shell(own, element, n_elements)
-        for element in shells
-        if (own := [example for example in examples if example.labels.get(element)])
-    }
     known = [example for example in examples if example.mu_eV is not None]
     cells, mu_eV = [example.described for example in known], np.array([[example.mu_eV] for example in known])
-    designs, learned = designs_of(cells, n_elements), defaultdict[str, set[str]](set)
+    designs, with_mu, fits = designs_of(cells, n_elements), _Columns(cells), {}
+    for element in shells:
+        own = [example for example in examples if example.labels.get(element)]
+        if own and list(map(id, own)) == list(map(id, known)):
+            fits[element] = _fit_shell(own, element, designs[element], with_mu)
+        elif own:
+            alone = _Columns([example.described for example in own])
+            fits[element] = _fit_shell(own, element, Design.of(alone.cells, element, n_elements), alone)
+    learned = defaultdict[str, set[str]](set)
     for example in examples:
         names = {
             name for sites in example.labels.values() for label in sites.values() for name in label.means
@@ -87,31 +120,14 @@ def fit_base(examples: Sequence[Example], shells: Sequence[str], n_elements: int
     taught = {system: sorted(names) for system, names in learned.items()}
     if not designs:
         return Base(fits, {}, None, taught)
-    columns, groups = _cell_columns(cells, designs)
+    columns, groups = with_mu.of_cells(designs)
     ridge = fit_ridge([Rows(columns, mu_eV - mu_eV.mean(), len(cells))], groups, robust=True)
     return Base(fits, designs, Head(mu_eV.mean(axis=0), ridge), taught)
 
 
-def _cell_columns(cells: Sequence[Described], designs: Mapping[str, Design]) -> tuple[Floats, Ints]:
-    """Average the invariants over a cell's correlated sites, which makes μ intensive."""
-    counts = np.array([sum(map(len, cell.atoms.values())) for cell in cells])
-    blocks, groups = [], []
-    for element, design in designs.items():
-        if any(element in cell.atoms for cell in cells):
-            sites = Sites.of(cells, element)
-        else:
-            sites = Sites(np.zeros((0, len(design.mean), 1)), np.zeros(0, int), np.zeros(0))
-        columns, own = design.scalars(sites)
-        blocks.append(np.zeros((len(cells), len(own))))
-        np.add.at(blocks[-1], sites.cells, columns)
-        groups.append(own)
-    return np.hstack(blocks) / np.maximum(counts, 1)[:, None], np.concatenate(groups)
-
-
-def _fit_shell(examples: Sequence[Example], element: str, n_elements: int) -> ShellFit:
-    cells = [example.described for example in examples]
-    design, sites = Design.of(cells, element, n_elements), Sites.of(cells, element)
-    (scalars, scalar_groups), (tensors, tensor_groups) = design.scalars(sites), design.tensors(sites)
+def _fit_shell(examples: Sequence[Example], element: str, design: Design, found: _Columns) -> ShellFit:
+    sites = found.sites(element)
+    (scalars, scalar_groups), (tensors, tensor_groups) = found.scalars(element, design), design.tensors(sites)
     labels, heads = labels_by_row(examples, element), {}
     for name in (DYNAMIC, LEVEL, COUNTED):
         if not (rows := sorted(row for row, label in labels.items() if name in label.means)):
@@ -134,14 +150,16 @@ def _fit_shell(examples: Sequence[Example], element: str, n_elements: int) -> Sh
 
 
 def estimate(base: Base, cells: Sequence[Described]) -> Estimates:
-    found = Estimates()
+    found, shared = Estimates(), _Columns(cells)
     for element, fit in base.shells.items():
         if any(element in cell.atoms for cell in cells):
-            sites = Sites.of(cells, element)
-            scalars, tensors = fit.design.scalars(sites)[0], fit.design.tensors(sites)[0]
+            scalars, tensors = (
+                shared.scalars(element, fit.design)[0],
+                fit.design.tensors(shared.sites(element))[0],
+            )
             found.sites[element] = {name: _apply(head, scalars, tensors) for name, head in fit.heads.items()}
     if base.mu:
-        columns = _cell_columns(cells, base.mu_designs)[0]
+        columns = shared.of_cells(base.mu_designs)[0]
         found.mu_eV = (base.mu.mean + columns @ base.mu.isotropic.weights)[:, 0]
         found.mu_variance = base.mu.isotropic.variance(columns)
     return found

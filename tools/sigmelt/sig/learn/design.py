@@ -106,6 +106,9 @@ class Design:
         values, vectors = np.linalg.eigh(_kernel(landmarks, landmarks))
         return cls(*scaling, landmarks, 8 * (vectors / np.sqrt(values + 1e-6))[:, -_BUMPS:])
 
+    def same_as(self, other: Self) -> bool:
+        return all(map(np.array_equal, vars(self).values(), vars(other).values()))
+
     def scalars(self, sites: Sites) -> tuple[Floats, Ints]:
         """Return the invariant columns (n_sites, n_columns), and their groups."""
         kinds, own = families(self.n_elements), (sites.traces() - self.mean) / self.spread

@@ -8,7 +8,15 @@ from msgspec.structs import replace
 from libsigio.errors import InputError
 from libsigio.frames import Frame
 from libsigio.sigma import Block, Setup, Sigma
-from libsigio.state import BETA_TOLERANCE, State, describe, mismatch, same_state, state_of
+from libsigio.state import (
+    State,
+    best_fitting,
+    describe,
+    mismatch,
+    one_temperature,
+    same_state,
+    state_of,
+)
 
 from ..alignment import Site
 from ..neighbours import surroundings
@@ -52,14 +60,9 @@ def choose_records(records: Sequence[Sigma], like: Setup | None) -> tuple[list[S
     states, notes = [state_of(record) for record in records], []
     leading = [state for state, record in zip(states, records, strict=True) if record.legendre_eV] or states
     candidates = list(dict.fromkeys(leading))
-    if like:
-        wanted = state_of(like)
-        rules = [conflict(state, wanted, trust_unknown=True) for state in candidates]
-        if all(rules):
-            raise InputError("--like", f"no record fits: {rules[0]}", "Train on runs of this state")
-        candidates = [state for state, rule in zip(candidates, rules, strict=True) if not rule]
-        candidates = [state for state in candidates if not conflict(state, wanted)] or candidates
-        candidates = [s for s in candidates if s.double_counting == wanted.double_counting] or candidates
+    if like and not (candidates := best_fitting(candidates, state_of(like), conflict)):
+        rule = conflict(leading[0], state_of(like), trust_unknown=True)
+        raise InputError("--like", f"no record fits: {rule}", "Train on runs of this state")
     if not all(
         same_state(_for_elements_of(a, b), _for_elements_of(b, a)) for a in candidates for b in candidates
     ):
@@ -69,9 +72,7 @@ def choose_records(records: Sequence[Sigma], like: Setup | None) -> tuple[list[S
         )
     shells = sorted({shell for state in candidates for shell in state.shells}, key=repr)
     state = replace(candidates[0], shells=tuple(shells))
-    # Records with μ alone may lack a temperature. If the others have just one, it cannot be mistaken.
-    betas = [other.beta_per_eV for other in states if other.beta_per_eV]
-    assumed = state.beta_per_eV if betas and max(betas) < (1 + BETA_TOLERANCE) * min(betas) else None
+    assumed = state.beta_per_eV if one_temperature(states) else None
     kept = []
     for record, own in zip(records, states, strict=True):
         dated = replace(own, beta_per_eV=own.beta_per_eV or assumed)

@@ -1,7 +1,7 @@
 """What held-out structures say about a model's errors, and about when a donor is better."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -78,6 +78,8 @@ def donor_switch(fitted: Fitted, examples: Sequence[Example], random: np.random.
 
     Structures are held out singly here, not in groups: it is their near neighbours that are in question.
     """
+    # Only Σ is compared, so the fits need not include μ.
+    examples = [replace(example, mu_eV=None) for example in examples if example.labels]
     donors = [example for example in examples if example.record.complete]
     if len(donors) < 2 * FOLDS:
         return SAME
