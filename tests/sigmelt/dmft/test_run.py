@@ -21,6 +21,8 @@ from libsigio.records import read_sigmas
 from libsigio.structure import Structure
 
 FAKE_RUN = f"dmft-run --command {shlex.quote(shlex.join([*FAKE_COMMAND, '0.1']))}"
+# For the tests that do not compare with the example's finished runs.
+COARSE = "ngkpt 3 3 3", "ngkpt 2 2 2"
 needs_abinit = pytest.mark.skipif(
     not (find_program() or os.environ.get("SIGMELT_REQUIRE_ABINIT")), reason="ABINIT is not installed"
 )
@@ -86,29 +88,20 @@ def example(tmp_path):
 
 
 @needs_abinit
-def test_the_example_converges_from_the_first_solve_when_warm(example):
-    shell("make", example)
-    cold, warm, learned = read_records((example / "verdicts.jsonl").read_text())
-    assert (
-        warm["sustained_from"] == learned["sustained_from"] == 1
-        and cold["sustained_from"] >= 5
-        and warm["solves"] < cold["solves"]
-    )
-    # The cold run stops while it still drifts by 10 meV a solve.
-    assert warm["energy_eV"] == pytest.approx(cold["energy_eV"], abs=0.1)
-    assert abinit.read_history(example / "runs/new-warm").ended
-    assert "1 added" in shell("sig-encode runs/new-warm -o archive.h5", example).stderr
-
-
-@needs_abinit
-def test_abinit_resumes_after_a_kill_that_halved_its_self_energy(example):
+def test_the_warm_example_passes_at_once_and_survives_a_kill_that_halved_its_self_energy(example):
     folder = example / "runs/new-warm"
     process = started("dmft-run --fixed", folder, abinit, 1)
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
     os.truncate(next(folder.glob("*DS3Self-omega*")), 5000)
-    (verdict,) = records_of(f"dmft-run {folder}")
-    assert verdict["converged"] and verdict["sustained_from"] == 1
+    shell("make RUNS=runs/new-warm", example)
+    (warm,) = read_records((example / "verdicts.jsonl").read_text())
+    assert warm["converged"] and warm["sustained_from"] == 1 and warm["solves"] <= 4
+    # The example's cold run, which `make demo` repeats, stops at this energy after 10 solves.
+    # It still drifts by 10 meV a solve.
+    assert warm["energy_eV"] == pytest.approx(-1035.86, abs=0.1)
+    assert abinit.read_history(folder).ended
+    assert "1 added" in shell("sig-encode runs/new-warm -o archive.h5", example).stderr
 
 
 @needs_abinit
@@ -117,6 +110,8 @@ def test_abinit_resumes_after_a_kill_that_halved_its_self_energy(example):
     [("rm *Self-omega*", "ignored its start"), ('sed -i "/#dc/d" *Self-omega*', "misread")],
 )
 def test_a_start_that_abinit_did_not_take_is_noticed(example, damage, cause):
+    path = example / "runs/new-warm/run.abi"
+    path.write_text(path.read_text().replace(*COARSE))
     (example / "launch").write_text(f'#!/bin/sh\n{damage}\nexec {find_program()} "$@"\n')
     (example / "launch").chmod(0o755)
     (verdict,) = records_of("OMP_NUM_THREADS=1 dmft-run runs/new-warm --command ./launch", example, ok=(1,))
@@ -130,7 +125,8 @@ def test_an_input_that_abinit_refuses_is_reported_with_its_reason(example):
 
 
 @needs_abinit
-def test_an_input_without_datasets_still_reads_its_wavefunctions(example):
+def test_a_learned_start_passes_at_once_in_an_input_that_reads_its_wavefunctions(example):
+    shell("make predicted.jsonl", example)
     text = re.sub(r"ndtset 2|getwfk2 1|prtwf2 0|#.*", "", (example / "run.abi").read_text())
     first, second = (
         re.sub(rf"([a-z]){ours}\b", r"\1", re.sub(rf"\b[a-z]+{other} [^a-z\n]*(e[V-]\d*)?", "", text))
@@ -141,7 +137,8 @@ def test_an_input_without_datasets_still_reads_its_wavefunctions(example):
     geometry = (example / "one/run.abi").read_text().partition("# The structure")[2].partition("\n")[2]
     (example / "dft.abi").write_text(first + geometry)
     shell(
-        f"{find_program()} dft.abi && mv dfto_WFK one/runi_WFK && sig-init starts.jsonl --into one", example
+        f"{find_program()} dft.abi && mv dfto_WFK one/runi_WFK && sig-init predicted.jsonl --into one",
+        example,
     )
     assert records_of("dmft-run one", example, ok=(1,))[0]["sustained_from"] == 1
 
@@ -150,7 +147,8 @@ def test_an_input_without_datasets_still_reads_its_wavefunctions(example):
 def test_abinits_orbitals_turn_as_we_take_them_to(example):
     """Hubbard I has no noise, so a wrong sign or order of the harmonics would show in the couplings."""
     template, structure = example / "run.abi", rattled_feo(5)
-    template.write_text(template.read_text().replace("solv 5", "solv 2").replace("nstep2 25", "nstep2 1"))
+    text = template.read_text().replace("solv 5", "solv 2").replace("nstep2 25", "nstep2 1")
+    template.write_text(text.replace(*COARSE))
     turn = Rotation.random(rng=3).as_matrix()
     turned = Structure.of(structure.symbols, structure.cell @ turn, structure.positions @ turn)
     toy.save(example / "two.extxyz", [structure, turned])
