@@ -4,7 +4,7 @@ import numpy as np
 from ase.build import bulk, make_supercell
 from ase.calculators.emt import EMT
 from ase.calculators.singlepoint import SinglePointCalculator
-from scipy.optimize import minimize_scalar
+from scipy.optimize import newton
 from scipy.spatial.transform import Rotation
 
 from libsigio.labelled import Labelled
@@ -47,15 +47,17 @@ def with_emt(atoms, **info):
 
 
 def true_label(ideal):
-    """Return the lowest energy per atom and its scale, by SciPy's minimiser."""
+    """Return the lowest energy per atom and its scale, where EMT's own pressure vanishes."""
+    atoms = ideal.copy()
+    atoms.calc = EMT()
 
-    def energy_eV(scale):
-        atoms = ideal.copy()
+    def tension(scale):
         atoms.set_cell(ideal.cell * scale, scale_atoms=True)
-        return EMT().get_potential_energy(atoms) / len(atoms)
+        # So weighted, it is nearly linear in the scale.
+        return atoms.get_stress()[:3].sum() * scale**10
 
-    best = minimize_scalar(energy_eV, bounds=(0.88, 1.12), options={"xatol": 1e-5})
-    return best.fun, best.x
+    scale = newton(tension, 1, x1=0.99, tol=1e-4)
+    return atoms.get_potential_energy() / len(atoms), scale
 
 
 def as_frame(atoms, identity="0"):

@@ -18,8 +18,11 @@ from sigmelt.rhea.mapping import Rejection
 from sigmelt.rhea.relaxation import NoMinimum, relax
 from sigmelt.rhea.samples import sample_of
 from sigmelt.rhea.surrogate.design import SIZES, _harmonics, make_basis
+from sigmelt.rhea.surrogate.equations import Equations
 from sigmelt.rhea.surrogate.folds import deal
 from sigmelt.rhea.surrogate.model import read_fit
+from sigmelt.rhea.surrogate.observations import Rows
+from sigmelt.rhea.surrogate.regression import solve
 
 BASIS = make_basis(np.array([29, 47, 79]), 2.7, SIZES[0])
 
@@ -242,7 +245,18 @@ def test_frames_at_one_lattice_constant_get_no_confident_wrong_label():
     assert rms(errors) > 30 and np.mean(np.abs(errors) < 2 * stated) >= 0.9
 
 
-def test_one_composition_without_stresses_can_be_fitted(shared):
+def test_elements_that_one_composition_cannot_tell_apart_share_its_energy():
+    basis = make_basis(np.array([29, 79]), 2.7, SIZES[-1])
+    features = np.zeros((2, 1, basis.n_features))
+    features[:, 0, basis.n_pair] = 64
+    rows = Rows(np.arange(2), features, np.zeros(1), np.array([-512.0]), np.array([1024.0]))
+    member, _ = solve(Equations.of([rows] * 16, 2, basis.n_features), basis, 1e-3, np.ones((2, 2), int))
+    np.testing.assert_allclose(member.coefficients[:, basis.n_pair, 0], -4, rtol=1e-3)
+
+
+def test_one_composition_without_stresses_can_be_fitted(shared, monkeypatch):
+    # As many as a large set gets.
+    monkeypatch.setattr("sigmelt.rhea.surrogate.fitting._MOST_DIRECTIONS", 15)
     frames = read_labelled(shared / "alloys/ni4mo_fcc_strained.extxyz.gz", LabelKeys(stress="none"))
     kept = [label for label in corrected(frames) if label.status == "ok"]
     assert 1000 * np.std([x.e_lattice_eV_per_atom for x in kept]) < rms(

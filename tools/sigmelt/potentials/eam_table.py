@@ -101,8 +101,8 @@ class _Reader:
     def table(self, per_receiver: bool) -> EamTable:
         try:
             count, *elements = self._words()
-            numbers = to_floats(list(takewhile(_is_number, self._words()))).tolist()
-            n_densities, density_step, n_distances, *distances_A = numbers
+            words = list(takewhile(_is_number, self._words()))
+            n_densities, density_step, n_distances, *distances_A = to_floats(words).tolist()
             step_A, cutoff_A = distances_A  # an eam/he table has a sixth number, and another meaning
             if not 0 < int(count) == len(elements):
                 raise ValueError

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from .relaxation import relax
 
 def from_field(labels: Sequence[Label], name: str) -> Floats:
     """Read a field that was added to the records, or a key of the frames."""
-    values = (label.extra.get(name, label.info.get(name, getattr(label, name, None))) for label in labels)
+    values: list[Any] = [x.extra.get(name, x.info.get(name, getattr(x, name, None))) for x in labels]
     return np.array([v if type(v) in (int, float) and abs(v) < MAX_LABEL else np.nan for v in values], float)
 
 
