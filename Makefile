@@ -6,7 +6,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # `make CONDA= ...` leaves ABINIT out.
 CONDA ?= $(firstword $(shell command -v micromamba mamba conda))
-BENCHMARKS ?= speed accuracy learning warmstart study labels engines training
+BENCHMARKS ?= speed accuracy learning warmstart study labels engines training melting
 
 .PHONY: install demo test lint bench
 install: .venv/installed $(if $(CONDA),$(if $(shell command -v abinit),,$(BIN)/abinit))

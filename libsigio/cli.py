@@ -14,6 +14,7 @@ from typing import Annotated, Any, NoReturn, TypeVar
 import typer
 
 from .errors import Exit, InputError
+from .files import as_text
 from .version import VERSION
 
 T = TypeVar("T")
@@ -86,7 +87,7 @@ def provenance(inputs: Iterable[Path] | None = None) -> dict[str, Any]:
     return {
         "tool": tool_name(),
         "version": VERSION,
-        "arguments": [a for a in sys.argv[1:] if Path(a) not in named],
+        "arguments": [as_text(a) for a in sys.argv[1:] if Path(a) not in named],
     }
 
 
@@ -193,6 +194,9 @@ def run_command(main: Callable[..., Exit | None] | typer.Typer) -> NoReturn:
         app()
     except (InputError, OSError) as error:
         say(f"error: {_describe(error)}")
+        sys.exit(Exit.BAD_INPUT)
+    except MemoryError:
+        say("error: the memory ran out.\n  Give the job more memory, or less input at a time.")
         sys.exit(Exit.BAD_INPUT)
     except Exception:
         traceback.print_exc()

@@ -34,11 +34,13 @@ def _open_input(path: str | Path) -> Iterator[IO[bytes]]:
         raise InputError(display_name(path), f"the compressed file is {fault}", "Copy it again") from None
 
 
+def as_text(name: str | Path) -> str:
+    """Records must hold valid text, whatever bytes a file's name has."""
+    return str(name).encode(errors="surrogateescape").decode(errors="replace")
+
+
 def display_name(path: str | Path) -> str:
-    """A name for messages and records, which must be valid text whatever bytes the file's name has."""
-    return (
-        "<stdin>" if str(path) == "-" else str(path).encode(errors="surrogateescape").decode(errors="replace")
-    )
+    return "<stdin>" if str(path) == "-" else as_text(path)
 
 
 def read_bytes(path: str | Path) -> bytes:

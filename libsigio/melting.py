@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from .errors import InputError
-from .files import read_lines
-from .records import OnError, display_name, parse_lines, raise_error, record_from_dict
+from .files import display_name, read_lines
+from .records import OnError, parse_lines, raise_error, record_from_dict
 
 POINT_FORMAT, POINT_FILE = "melting-point/1", "point.jsonl"
 Positive = Annotated[float, Meta(gt=0, le=1e9)]

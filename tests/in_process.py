@@ -13,13 +13,14 @@ from unittest import mock
 
 from commands import ENVIRONMENT, read_records
 from libsigio import cli
+from sigmelt.overview import TOOLS
 
 ODD_NAME = """-a b'c"d [1]*?{x} ${y}@0:1 é%s"""
 
 
 @cache
 def _scripts():
-    return {p.name: p for p in entry_points(group="console_scripts") if p.name.startswith(("rhea-", "mlip-"))}
+    return {p.name: p for p in entry_points(group="console_scripts") if p.name in TOOLS}
 
 
 def shell(command, cwd=".", ok=(0,), stdin=""):

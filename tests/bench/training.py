@@ -5,9 +5,7 @@ kept in build/bench/training, and resumed or reused; delete them to train again.
 """
 
 import json
-import os
 import re
-import subprocess
 import sys
 from dataclasses import replace
 
@@ -20,7 +18,7 @@ from ase.md.nptberendsen import NPTBerendsen
 from ase.md.velocitydistribution import thermalize_momenta
 from ase.md.verlet import VelocityVerlet
 
-from commands import ENVIRONMENT, shell
+from commands import shell
 from libsigio.labelled import read_labelled
 from potential_fixtures import hcp_iron
 from sigmelt.mlip.fit.settings import Training
@@ -29,23 +27,12 @@ from sigmelt.potentials.loading import load_potential
 from sigmelt.potentials.neighbours import find_pairs
 from training_fixtures import atoms_of, frame_of, reported, rmse, write_frames
 
-from .common import SHARED, table, workdir
+from .common import SHARED, measured, run_parts, table, workdir
 
 IRON, STEEL = (str(SHARED / "potentials" / name) for name in ("Fe_Earth_core.eam.fs", "Fe-C-Bec07.eam"))
 MELTING_K, MELTING_GPA = 5920, 323
 QUADRATIC_SNAP = 4.04, 0.333
 STEP = 2 * units.fs
-
-
-def measured(command, folder):
-    """Return a command's CPU seconds on one thread, its peak memory in GB, and all that it printed."""
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "cwd": folder}
-    job = subprocess.Popen(["bash", "-c", command], env={**ENVIRONMENT, "OMP_NUM_THREADS": "1"}, **options)
-    printed = job.stdout.read()
-    _, status, usage = os.wait4(job.pid, 0)
-    if status:
-        sys.exit(f"{command}\n{printed}")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6, printed
 
 
 def trained(arguments, name, folder):
@@ -297,10 +284,6 @@ def chain(folder):
 PARTS = {part.__name__: part for part in (epoch, eam, chain, molybdenum)}
 
 if __name__ == "__main__":
-    names = sys.argv[1:] or list(PARTS)
-    if unknown := set(names) - set(PARTS):
-        sys.exit(f"there is no part {unknown.pop()}; choose from {' '.join(PARTS)}")
-    if names != ["epoch"] and not SHARED.is_dir():
+    if sys.argv[1:] != ["epoch"] and not SHARED.is_dir():
         sys.exit("../shared/data is absent")
-    for name in names:
-        PARTS[name](workdir("training"))
+    run_parts(PARTS, workdir("training"))

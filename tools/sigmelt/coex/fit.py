@@ -41,9 +41,9 @@ def main(
 
     Where the points leave the temperature open, it is withheld and the exit status is 1.
     """
-    from libsigio.files import check_image_name, check_outputs, open_output
+    from libsigio.files import check_image_name, check_outputs, display_name, open_output
     from libsigio.melting import read_points
-    from libsigio.records import display_name, to_line
+    from libsigio.records import to_line
 
     check_image_name(plot)
     check_outputs([output, plot], files or [])

@@ -6,7 +6,7 @@ from threading import Event
 from typing import Any
 
 from libsigio import cli
-from libsigio.files import write_bytes, writer_lock
+from libsigio.files import as_text, write_bytes, writer_lock
 from libsigio.melting import POINT_FILE, Point
 from libsigio.records import to_line
 from sigmelt.md.lab import Lab, Storage
@@ -58,7 +58,7 @@ class Job:
             except NoResult as failure:
                 fields = {"status": failure.status, "reason": failure.reason, "tm_K": None}
             asked |= {"potential": potential_name(self.potential), "pressure_GPa": plan.pressure_GPa}
-            point = Point(**asked | fields, source=str(self.folder), history=[cli.provenance()])
+            point = Point(**asked | fields, source=as_text(self.folder), history=[cli.provenance()])
             write_bytes(self.folder / POINT_FILE, to_line(point))
             if lab:
                 views.write_trajectories(self.folder, lab)

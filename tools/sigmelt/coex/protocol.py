@@ -26,6 +26,9 @@ _STEERING = 1.5
 # A phase is gone past the first; past the second on average, its two faces feel each other.
 _LEAST_SHARE, _LEAST_MEAN_SHARE = 0.1, 0.27
 _ROUND = 10
+# A thin slab can pass through another structure and come back, in up to so many blocks.
+_LASTING = 60
+_MOST_MEAN_FOREIGN = 0.2
 _CHANGED = "the solid changed its structure"
 PAPER_STEP_FS, _PAPER_THERMALISATION_PS, _PAPER_RUN_PS, _PAPER_AVERAGE_PS = 0.5, 8, 25, 5
 
@@ -152,8 +155,8 @@ class _Attempt:
     def _check(self, leg: Leg) -> None:
         if not _LEAST_SHARE < leg.blocks[-1].solid < 1 - _LEAST_SHARE:
             raise self._lost([leg])
-        if len(leg.blocks) >= _ROUND and has_changed(leg.blocks):
-            raise _Lost(_CHANGED, float(columns(leg.blocks[-5 * _ROUND :]).temperature_K.mean()))
+        if len(leg.blocks) >= _LASTING and has_changed(leg.blocks, _LASTING):
+            raise _Lost(_CHANGED, float(columns(leg.blocks[-_LASTING:]).temperature_K.mean()))
 
     def _lost(self, legs: list[Leg]) -> _Lost:
         recent = columns([block for leg in legs for block in leg.blocks[-5:]])
@@ -200,6 +203,8 @@ class _Attempt:
             if done >= 100 and abs(release.kept.solid.mean() - 0.5) > 0.5 - _LEAST_MEAN_SHARE:
                 raise self._lost(legs)
             time = f"{done * self.lab.block_fs / 1000:.0f} ps"
+            if not found.doubt and release.kept.foreign.mean() > _MOST_MEAN_FOREIGN:
+                raise _Lost(_CHANGED, found.tm_K)
             if not found.doubt and found.error_K <= wanted_K:
                 return release
             if over and found.doubt:

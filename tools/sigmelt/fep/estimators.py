@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import lambertw, logsumexp
 
 from libsigio.units import Floats, Ints
-from sigmelt.md.series import inefficiency
+from sigmelt.md.series import inefficiency, lagged_products
 
 RESAMPLES = 2000
 
@@ -40,10 +40,16 @@ def widest_spread_kt(n_independent: float) -> float:
     return float(np.sqrt(lambertw((n_independent - 1) ** 2 / (2 * np.pi)).real) - 0.5)
 
 
+def frames_per_sample(gaps_eV: Floats) -> float:
+    """Return the inefficiency, if successive frames are alike beyond chance. In a short set it is mostly noise."""
+    products = lagged_products(gaps_eV[None] - gaps_eV.mean())
+    return inefficiency(gaps_eV) if products[1] > 2 * products[0] / len(gaps_eV) ** 0.5 else 1.0
+
+
 def resampled(gaps_eV: Floats, rng: np.random.Generator) -> Ints:
     """Return bootstrap draws, shape (RESAMPLES, n_frames). Correlated frames are drawn in runs."""
     n = len(gaps_eV)
-    length = int(np.clip(round(3 * (inefficiency(gaps_eV) - 1)), 1, max(1, n // 5)))
+    length = int(np.clip(round(3 * (frames_per_sample(gaps_eV) - 1)), 1, max(1, n // 5)))
     starts = rng.integers(n, size=(RESAMPLES, -(-n // length), 1))
     return ((starts + np.arange(length)) % n).reshape(RESAMPLES, -1)[:, :n]
 

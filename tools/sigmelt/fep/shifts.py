@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from libsigio.units import GPA_EV_PER_A3, Floats, Ints
-from sigmelt.md.series import inefficiency
 
 from . import estimators
 from .ensembles import Ensemble
@@ -53,7 +52,7 @@ def measure(ensemble: Ensemble, kt_eV: float, rng: np.random.Generator) -> Measu
         exponential_interval_meV_per_atom=interval_meV(exponential_draws),
         cumulant_meV_per_atom=meV(cumulant_eV),
         cumulant_interval_meV_per_atom=interval_meV(cumulant_draws),
-        independent_frames=round(len(gaps_eV) / inefficiency(gaps_eV), 1),
+        independent_frames=round(len(gaps_eV) / estimators.frames_per_sample(gaps_eV), 1),
         effective_samples=round(effective, 2),
         effective_sample_fraction=round(effective / len(gaps_eV), 4),
         replicas=len(ensemble.targets) - len(gaps_eV),

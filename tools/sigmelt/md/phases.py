@@ -1,10 +1,12 @@
 """Making one phase, and checking that it still is that phase."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
-from .cells import Cell
+from .cells import Cell, supercell
 from .dynamics import Conditions, State
 from .lab import Block, Lab
 from .material import NoResult
@@ -13,18 +15,16 @@ from .material import NoResult
 MOLTEN, WHOLE = 0.15, 0.8
 _MOST_FOREIGN = 0.3
 FEWEST_LIQUID_ATOMS = 32
-# Hot crystals show other structures for moments, so a change must last this many blocks.
-_LASTING = 10
 
 
-def has_changed(blocks: Sequence[Block]) -> bool:
-    """Tell whether the solid is no longer the crystal that it was built as."""
-    return bool(np.mean([block.foreign for block in blocks[-_LASTING:]]) > _MOST_FOREIGN)
+def has_changed(blocks: Sequence[Block], lasting: int = 10) -> bool:
+    """Tell whether the solid is no longer its crystal. A hot one shows other structures for moments."""
+    return bool(np.mean([block.foreign for block in blocks[-lasting:]]) > _MOST_FOREIGN)
 
 
 def structure_changed(temperature_K: float) -> NoResult:
-    reason = f"the solid turns into another structure near {temperature_K:.0f} K; try another lattice, or more atoms"
-    return NoResult("structure_changed", reason)
+    reason = f"the solid turns into another structure near {temperature_K:.0f} K"
+    return NoResult("structure_changed", f"{reason}; try another lattice, or more atoms")
 
 
 def melted(lab: Lab, name: str, start: State, from_K: float, frozen: np.ndarray | None = None) -> State:
@@ -38,5 +38,22 @@ def melted(lab: Lab, name: str, start: State, from_K: float, frozen: np.ndarray 
     raise NoResult("no_coexistence", f"the crystal does not melt, even at {temperature_K:.0f} K")
 
 
-def liquid_from(lab: Lab, name: str, crystal: Cell) -> State:
-    return melted(lab, name, State.at_rest(crystal.stretched(1.015)), 1.5 * lab.material.lindemann_K)
+def liquid_cube(lab: Lab, name: str, n_atoms: int) -> State:
+    """Return a hot liquid at the static crystal's density. In the crystal's own box a small one soon freezes."""
+    crystal, hot_K = lab.material.crystal, 1.5 * lab.material.lindemann_K
+    cell = next(c for n in count() if len(c := supercell(crystal, round(n_atoms * 1.05**n))) >= n_atoms)
+    state = melted(lab, name, State.at_rest(cell.stretched(1.015)), hot_K)
+    chosen = np.sort(np.random.default_rng(0).permutation(len(cell))[:n_atoms])
+    state = State(
+        Cell(state.cell.vectors_A, state.cell.positions_A[chosen]), state.momenta[chosen], np.zeros(3)
+    )
+    # In small steps, so that no two atoms are pushed into each other.
+    strains = np.log(crystal.spacing_A * n_atoms ** (1 / 3) / state.cell.extents_A)
+    steps = int(abs(strains).max() / 0.06) + 1
+    for step in range(steps):
+        leg = lab.leg(
+            f"{name}, shaping {step}", replace(state, cell=state.cell.stretched(np.exp(strains / steps)))
+        )
+        leg.advance(Conditions(hot_K))
+        state = leg.state
+    return state

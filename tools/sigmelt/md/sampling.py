@@ -11,7 +11,7 @@ from .cells import Cell, equal_axes, supercell
 from .dynamics import Conditions, Piston, State
 from .lab import Block, Lab, Leg, columns
 from .material import NoResult
-from .phases import FEWEST_LIQUID_ATOMS, MOLTEN, WHOLE, has_changed, liquid_from, structure_changed
+from .phases import FEWEST_LIQUID_ATOMS, MOLTEN, WHOLE, has_changed, liquid_cube, structure_changed
 from .series import inefficiency
 
 _SETTLING, _MEASURED, _PILOT = 10, 60, 30
@@ -45,10 +45,9 @@ class _WrongPhase(Exception):
 
 def sample(lab: Lab, request: Request) -> Sample:
     """Raises NoResult if the phase does not last. A rare change, as small cells have, only restarts it."""
-    crystal = supercell(lab.material.crystal, request.n_atoms)
-    if request.liquid and len(crystal) < FEWEST_LIQUID_ATOMS:
+    if request.liquid and request.n_atoms < FEWEST_LIQUID_ATOMS:
         reason = (
-            f"a periodic cell of {len(crystal)} atoms cannot be liquid; use {FEWEST_LIQUID_ATOMS} or more"
+            f"a periodic cell of {request.n_atoms} atoms cannot be liquid; use {FEWEST_LIQUID_ATOMS} or more"
         )
         raise NoResult("wrong_phase", reason)
     cells: list[Cell] = []
@@ -58,8 +57,11 @@ def sample(lab: Lab, request: Request) -> Sample:
         number += 1
         before = len(cells)
         try:
-            start = liquid_from(lab, f"melt {number}", crystal) if request.liquid else State.at_rest(crystal)
-            box = box or _box(lab, request, f"box {number}", start, crystal)
+            if request.liquid:
+                start = liquid_cube(lab, f"melt {number}", request.n_atoms)
+            else:
+                start = State.at_rest(supercell(lab.material.crystal, request.n_atoms))
+            box = box or _box(lab, request, f"box {number}", start)
             leg = lab.leg(f"frames {number}", _fitted(start, box))
             for cell, stride in _frames(leg, request):
                 cells.append(cell)
@@ -78,10 +80,10 @@ def sample(lab: Lab, request: Request) -> Sample:
                 raise wrong.args[0] from None
 
 
-def _box(lab: Lab, request: Request, name: str, start: State, crystal: Cell) -> Cell:
-    """Return the crystal, stretched to the mean cell at the requested state."""
+def _box(lab: Lab, request: Request, name: str, start: State) -> Cell:
+    """Return the start, stretched to the mean cell at the requested state."""
     if request.pressure_GPa is None and request.liquid:
-        return crystal
+        return start.cell
     lab.announce("finding the cell at that state")
     piston = (
         Piston.SHAPE if request.pressure_GPa is None else Piston.VOLUME if request.liquid else Piston.LENGTHS
@@ -92,8 +94,8 @@ def _box(lab: Lab, request: Request, name: str, start: State, crystal: Cell) -> 
     )
     leg.run(conditions, _SETTLING)
     run = columns([_checked(leg, conditions, request) for _ in range(_MEASURED)])
-    strains = run.extents_A.mean(axis=0) / crystal.extents_A
-    shaped = crystal.stretched(_symmetrised(strains, lab))
+    strains = run.extents_A.mean(axis=0) / start.cell.extents_A
+    shaped = start.cell.stretched(strains if request.liquid else _symmetrised(strains, lab))
     return shaped.stretched(run.volume_A3.mean() ** (1 / 3) / shaped.spacing_A)
 
 
@@ -126,7 +128,7 @@ def _frames(leg: Leg, request: Request) -> Iterator[tuple[Cell, int]]:
 
 def _stride(run: Block, request: Request) -> int:
     """Return the blocks after which the energy is forgotten, and a liquid's atoms have moved on."""
-    blocks = max(2, inefficiency(run.potential_eV))
+    blocks = max(2, 1.5 * inefficiency(run.potential_eV))
     if request.liquid:
         rate = (run.wandered[-1] - run.wandered[0]) / (len(run.wandered) - 1)
         if not rate * _LONGEST_STRIDE > _RENEWAL:

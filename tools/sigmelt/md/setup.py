@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ase.data import atomic_numbers
 
 from libsigio.errors import InputError
+from libsigio.files import as_text
 from libsigio.frames import read_one_structure
 from libsigio.structure import structure_hash
 
@@ -39,4 +40,4 @@ def chosen_crystal(element: str | None, lattice: str | None) -> Crystal:
         cause = f"it is of {structure.symbols[0]}, not {element}"
         raise InputError(lattice, cause, "Give the crystal of the element that is meant")
     cell = upright(structure.cell, structure.positions)
-    return Crystal(structure.symbols[0], Path(lattice).name, structure_hash(structure), cell)
+    return Crystal(structure.symbols[0], as_text(Path(lattice).name), structure_hash(structure), cell)

@@ -29,7 +29,7 @@ def main(
     volume: Annotated[
         float | None, typer.Option(min=1, max=500, help="Å³ per atom, in place of a pressure.")
     ] = None,
-    atoms: Annotated[int, typer.Option(min=2, max=20_000, help="The nearest supercell is taken.")] = 128,
+    atoms: Annotated[int, typer.Option(min=2, max=20_000, help="A solid takes the nearest supercell.")] = 120,
     frames: Annotated[int, typer.Option("--frames", "-n", min=1, help="How many.")] = 100,
     timestep: options.Timestep = None,
     seed: cli.Seed = 0,

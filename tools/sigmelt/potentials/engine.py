@@ -12,7 +12,7 @@ from libsigio.errors import InputError
 from libsigio.units import Floats, Ints
 
 from .jit import U, kernel
-from .neighbours import CONTACT_A, SkinList, check_apart
+from .neighbours import CONTACT_A, SkinList, check_apart, determinant
 
 
 def types_of(numbers: Ints, elements: Sequence[str]) -> Ints:
@@ -57,7 +57,8 @@ class Engine(Calculator):
         if self.atoms is None:
             return list(all_changes)
         names = "positions", "numbers", "cell", "pbc"
-        return [name for name in names if not np.array_equal(getattr(atoms, name), getattr(self.atoms, name))]
+        pairs = zip(names, _geometry(atoms), _geometry(self.atoms), strict=True)
+        return [name for name, new, old in pairs if new.shape != old.shape or (new != old).any()]
 
     def calculate(
         self, atoms: Atoms | None = None, properties: Any = None, system_changes: Any = None
@@ -70,8 +71,14 @@ class Engine(Calculator):
         except BaseException:
             self._numbers = None  # the list and the engine's arrays may no longer belong together
             raise
-        self.atoms = atoms.copy()
+        # In a small cell, a new copy would cost as much as the forces.
+        if self._seen is None or len(self._seen) != len(atoms):
+            self._seen = Atoms(numbers=atoms.numbers)
+        for old, new in zip(_geometry(self._seen), _geometry(atoms), strict=True):
+            old[...] = new
+        self.atoms = self._seen
 
+    _seen: Atoms | None = None
     _numbers: Ints | None = None
 
     def _results(self, atoms: Atoms) -> dict[str, Any]:
@@ -95,9 +102,13 @@ class Engine(Calculator):
             cause = "the potential gives an energy or force that is not finite"
             raise InputError("structure", cause, "Check for atoms far closer than any that it was made for")
         results = {"energy": energy_eV, "free_energy": energy_eV, "energies": energies_eV, "forces": forces}
-        if volume_A3 := abs(np.linalg.det(cell_A)):
+        if volume_A3 := abs(determinant(cell_A)):
             results["stress"] = (virial_eV + virial_eV.T).take([0, 4, 8, 5, 2, 1]) / (-2 * volume_A3)
         return results
+
+
+def _geometry(atoms: Atoms) -> tuple[np.ndarray, ...]:
+    return atoms.positions, atoms.numbers, atoms.cell.array, atoms.pbc
 
 
 @kernel

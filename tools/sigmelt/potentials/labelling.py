@@ -14,6 +14,7 @@ from libsigio.labelled import Labelled, format_labelled
 from libsigio.version import VERSION
 
 from .engine import Engine
+from .foreign import ProcessEnded
 from .loading import potential_identity, potential_name
 from .neighbours import check_apart
 
@@ -31,10 +32,12 @@ def failures_as_errors(calculator: BaseCalculator, where: str, *own: type[Except
     """Turn what the calculator raises into an InputError about `where`. The caller's `own` errors pass."""
     try:
         yield
+    except (ProcessEnded, MemoryError, *own):  # these say nothing of the structure
+        raise
     except InputError as error:
         raise InputError(where, error.cause, error.remedy) from None
     except Exception as error:  # the user's code fails with any type
-        if isinstance(calculator, Engine) or isinstance(error, own):
+        if isinstance(calculator, Engine):
             raise
         cause = f"the calculator failed ({type(error).__name__}: {error})"
         raise InputError(where, cause, "Check that it covers these elements and this cell") from None

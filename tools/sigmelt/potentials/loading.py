@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from libsigio.errors import InputError
-from libsigio.files import read_head
+from libsigio.files import as_text, read_head
 
 if TYPE_CHECKING:
     from ase.calculators.calculator import BaseCalculator
@@ -51,7 +51,7 @@ def potential_identity(name: str) -> str:
 
 def potential_name(name: str) -> str:
     """Return what records call the potential: a file's name without its folder, or the factory."""
-    return Path(name).name if Path(name).is_file() else name
+    return as_text(Path(name).name if Path(name).is_file() else name)
 
 
 def _from_factory(name: str) -> "BaseCalculator":

@@ -12,6 +12,7 @@ from .grid import make_grid
 from .jit import in_threads, kernel, thread_count
 
 CONTACT_A = 0.01
+_IDENTITY: Floats = np.eye(3)
 
 
 class Pairs(NamedTuple):
@@ -104,6 +105,7 @@ class SkinList:
         self.points_A, self.owners, self.homes = grid.points_A, grid.owners, grid.homes
         self._shifts_A = grid.points_A - positions_A.take(grid.owners, axis=0)
         self._positions_A, self._cell_A, self._periodic = positions_A.copy(), cell_A.copy(), periodic
+        self._inverse = np.linalg.pinv(cell_A)
         self.builds += 1
         return True
 
@@ -111,19 +113,40 @@ class SkinList:
         """Return the map from the list's cell to this one, or None if the list will not do."""
         if len(positions_A) != len(self._positions_A) or (periodic != self._periodic).any():
             return None
-        deformation: Floats = np.eye(3)
-        least_stretch = 1.0
+        deformation, least_stretch = _IDENTITY, 1.0
         if (cell_A != self._cell_A).any():
-            if not (periodic.all() and np.isfinite(cell_A).all()):
+            if not periodic.all():
                 return None
-            deformation = np.linalg.solve(self._cell_A, cell_A)
-            least_stretch = np.linalg.svd(deformation, compute_uv=False)[-1]
+            deformation = self._inverse @ cell_A
+            least_stretch = _least_stretch(deformation)
         slack_A = least_stretch * (self.cutoff_A + self.skin_A) - self.cutoff_A
         return deformation if _approach(positions_A, self._positions_A, deformation) <= slack_A else None
 
 
 def _flags(pbc: ArrayLike) -> Ints:
     return np.full(3, pbc, bool).astype(int)
+
+
+@kernel
+def determinant(m: Floats) -> float:
+    """numpy's takes ten times as long on one small matrix."""
+    total = 0.0
+    for k in range(3):
+        total += m[0, k] * (m[1, k - 2] * m[2, k - 1] - m[1, k - 1] * m[2, k - 2])
+    return total
+
+
+@kernel
+def _least_stretch(deformation: Floats) -> float:
+    """Return Gershgorin's lower bound on the smallest singular value, or NaN. It is exact without shear."""
+    bounds = np.zeros(3)
+    for i in range(3):
+        for j in range(3):
+            product = 0.0
+            for k in range(3):
+                product += deformation[i, k] * deformation[j, k]
+            bounds[i] += product if i == j else -abs(product)
+    return float(np.sqrt(bounds.min()))
 
 
 @kernel

@@ -23,12 +23,11 @@ from .samples import Sample, content_digest
 
 def _property(calculator: Any, name: str, numbers: Ints, cell_A: Floats, positions_A: Floats) -> Any:
     try:
-        with failures_as_errors(calculator, "structure"):
+        with failures_as_errors(calculator, "structure", OSError):
             return calculator.get_property(name, Atoms(numbers, positions_A, cell=cell_A, pbc=True))
+    except ProcessEnded:  # not the frame's fault, so it must not be recorded as its reason
+        raise
     except InputError as error:
-        # These say nothing of the frame, and must not be recorded as its reason.
-        if isinstance(fault := error.__context__, ProcessEnded | MemoryError | OSError):
-            raise fault from None
         raise Rejection(f"the potential cannot evaluate it: {error.cause}") from None
 
 

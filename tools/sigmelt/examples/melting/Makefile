@@ -6,12 +6,12 @@ SHELL := bash
 -include tools.mk
 export PATH := $(if $(TOOLS),$(TOOLS):)$(PATH)
 
-CRYSTAL ?= --element Fe --lattice hcp
+CRYSTAL ?= --element Fe --lattice fcc
 PRESSURES ?= 280 330 380
 AT ?= 330
 # Small and loose, so as to take minutes. Leave COEX empty for numbers to publish.
-COEX ?= --atoms 1200 --error 50
-FRAMES ?= 50
+COEX ?= --atoms 1000 --error 40
+FRAMES ?= 100
 
 .PHONY: all clean
 all: curve.jsonl audit.jsonl
@@ -21,7 +21,7 @@ iron.eam.fs: iron.py
 	python iron.py $@
 
 stiffer.eam.fs: iron.py
-	python iron.py $@ 6.0
+	python iron.py $@ 5.97
 
 point-%.jsonl: iron.eam.fs
 	coex-run --potential $< $(CRYSTAL) --pressure $* $(COEX) --workdir runs/$* -o $@

@@ -1,7 +1,8 @@
 """Write an embedded-atom table for iron at core pressures: python iron.py FILE [EXPONENT]
 
 E = Σ_i [½ Σ_j ε (a/r)^n − ε C √(Σ_j (a/r)^m)], with the values ascribed to Alfè, Gillan and Price (2002).
-The fade to zero is ours, so their melting point does not apply. A second exponent n gives a second iron.
+The fade to zero is ours. It is short, for speed, and makes fcc the stable crystal, so their melting point
+does not apply. Another exponent n gives a second iron.
 """
 
 import sys
@@ -11,7 +12,7 @@ import numpy as np
 from sigmelt.potentials.eam_table import EamTable, write_eam_table
 
 EPSILON_EV, A_A, N, M, C = 0.1662, 3.4714, 5.93, 4.788, 16.55
-FADE_A, CUTOFF_A = 4.5, 5.5
+FADE_A, CUTOFF_A = 3.2, 4.2
 
 
 def iron(exponent: float = N) -> EamTable:

@@ -1,0 +1,159 @@
+"""Melting points against published values, their errors against their scatter, and the audit against both.
+
+Every run is kept, so the parts can be run one by one, or again after a stop.
+"""
+
+import json
+import re
+import time
+
+import ase.io
+import numpy as np
+from scipy.stats import chi2
+
+from bench.common import SHARED, measured, run_parts, table, workdir
+from commands import read_records, shell
+from sigmelt.md.cells import named_lattice, supercell
+from sigmelt.md.dynamics import Conditions, Piston
+from sigmelt.md.lab import Lab
+from sigmelt.md.material import material_at
+from sigmelt.potentials.loading import load_potential
+
+FOLDER, POTENTIALS = workdir("melting"), SHARED / "potentials"
+CORE, HCP = POTENTIALS / "Fe_Earth_core.eam.fs", "--element Fe --lattice hcp"
+ALUMINIUM = f"--potential {POTENTIALS}/Al1.eam.fs --element Al --lattice fcc --pressure 0"
+
+
+def timed(name, command, threads=1):
+    """Run the command unless that is done. Return the minutes of its last sitting: CPU, and on the clock."""
+    if not (path := FOLDER / f"{name}.minutes").exists():
+        start = time.perf_counter()
+        seconds, *_ = measured(f"{command} 2>> {name}.log", FOLDER, threads)
+        path.write_text(json.dumps([seconds / 60, (time.perf_counter() - start) / 60]))
+    return json.loads(path.read_text())
+
+
+def record(name):
+    return read_records((FOLDER / f"{name}.jsonl").read_text())[0]
+
+
+def melt(name, options, threads=1):
+    minutes = timed(name, f"coex-run {options} --workdir {name} -o {name}.jsonl", threads)
+    return record(name), minutes
+
+
+def kelvin(fields, key="tm"):
+    return f"{fields[f'{key}_K']:.1f} ± {fields[f'{key}_error_K']:.1f}"
+
+
+def compare(name, options, expected_K, threads=1):
+    point, (cpu, clock) = melt(name, options, threads)
+    off = f"{point['tm_K'] - expected_K:+.1f} K, {point['tm_K'] / expected_K - 1:+.2%}"
+    run = [point[key] for key in ("n_atoms", "timestep_fs", "duration_ps", "latent_heat_eV_per_atom")]
+    return [name, expected_K, kelvin(point), off, *run, f"{cpu:.1f}", f"{clock:.1f}" if threads > 1 else ""]
+
+
+HEADER = ["", "expected", "found", "off", "atoms", "fs", "ps", "L, eV", "CPU min", "min on two cores"]
+
+
+def core():
+    table(HEADER, [compare("core", f"--potential {CORE} {HCP} --pressure 323", 5920, threads=2)])
+
+
+def published():
+    iron = f"--potential {POTENTIALS}/Fe-C-Bec07.eam --element Fe --lattice bcc --pressure 0"
+    table(HEADER, [compare("aluminium", ALUMINIUM, 927), compare("iron", iron, 1793)])
+
+
+def seeds(count=12):
+    points = [melt(f"seed-{n}", f"{ALUMINIUM} --atoms 1000 --error 5 --seed {n}")[0] for n in range(count)]
+    tm_K, errors_K = (np.array([point[key] for point in points]) for key in ("tm_K", "tm_error_K"))
+    squares = (((tm_K - np.average(tm_K, weights=errors_K**-2)) / errors_K) ** 2).sum()
+    figures = [
+        tm_K.mean(),
+        tm_K.std(ddof=1),
+        np.sqrt((errors_K**2).mean()),
+        squares,
+        chi2.sf(squares, count - 1),
+    ]
+    header = ["seeds", "mean, K", "scatter", "stated error", "χ²", "chance of more"]
+    table(header, [[count, *(f"{figure:.2f}" for figure in figures)]])
+
+
+def audit():
+    """Each of two irons is melted, and each is carried to the other."""
+    shell("sigmelt example melting example", FOLDER)
+    points, rows = {}, []
+    for n in ("5.93", "6.0"):
+        shell(f"python example/iron.py {n}.eam.fs {n}", FOLDER)
+        options = f"--potential {n}.eam.fs --element Fe --lattice fcc --pressure 330 --atoms 4000"
+        points[n] = melt(f"iron-{n}", options)[0]
+    for own, other in (("5.93", "6.0"), ("6.0", "5.93")):
+        given = f"{own}.eam.fs --coex iron-{own}.jsonl"
+        for phase in ("solid", "liquid"):
+            timed(
+                f"{phase}-{own}",
+                f"mlip-sample --potential {given} --phase {phase} -n 400 -o {phase}-{own}.xyz",
+            )
+        files = f"solid-{own}.xyz liquid-{own}.xyz"
+        shell(f"fep-audit {files} --sampled {given} --target {other}.eam.fs -o audit-{own}.jsonl", FOLDER)
+        found = record(f"audit-{own}")
+        rows.append(
+            [own, kelvin(points[own]), kelvin(found, "delta_tm"), kelvin(found), kelvin(points[other])]
+        )
+    table(["sampled exponent", "its Tm", "ΔTm", "carried", "the other's own Tm"], rows)
+
+
+def made(target, options=""):
+    if not (FOLDER / "chain" / "Makefile").exists():
+        shell("sigmelt example melting chain", FOLDER)
+    return timed(target, f"make -C chain {target} TEACHER={CORE} CRYSTAL='{HCP}' {options}")[0]
+
+
+def chain():
+    minutes, student, found = made("chain"), record("chain/chain/student"), record("chain/chain/audit")
+    row = [kelvin(student), kelvin(found, "delta_tm"), kelvin(found), f"{minutes:.0f}"]
+    table(["distilled EAM", "ΔTm to the NequIP", "NequIP, audited", "CPU min"], [row])
+
+
+def direct():
+    minutes = made("direct", "DIRECT='--atoms 1200 --error 50 --timestep 3.2'")
+    point = record("chain/chain/direct")
+    row = [kelvin(point), point["n_atoms"], point["duration_ps"], f"{minutes:.0f}"]
+    table(["NequIP, direct", "atoms", "ps", "CPU min"], [row])
+
+
+def step(blocks=4):
+    """The released cell's cost per step on one core, with its bond order, beside LAMMPS at constant enthalpy."""
+    calculator, rows = load_potential(str(CORE)), []
+    calculator.neighbours.threads = 1
+    lab = Lab(material_at("Fe", calculator, named_lattice("hcp", "Fe"), 323), 0)
+    for n_atoms, count in ((144, 30 * blocks), (1000, 8 * blocks), (9216, blocks)):
+        leg = lab.leg(str(n_atoms), supercell(lab.material.crystal, n_atoms, 3 if n_atoms > 500 else 1))
+        leg.run(Conditions(5900, Piston.LENGTHS, 323), 6)
+        atoms, steps = leg.state.cell.atoms("Fe"), count * lab.steps_of(2.2)
+        atoms.set_momenta(leg.state.momenta)
+        start = time.process_time()
+        leg.run(Conditions(None, Piston.LENGTHS, 323, step_fs=2.2), count)
+        ours = time.process_time() - start
+        ase.io.write(FOLDER / "start.data", atoms, "lammps-data", velocities=True, masses=True)
+        script = f"""units metal
+            read_data start.data
+            pair_style eam/fs/opt
+            pair_coeff * * {CORE} Fe
+            neighbor 1.0 bin
+            fix 1 all nph aniso 3230000 3230000 1.0
+            timestep 0.0022
+            run {steps}
+        """
+        log = shell("OMP_NUM_THREADS=1 lmp -log none", FOLDER, stdin=script).stdout
+        seconds, share = (float(re.search(text, log)[1]) for text in (r"Loop time of (\S+)", r"(\S+)% CPU"))
+        costs = [1e6 * total / steps / len(atoms) for total in (ours, seconds * share / 100)]
+        rows.append([len(atoms), *(f"{cost:.2f}" for cost in costs), f"{costs[1] / costs[0]:.1f}"])
+    table(["atoms", "sigmelt, µs per atom-step", "LAMMPS `/opt`", "gain"], rows)
+
+
+PARTS = {part.__name__: part for part in (step, core, published, seeds, audit, chain, direct)}
+
+if __name__ == "__main__":
+    run_parts(PARTS)
