@@ -40,6 +40,8 @@ class LabelKeys(NamedTuple):
     energy: str | None = None
     forces: str | None = None
     stress: str | None = None
+    # Of ASE's pair, which is meant where no key is chosen.
+    usual_energy: str = "energy"
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,7 @@ def read_labelled(path: str | Path, keys: LabelKeys = LabelKeys()) -> Iterator[L
         position += 1
     if not position:
         raise InputError(name, "there are no frames", "Check the command that wrote the file")
-    for label, chosen in keys._asdict().items():
+    for label, chosen in zip(("energy", "forces", "stress"), keys, strict=False):
         if chosen and offered[label] and chosen.lower() not in {"none", *map(str.lower, offered[label])}:
             remedy = f"Give --{label}-key one of {', '.join(sorted(offered[label]))}, or none"
             raise InputError(name, f"no frame has {chosen}", remedy)
@@ -173,7 +175,9 @@ def _parse(
         damaged = False
         volume_A3 = _checked_volume_A3(symbols, cell_A, positions_A)
         damaged = True
-        energy_key, energy = _take(info, "energy", chosen.energy, where, offered, _energy_eV)
+        energy_key, energy = _take(
+            info, "energy", chosen.energy, where, offered, _energy_eV, chosen.usual_energy
+        )
         _, forces = _take(columns, "forces", chosen.forces, where, offered, _forces_eV_per_A)
         _, stress = _take(
             info, "stress", chosen.stress, where, offered, lambda k, v: _stress(k, v, volume_A3)
@@ -236,6 +240,7 @@ def _take(
     where: str,
     offered: dict[str, set[str]],
     convert: Callable[[str, Any], Floats],
+    usual: str | None = None,
 ) -> tuple[str | None, Floats | None]:
     """Remove every candidate for `label` from `entries`, and return the name and value of the right one."""
     names = {entry: extxyz.column_name(entry).lower() for entry in entries}
@@ -247,7 +252,7 @@ def _take(
     }
     offered[label].update(found)
     if not wanted and {name.lower() for name in found} == {"energy", "free_energy"}:
-        wanted = "energy"
+        wanted = usual
     values = {name: convert(name, value) for name, value in found.items() if wanted in (None, name.lower())}
     if not values:
         return None, None

@@ -7,8 +7,11 @@ import msgspec
 from commands import ROOT
 from libsigio.archive import GroupKey
 from libsigio.lattice_labels import Label
+from libsigio.melting import Point
 from libsigio.sigma import Sigma
 from libsigio.verdict import Verdict
+from sigmelt.coex.curve import CurvePoint
+from sigmelt.fep import records
 from sigmelt.rhea.ranking import Ranking
 from sigmelt.rhea.surrogate.model import Fit
 from sigmelt.sig.audit import Audit
@@ -25,6 +28,9 @@ TYPES = {
     "lattice-label": Label,
     "lattice-score": Ranking,
     "lattice-surrogate": Fit,
+    "melting-point": Point,
+    "melting-curve": CurvePoint,
+    "fep-audit": records.Audit,
 }
 
 

@@ -42,10 +42,7 @@ def test_the_schema_is_current(name):
     assert schema(name) == schema_of(TYPES[name])
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["sigma", "convergence", "sigma-score", "holdout", "lattice-label", "lattice-score", "lattice-surrogate"],
-)
+@pytest.mark.parametrize("name", sorted(set(TYPES) - {"sigma-archive", "sigma-model"}))
 def test_the_page_has_every_field(name):
     pages = (FORMATS / f"{name}.md").read_text() + (FORMATS / "README.md").read_text()
     fields = {field for kind in schema(name)["$defs"].values() for field in kind["properties"]}

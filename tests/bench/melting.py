@@ -3,7 +3,6 @@
 Every run is kept, so the parts can be run one by one, or again after a stop.
 """
 
-import json
 import re
 import time
 
@@ -11,7 +10,7 @@ import ase.io
 import numpy as np
 from scipy.stats import chi2
 
-from bench.common import SHARED, measured, run_parts, table, workdir
+from bench.common import SHARED, run_parts, table, workdir
 from commands import read_records, shell
 from sigmelt.md.cells import named_lattice, supercell
 from sigmelt.md.dynamics import Conditions, Piston
@@ -25,12 +24,14 @@ ALUMINIUM = f"--potential {POTENTIALS}/Al1.eam.fs --element Al --lattice fcc --p
 
 
 def timed(name, command, threads=1):
-    """Run the command unless that is done. Return the minutes of its last sitting: CPU, and on the clock."""
-    if not (path := FOLDER / f"{name}.minutes").exists():
-        start = time.perf_counter()
-        seconds, *_ = measured(f"{command} 2>> {name}.log", FOLDER, threads)
-        path.write_text(json.dumps([seconds / 60, (time.perf_counter() - start) / 60]))
-    return json.loads(path.read_text())
+    """Run the command unless that is done. Return the minutes of all its sittings: CPU, and on the clock."""
+    sittings, done = FOLDER / f"{name}.minutes", FOLDER / f"{name}.done"
+    if not done.exists():
+        timer = f"TIMEFORMAT='%U %S %R'; {{ time {command} 2>> {name}.log; }} 2>> {sittings.name}"
+        shell(f"export OMP_NUM_THREADS={threads}; {timer}", FOLDER)
+        done.touch()
+    user, system, clock = np.loadtxt(sittings, ndmin=2).sum(axis=0) / 60
+    return user + system, clock
 
 
 def record(name):
@@ -124,7 +125,7 @@ def direct():
 
 
 def step(blocks=4):
-    """The released cell's cost per step on one core, with its bond order, beside LAMMPS at constant enthalpy."""
+    """The released cell's cost per step on one core, with its bond order, beside LAMMPS's `fix nph`."""
     calculator, rows = load_potential(str(CORE)), []
     calculator.neighbours.threads = 1
     lab = Lab(material_at("Fe", calculator, named_lattice("hcp", "Fe"), 323), 0)

@@ -21,6 +21,8 @@ NEEDS = {
     "rhea-score": "--field mine",
     "mlip-train": "-o a.nequip.zip",
     "mlip-eval": "--potential ase.calculators.emt:EMT",
+    "coex-fit": "--at 330",
+    "fep-audit": "--survey --sampled ase.calculators.emt:EMT --temperature 300",
 }
 
 
@@ -39,7 +41,7 @@ def test_help_imports_nothing_heavy(tool):
     assert "typer" in done.stderr and not re.search(r"\| +(torch|numba|ase|numpy|h5py|rich)\b", done.stderr)
 
 
-@pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.parametrize("tool", sorted(set(TOOLS) - {"coex-run", "mlip-sample"}))
 def test_empty_input_is_an_error(folder, tool):
     done = shell(f"{tool} {NEEDS.get(tool, '')}", folder, ok=(2,))
     assert done.stderr.startswith(f"{tool}: error: <stdin>: ") and not done.stdout

@@ -8,7 +8,7 @@ from libsigio.units import Floats
 from sigmelt.md.series import standard_error
 
 # In relaxation times, for each side. Fewer kept would leave the error itself too uncertain.
-_DISCARDED, _KEPT = 2, 8
+_DISCARDED, _KEPT = 2, 6
 _FEWEST_KEPT = 100
 # In blocks: the kinetic energy's own fluctuations are gone after this.
 _FAST, _BIN = 2, 4
@@ -37,15 +37,15 @@ def estimate(temperatures_K: Floats, n_atoms: int) -> Estimate:
     n = temperatures_K.shape[1]
     relaxation = _relaxation(temperatures_K - temperatures_K[:, n // 4 :].mean())
     crossings = np.flatnonzero(np.convolve(temperatures_K[0] - temperatures_K[1], np.ones(5), "valid") < 0)
-    start = max(_DISCARDED * relaxation, crossings[0] if len(crossings) else n)
-    discarded = int(min(start, n // 2))
+    # What is left of the two starts after this cancels in their mean.
+    discarded = int(min(_DISCARDED * relaxation, n // 2))
     kept_K = temperatures_K[:, discarded:]
     tm_K, sides_K = float(kept_K.mean()), kept_K.mean(axis=1)
     variance_K2, wandering = _wandering(kept_K, tm_K**2 / (_HEAT_CAPACITY * n_atoms))
     error_K = max(standard_error(kept_K), np.sqrt(variance_K2 * 2 * wandering / kept_K.size))
-    relaxation = max(relaxation, wandering)
+    relaxation = (relaxation + wandering) / 2
     early_K, late_K = (half.mean() for half in np.array_split(kept_K, 2, axis=1))
-    shortest = start + max(_KEPT * relaxation, _FEWEST_KEPT)
+    shortest = _DISCARDED * relaxation + max(_KEPT * relaxation, _FEWEST_KEPT)
     # A difference of two halves has twice the error of their mean.
     doubts = {
         "the hot and the cold side have not met": not len(crossings),

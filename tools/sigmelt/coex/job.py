@@ -79,8 +79,8 @@ def _summary(point: Point) -> list[str]:
     lines = [_headline(point) + (f", because {point.reason}" if point.reason else "")]
     if point.latent_heat_eV_per_atom is not None:
         lines.append(
-            f"latent heat {point.latent_heat_eV_per_atom:.4f} ± {point.latent_heat_error_eV_per_atom:.4f} eV/atom;"
-            f" {point.solid_volume_A3_per_atom:.3f} to {point.liquid_volume_A3_per_atom:.3f} Å³/atom;"
-            f" anisotropy {point.anisotropy_GPa:.3f} GPa"
+            f"latent heat {point.latent_heat_eV_per_atom:.4f} ± {point.latent_heat_error_eV_per_atom:.4f}"
+            f" eV/atom; {point.solid_volume_A3_per_atom:.3f} to {point.liquid_volume_A3_per_atom:.3f}"
+            f" Å³/atom; anisotropy {point.anisotropy_GPa:.3f} GPa"
         )
     return [*lines, *(f"warning: {warning}" for warning in point.warnings)]

@@ -60,11 +60,8 @@ def main(
 
     paths = [solid, liquid] if liquid else [solid]
     check_outputs([output], [*paths, sampled, target, coex])
-    keys = (
-        LabelKeys("none", "none", "none")
-        if target
-        else LabelKeys(energy_key, None if survey else "none", stress_key)
-    )
+    own = LabelKeys(energy_key, None if survey else "none", stress_key, usual_energy="free_energy")
+    keys = LabelKeys("none", "none", "none") if target else own
     with open_output(output) as stream:
         record = Job(paths, keys, sampled, target, engine.value, device, energy_kind).run(
             temperature, coex, seed

@@ -45,11 +45,11 @@ def phase_objections(ensemble: Ensemble, record: Shift, liquid: bool) -> Iterato
 def overlap_objections(record: Shift, name: str) -> Iterator[str]:
     widest = widest_spread_kt(record.independent_frames)
     if record.independent_frames < _FEWEST_FRAMES:
-        yield f"the {name} has only {record.independent_frames:.0f} independent frames, and needs {_FEWEST_FRAMES}"
+        yield f"the {name} has {record.independent_frames:.0f} independent frames and needs {_FEWEST_FRAMES}"
     elif record.gap_spread_kT > widest or record.effective_samples < _FEWEST_EFFECTIVE:
         yield (
-            f"the {name}'s ensembles do not overlap: the gaps spread by {record.gap_spread_kT:.2f} kT where these"
-            f" frames allow {widest:.2f}, and {record.effective_samples:.1f} frames carry the weight;"
+            f"the {name}'s ensembles do not overlap: the gaps spread by {record.gap_spread_kT:.2f} kT"
+            f" where these frames allow {widest:.2f}, and {record.effective_samples:.1f} carry the weight;"
             " use more frames, smaller cells or a closer potential"
         )
 
@@ -65,6 +65,7 @@ def energy_kind(frame: Labelled) -> str | None:
 
 def entropy_objections(frame: Labelled, kind: str | None, temperature_K: float) -> Iterator[str]:
     """`frame` is any one of those that the target labelled."""
+    stated = key_of(frame, "electronic_temperature_K")
     if kind is None:
         yield (
             "the frames do not say whether their energies include the electronic entropy;"
@@ -72,9 +73,8 @@ def entropy_objections(frame: Labelled, kind: str | None, temperature_K: float) 
         )
     elif kind.lower() not in WITH_ENTROPY:
         yield f"the target's energies ({kind}) lack electronic entropy, which differs between the phases"
-    elif kind.lower() == "free" and (stated := key_of(frame, "electronic_temperature_K")):
-        if not is_near(stated, temperature_K, _ENTROPY_TOLERANCE):
-            yield f"the target's electrons are at {stated} K, and the ions at {temperature_K:.0f} K"
+    elif stated and kind.lower() == "free" and not is_near(stated, temperature_K, _ENTROPY_TOLERANCE):
+        yield f"the target's electrons are at {stated} K, and the ions at {temperature_K:.0f} K"
 
 
 def is_near(text: str, value: float, tolerance: float) -> bool:

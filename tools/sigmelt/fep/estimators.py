@@ -41,7 +41,7 @@ def widest_spread_kt(n_independent: float) -> float:
 
 
 def frames_per_sample(gaps_eV: Floats) -> float:
-    """Return the inefficiency, if successive frames are alike beyond chance. In a short set it is mostly noise."""
+    """Return the inefficiency, if successive frames are alike beyond chance. Else it is only noise."""
     products = lagged_products(gaps_eV[None] - gaps_eV.mean())
     return inefficiency(gaps_eV) if products[1] > 2 * products[0] / len(gaps_eV) ** 0.5 else 1.0
 

@@ -96,10 +96,12 @@ def _check_point(path: Path, point: Point, frame: Labelled, identity: str, tempe
 def summary(record: Audit) -> list[str]:
     lines, like = [], "-like" if record.kind == "proxy" else ""
     for name, shift in zip(PHASES, (record.solid, record.liquid), strict=True):
-        low, high = shift.exponential_interval_meV_per_atom
         lines.append(
-            f"{name}{like}: {shift.exponential_meV_per_atom:.2f} meV/atom (95%: {low:.2f} to {high:.2f}; cumulant"
-            f" {shift.cumulant_meV_per_atom:.2f}), from {shift.effective_samples:.0f} effective of {shift.n_frames} frames"
+            "{}: {:.2f} meV/atom (95%: {:.2f} to {:.2f};".format(
+                name + like, shift.exponential_meV_per_atom, *shift.exponential_interval_meV_per_atom
+            )
+            + f" cumulant {shift.cumulant_meV_per_atom:.2f}), from {shift.effective_samples:.0f} effective"
+            f" of {shift.n_frames} frames"
         )
     difference = f"{record.difference_meV_per_atom:.2f} ± {record.difference_error_meV_per_atom:.2f} meV/atom"
     if record.delta_tm_K is None:
@@ -109,7 +111,6 @@ def summary(record: Audit) -> list[str]:
         lines.append(f"the shift of the melting point is withheld: {record.withheld_reason}")
     else:
         to = f", to {record.tm_K:.0f} ± {record.tm_error_K:.0f} K" if record.tm_error_K else ""
-        lines.append(
-            f"{difference} moves the melting point by {record.delta_tm_K:+.1f} ± {record.delta_tm_error_K:.1f} K{to}"
-        )
+        shift_K = f"{record.delta_tm_K:+.1f} ± {record.delta_tm_error_K:.1f} K"
+        lines.append(f"{difference} moves the melting point by {shift_K}{to}")
     return [*lines, *(f"warning: {warning}" for warning in record.warnings)]

@@ -23,7 +23,7 @@ def _some(frames: Sequence[Labelled]) -> Sequence[Labelled]:
 def configurational_temperature_K(
     ensemble: Ensemble, calculator: BaseCalculator, rng: np.random.Generator
 ) -> tuple[float, float] | None:
-    """Return <|F|²> / <∇²U> over k, with its error. It is the temperature, if this potential made the frames."""
+    """Return <|F|²> / <∇²U> over k, with its error. If this potential made the frames, it is their T."""
     ratios = []
     for frame in _some(ensemble.sampled):
         # Random signs estimate the trace of the Hessian (Hutchinson 1990).
@@ -40,7 +40,7 @@ def configurational_temperature_K(
 
 
 def bulk_modulus(ensemble: Ensemble, calculator: BaseCalculator, kt_eV: float) -> float | None:
-    """Return the isothermal one in eV/Å³: the response to a uniform squeeze, less what fluctuations give back."""
+    """Return the isothermal one in eV/Å³: the response to a squeeze, less what fluctuations give back."""
     frames, scale = _some(ensemble.sampled), np.exp(-_SQUEEZE / 3)
     squeezed = [replace(f, cell_A=f.cell_A * scale, positions_A=f.positions_A * scale) for f in frames]
     after = virial_pressures([relabelled(frame, calculator) for frame in squeezed])

@@ -39,7 +39,7 @@ def melted(lab: Lab, name: str, start: State, from_K: float, frozen: np.ndarray 
 
 
 def liquid_cube(lab: Lab, name: str, n_atoms: int) -> State:
-    """Return a hot liquid at the static crystal's density. In the crystal's own box a small one soon freezes."""
+    """Return a hot liquid at the static crystal's density. In the crystal's own box it would soon freeze."""
     crystal, hot_K = lab.material.crystal, 1.5 * lab.material.lindemann_K
     cell = next(c for n in count() if len(c := supercell(crystal, round(n_atoms * 1.05**n))) >= n_atoms)
     state = melted(lab, name, State.at_rest(cell.stretched(1.015)), hot_K)

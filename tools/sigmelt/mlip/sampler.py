@@ -86,5 +86,6 @@ class Sampler:
                 stream.write(formatted(relabelled(frame, calculator), signature).encode())
         cli.say(
             f"{len(found.cells)} {phase} frames of {len(cell)} atoms, {found.spacing_ps:.2g} ps apart, at"
-            f" {found.temperature_K:.0f} K, {found.pressure_GPa:z.2f} GPa and {cell.volume_A3_per_atom:.4f} Å³/atom"
+            f" {found.temperature_K:.0f} K, {found.pressure_GPa:z.2f} GPa"
+            f" and {cell.volume_A3_per_atom:.4f} Å³/atom"
         )

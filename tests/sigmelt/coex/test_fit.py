@@ -1,0 +1,82 @@
+import json
+
+import jsonschema
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import curve_fit
+
+from commands import read_records
+from in_process import shell
+from schemas import schema_of
+from sigmelt.coex.curve import CurvePoint
+from sigmelt.coex.simon import fit_curve
+
+PAPERS_GPA, WIDE_GPA = np.array([307.9, 322.9, 337.2, 352.4]), np.linspace(60, 400, 7)
+
+
+def simon_K(pressures_GPa, t0_K=6167, a_GPa=298.73, c=2.43):
+    return t0_K * ((pressures_GPa - 323.1) / a_GPa + 1) ** (1 / c)
+
+
+def lines(pressures_GPa, **more):
+    points = ({"pressure_GPa": p, "tm_K": simon_K(p), "tm_error_K": 42, **more} for p in pressures_GPa)
+    return "".join(json.dumps(point) + "\n" for point in points)
+
+
+def fit(text, options="--at 330", ok=(0,)):
+    return read_records(shell(f"coex-fit {options}", stdin=text, ok=ok).stdout)
+
+
+def test_the_papers_points_give_its_value_and_cannot_fix_its_parameters(tmp_path):
+    inside, outside = fit(lines(PAPERS_GPA), f"--at 330 --at 380 --p0 323.1 --plot {tmp_path}/curve.png")
+    jsonschema.validate(inside, schema_of(CurvePoint))
+    assert round(inside["tm_K"]) == 6225 and 21 < inside["tm_error_K"] < 42 < outside["tm_error_K"]
+    assert [inside[key] for key in ("t0_K", "a_GPa", "c")] == pytest.approx([6167, 298.73, 2.43])
+    assert (inside["extrapolated"], outside["extrapolated"], inside["parameters_fixed"]) == (
+        False,
+        True,
+        False,
+    )
+    assert (tmp_path / "curve.png").exists() and fit(lines(WIDE_GPA))[0]["parameters_fixed"]
+
+
+def test_the_errors_are_those_of_scipy_in_the_usual_parameters():
+    errors_K = np.linspace(20, 50, 7)
+    tm_K = simon_K(WIDE_GPA) + 0.5 * np.random.default_rng(0).normal(0, errors_K)
+    values, covariance = curve_fit(simon_K, WIDE_GPA, tm_K, [6000, 300, 2.4], errors_K, absolute_sigma=True)
+    ours, errors = fit_curve(WIDE_GPA, tm_K, errors_K, 323.1).constants()
+    assert ours == pytest.approx(values, rel=1e-5) and errors == pytest.approx(
+        covariance.diagonal() ** 0.5, rel=1e-3
+    )
+
+
+def test_the_error_matches_the_scatter_where_the_exponent_is_open():
+    rng, at_GPa, errors_K = np.random.default_rng(1), np.array([330.0]), np.full(4, 42.0)
+    curves = [fit_curve(PAPERS_GPA, rng.normal(simon_K(PAPERS_GPA), 42), errors_K, 323) for _ in range(150)]
+    misses = [(curve.temperatures_K(at_GPa) - simon_K(330)) / curve.errors_K(at_GPa) for curve in curves]
+    assert 0.6 < np.sqrt(np.mean(np.square(misses))) < 1.15
+
+
+@given(st.floats(300, 3000) | st.floats(-3000, -100), st.floats(0.5, 8))
+def test_any_rising_or_falling_curve_is_recovered(a_GPa, c):
+    curve = fit_curve(WIDE_GPA, simon_K(WIDE_GPA, 2000, a_GPa, c), np.ones(7), 100)
+    assert curve.temperatures_K(np.array([323.1])) == pytest.approx(2000, rel=1e-5)
+
+
+@pytest.mark.parametrize(("pressures", "at"), [([300, 350], 330), ([300, 300.01, 350], 330), (PAPERS_GPA, 0)])
+def test_an_open_temperature_is_withheld(pressures, at):
+    (record,) = fit(lines(pressures), f"--at {at}", ok=(1,))
+    assert record["tm_K"] is None and record["withheld_reason"]
+
+
+def test_a_point_given_twice_counts_once_and_a_failed_one_is_reported():
+    failed = lines([400], status="no_coexistence", tm_K=None)
+    text = "\ufeff" + (2 * lines(PAPERS_GPA) + "\n" + failed).replace("\n", "\r\n")
+    assert fit(text, ok=(3,)) == fit(lines(PAPERS_GPA))
+
+
+def test_two_potentials_are_not_pooled_unasked():
+    text = lines(PAPERS_GPA[:2], potential_identity="a") + lines(PAPERS_GPA[2:], potential_identity="b")
+    assert not fit(text, ok=(2,)) and fit(text, "--at 330 --pool")[0]["n_points"] == 4

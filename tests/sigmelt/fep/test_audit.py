@@ -1,0 +1,165 @@
+"""mlip-sample and fep-audit together. Most tests share one pair of ensembles, so they stay in one worker."""
+
+import json
+import re
+
+import ase.io
+import jsonschema
+import numpy as np
+import pytest
+
+import soft_spheres
+from in_process import records_of, shell
+from schemas import schema_of
+from sigmelt.fep.records import Audit
+from soft_spheres import CRYSTAL, MELTING_GPA, MELTING_K
+
+pytestmark = pytest.mark.xdist_group("audit")
+SAMPLE, STRENGTH = f"mlip-sample --potential soft.eam.fs {CRYSTAL}", 1.08
+AUDIT = f"fep-audit --sampled soft.eam.fs --temperature {MELTING_K}"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("audit")
+    soft_spheres.write(path / "soft.eam.fs")
+    soft_spheres.write(path / "hard.eam.fs", STRENGTH)
+    point = {"tm_K": MELTING_K, "tm_error_K": 5, "pressure_GPa": MELTING_GPA, "latent_heat_eV_per_atom": 0.08}
+    (path / "point.jsonl").write_text(json.dumps(point))
+    for phase in ("solid", "liquid"):
+        shell(f"{SAMPLE} --coex point.jsonl --phase {phase} -n 40 -o {phase}.xyz", path)
+        shell(f"mlip-eval {phase}.xyz --potential hard.eam.fs -o hard-{phase}.xyz", path)
+    return path
+
+
+def edited(folder, *changes, names=("hard-solid.xyz", "hard-liquid.xyz")):
+    for name in names:
+        text = (folder / name).read_text()
+        for pattern, new in changes:
+            text = re.sub(pattern, new, text)
+        (folder / f"edited-{name}").write_text(text)
+    return " ".join(f"edited-{name}" for name in names)
+
+
+def withheld(command, folder):
+    (record,) = records_of(command, folder, ok=(1,))
+    assert record["delta_tm_K"] is record["delta_tm_error_K"] is record["tm_K"] is None
+    return record
+
+
+def test_the_frames_are_the_phases_at_the_state_and_independent(folder):
+    (record,) = records_of(f"{AUDIT} solid.xyz liquid.xyz --target hard.eam.fs", folder)
+    solid, liquid = record["solid"], record["liquid"]
+    assert (solid["n_atoms"], liquid["n_atoms"], solid["n_frames"]) == (108, 120, 40)
+    assert solid["layering"] > 0.7 > 0.45 > liquid["layering"] and not list(folder.glob("*.checkpoint"))
+    for phase in (solid, liquid):
+        assert (
+            phase["pressure_GPa"] == pytest.approx(MELTING_GPA, rel=0.03) and phase["independent_frames"] > 25
+        )
+        assert phase["configurational_temperature_K"] == pytest.approx(MELTING_K, rel=0.1)
+    # The published densities are 1.19 to 1.21 and 1.15 to 1.17 per σ³.
+    densities = [soft_spheres.DIAMETER_A**3 / phase["volume_A3_per_atom"] for phase in (solid, liquid)]
+    assert densities == pytest.approx([1.2, 1.16], abs=0.02)
+
+
+def test_stronger_spheres_melt_as_the_scaling_law_says(folder):
+    """At one pressure Tm goes as ε^(1/5)."""
+    (record,) = records_of(f"{AUDIT} hard-solid.xyz hard-liquid.xyz --coex point.jsonl", folder)
+    jsonschema.validate(record, schema_of(Audit))
+    assert record["delta_tm_error_K"] < 8 and record["entropy_from"] == "coex"
+    assert record["delta_tm_K"] == pytest.approx(
+        MELTING_K * (STRENGTH**0.2 - 1), abs=3 * record["delta_tm_error_K"]
+    )
+    assert record["tm_K"] == pytest.approx(MELTING_K + record["delta_tm_K"])
+    assert record["solid"]["pressure_term_meV_per_atom"] < -0.3 and not record["warnings"]
+    (bare,) = records_of(f"{AUDIT} hard-solid.xyz hard-liquid.xyz --stress-key none", folder)
+    assert "pressure term is left out" in bare["warnings"][0] and bare["entropy_from"] == "ensembles"
+
+
+def test_a_liquid_raised_by_a_constant_melts_later_by_that_over_the_entropy(folder):
+    def raised(by_eV):
+        return r" energy=(\S+)", lambda match: f" energy={float(match[1]) + by_eV}"
+
+    solid = edited(folder, raised(108 * 5), names=["solid.xyz"])
+    liquid = edited(folder, raised(120 * 5.004), names=["liquid.xyz"])
+    (record,) = records_of(f"{AUDIT} {solid} {liquid} --coex point.jsonl", folder)
+    assert record["delta_tm_K"] == pytest.approx(MELTING_K * 0.004 / 0.08, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("solid.xyz liquid.xyz", "false zero"),
+        ("hard-solid.xyz hard-liquid.xyz --target soft.eam.fs", "false zero"),
+        ("hard-solid.xyz liquid.xyz", "labelled_by"),
+        ("hard-solid.xyz hard-liquid.xyz --temperature 1200", "sampled at 1000.0 K"),
+        ("solid.xyz liquid.xyz --sampled hard.eam.fs", "another potential"),
+        ("hard-solid.xyz", "frames are missing"),
+    ],
+)
+def test_inputs_that_do_not_belong_together_are_refused(folder, arguments, message):
+    assert message in shell(f"{AUDIT} {arguments}", folder, ok=(2,)).stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "reason"),
+    [
+        (("kind=potential", "kind=internal"), "", "lack electronic entropy"),
+        (("kind=potential", "kind=free_without_impurity_entropy"), "--energy-kind free", "lack electronic"),
+        (("kind=potential", "kind=free electronic_temperature_K=300"), "", "electrons are at 300 K"),
+        (("energy_kind=potential", ""), "", "do not say"),
+        ((r"sampled_at_K=\S+", ""), "--temperature 1500", "no ensemble of the sampled potential"),
+        ((r" energy=(\S+)", lambda m: f" energy={1.4 * float(m[1])}"), "", "do not overlap"),
+    ],
+)
+def test_an_unjustified_shift_is_withheld(folder, change, options, reason):
+    assert reason in withheld(f"{AUDIT} {edited(folder, change)} {options}", folder)["withheld_reason"]
+
+
+def test_swapped_phases_are_withheld(folder):
+    reason = withheld(f"{AUDIT} hard-liquid.xyz hard-solid.xyz", folder)["withheld_reason"]
+    assert "solid frames are not crystalline" in reason and "liquid frames are crystalline" in reason
+
+
+def test_a_free_energy_is_preferred_and_replicas_show_the_noise(folder):
+    rng = np.random.default_rng(0)
+    for phase in ("solid", "liquid"):
+        frames = ase.io.read(folder / f"hard-{phase}.xyz", ":") + ase.io.read(
+            folder / f"hard-{phase}.xyz", ":"
+        )
+        for atoms in frames:
+            atoms.info, results = {}, atoms.calc.results
+            results["free_energy"], results["energy"] = results["energy"] + rng.normal(0, 0.02), 0.0
+        ase.io.write(folder / f"dft-{phase}.xyz", frames)
+    (record,) = records_of(f"{AUDIT} dft-solid.xyz dft-liquid.xyz", folder)
+    solid = record["solid"]
+    assert (record["target_energy_kind"], solid["n_frames"], solid["replicas"]) == ("free", 40, 40)
+    assert solid["label_noise_meV_per_atom"] == pytest.approx(20 / 108, rel=0.35)
+    assert 0 < solid["label_noise_share"] < 0.2
+
+
+def test_the_papers_two_four_atom_sets_give_only_a_calibration(folder):
+    for volume in (16.4, 17.0):
+        options = f"--phase solid --atoms 4 --volume {volume} --temperature {MELTING_K} -n 25 -o {volume}.xyz"
+        shell(f"{SAMPLE} {options}", folder)
+    record = withheld(f"{AUDIT} 16.4.xyz 17.0.xyz --target hard.eam.fs", folder)
+    assert record["kind"] == "calibration" and "4 atoms cannot be liquid" in record["withheld_reason"]
+    assert record["liquid"]["layering"] > 0.8 and record["difference_meV_per_atom"] < 0
+
+
+def test_the_survey_splits_a_pool_and_corrects_nothing(folder):
+    shell(f"{SAMPLE} --phase solid --coex point.jsonl --temperature 300 -n 10 -o cold.xyz", folder)
+    hot = ase.io.read(folder / "solid.xyz", ":15")
+    ase.io.write(folder / "pool.xyz", hot + ase.io.read(folder / "cold.xyz", ":"))
+    (record,) = records_of(f"{AUDIT} pool.xyz --survey --target hard.eam.fs", folder)
+    assert (record["kind"], record["delta_tm_K"]) == ("proxy", None) and "proxy" in record["withheld_reason"]
+    assert (record["solid"]["n_frames"], record["liquid"]["n_frames"]) == (10, 15)
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [("liquid --atoms 4", "cannot be liquid"), ("solid --temperature 2500", "solid melts")],
+)
+def test_a_phase_that_cannot_be_gives_no_frames(folder, options, reason):
+    done = shell(f"{SAMPLE} --coex point.jsonl --phase {options} -o none.xyz", folder, ok=(1,))
+    assert reason in done.stderr and not list(folder.glob("*none*"))
