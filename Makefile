@@ -6,9 +6,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # `make CONDA= ...` leaves ABINIT out.
 CONDA ?= $(firstword $(shell command -v micromamba mamba conda))
-BENCHMARKS ?= speed accuracy learning warmstart study labels engines training melting
+BENCHMARKS ?= speed accuracy learning warmstart study labels engines training melting commands
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint docs installs slurm faults bench
 install: .venv/installed $(if $(CONDA),$(if $(shell command -v abinit),,$(BIN)/abinit))
 
 .venv/installed: pyproject.toml .ci/constraints.txt
@@ -40,7 +40,20 @@ test: install .venv/mace/installed
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
+
+docs: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m command_reference
+
+installs: install
+	PYTHONPATH=tests $(BIN)/python -m installs
+
+slurm: install
+	PYTHONPATH=tests $(BIN)/python -m cluster.slurm
+
+faults: install
+	PYTHONPATH=tests $(BIN)/python -m faults.campaign
 
 .venv/bench-installed: .venv/installed
 	$(BIN)/pip install --quiet --constraint .ci/constraints.txt --editable '.[bench]'

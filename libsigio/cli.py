@@ -9,9 +9,11 @@ from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
 from threading import Event
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import Annotated, Any, NoReturn, TypeVar, get_args, get_type_hints
 
 import typer
+from typer.completion import completion_init  # type: ignore[attr-defined]
+from typer.core import TyperArgument, TyperCommand
 
 from .errors import Exit, InputError
 from .files import as_text
@@ -157,8 +159,9 @@ def _describe(error: InputError | OSError) -> str:
     return f"{where}{error.strerror or error}.\n  Check the name, the permissions and the free space."
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _show_version(context: typer.Context, asked: bool) -> None:
+    # Completion parses the line too, and would offer what is printed.
+    if asked and not context.resilient_parsing:
         print(f"{tool_name()} {VERSION}")
         raise typer.Exit
 
@@ -178,6 +181,24 @@ def new_app() -> typer.Typer:
     )
 
 
+class _Command(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        # click 8.5 blanks the help that typer 0.21 gives to arguments.
+        hints = get_type_hints(self.callback, include_extras=True)
+        for parameter in self.params:
+            if isinstance(parameter, TyperArgument):
+                parameter.help = get_args(hints[str(parameter.name)])[-1].help
+        super().format_options(ctx, formatter)
+
+
+def app_of(main: Callable[..., Exit | None] | typer.Typer) -> typer.Typer:
+    if isinstance(main, typer.Typer):
+        return main
+    app = new_app()
+    app.command(cls=_Command)(_exiting(main))
+    return app
+
+
 def run_command(main: Callable[..., Exit | None] | typer.Typer) -> NoReturn:
     """Run a command function, which may return an exit code, and end the process."""
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
@@ -185,11 +206,9 @@ def run_command(main: Callable[..., Exit | None] | typer.Typer) -> NoReturn:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # The matrices are small: starting threads costs more than they save.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    if isinstance(main, typer.Typer):
-        app = main
-    else:
-        app = new_app()
-        app.command()(_exiting(main))
+    # Answers the shell, without the two options that `add_completion` would give every tool.
+    completion_init()
+    app = app_of(main)
     try:
         app()
     except (InputError, OSError) as error:

@@ -2,13 +2,16 @@
 
 import re
 import shutil
+import tomllib
 
 import pytest
 
+import manual
 import toy
 from commands import ENVIRONMENT, EXAMPLE, ROOT, records_of, shell
 from crystals import rattled_fe
 from libsigio.version import VERSION
+from sigmelt import campaigns
 from sigmelt.overview import TOOLS
 
 NEEDS = {
@@ -39,6 +42,17 @@ def test_help_imports_nothing_heavy(tool):
     done = shell(f"PYTHONPROFILEIMPORTTIME=1 {tool} --help && {tool} --version")
     assert done.stdout.startswith(f"Usage: {tool}") and done.stdout.endswith(f"{tool} {VERSION}\n")
     assert "typer" in done.stderr and not re.search(r"\| +(torch|numba|ase|numpy|h5py|rich)\b", done.stderr)
+
+
+def test_help_describes_the_arguments():
+    assert "An archive or records" in shell("sig-view --help").stdout
+
+
+def test_every_script_is_listed_and_under_the_import_rules():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    modules = [f"sigmelt.{tool.replace('-', '.')}" for tool in TOOLS]
+    assert list(project["project"]["scripts"]) == ["sigmelt", *TOOLS]
+    assert modules in [rule.get("protected_modules") for rule in project["tool"]["importlinter"]["contracts"]]
 
 
 @pytest.mark.parametrize("tool", sorted(set(TOOLS) - {"coex-run", "mlip-sample"}))
@@ -93,9 +107,17 @@ def test_the_example_does_not_replace_a_changed_file(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["run.abi"]
 
 
+def test_the_example_leaves_out_what_pip_compiled(tmp_path, monkeypatch):
+    shutil.copytree(campaigns.EXAMPLES / "melting", tmp_path / "installed/melting")
+    shell("python -m compileall installed", tmp_path)
+    monkeypatch.setattr(campaigns, "EXAMPLES", tmp_path / "installed")
+    campaigns.write_example("melting", tmp_path / "mine")
+    assert [path.name for path in tmp_path.glob("mine/**/*.py*")] == ["iron.py"]
+
+
 def test_the_python_in_the_manual_runs(tmp_path):
     shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    blocks = manual.blocks("docs/python.md", "python")
     assert blocks and shutil.which("python", path=ENVIRONMENT["PATH"])
     shell("python -", tmp_path, stdin="\n".join(blocks))
     assert list(tmp_path.glob("runs/new/*Self-omega*"))

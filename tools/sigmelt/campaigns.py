@@ -3,8 +3,9 @@
 import sys
 from pathlib import Path
 
+from libsigio.changes import replace_keeping
 from libsigio.errors import InputError
-from libsigio.files import read_bytes, replace_keeping
+from libsigio.files import read_bytes
 
 EXAMPLES = Path(__file__).parent / "examples"
 
@@ -12,7 +13,9 @@ EXAMPLES = Path(__file__).parent / "examples"
 def write_example(name: str, folder: Path) -> list[str]:
     """Write the campaign into `folder`, and return notes for the user. No changed file is replaced."""
     source = EXAMPLES / name
-    files = {str(path.relative_to(source)): path.read_bytes() for path in source.rglob("*") if path.is_file()}
+    # pip compiles the examples' scripts when it installs them.
+    paths = [path for path in source.rglob("*") if path.is_file() and path.parent.name != "__pycache__"]
+    files = {str(path.relative_to(source)): path.read_bytes() for path in paths}
     notes = [f"wrote {folder}; run it with: make -C {folder}"]
     if name == "warmstart":
         files |= (setups := _paw_files())

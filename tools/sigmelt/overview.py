@@ -1,5 +1,6 @@
-"""sigmelt: lists the tools, and writes example campaigns."""
+"""sigmelt: lists the tools, writes example campaigns, and sets up shell completion."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from importlib import import_module
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Annotated
 import typer
 
 from libsigio import cli
+from libsigio.errors import Exit
 
 TOOLS = (
     "sig-encode",
@@ -42,9 +44,19 @@ class Example(StrEnum):
     melting = "melting"
 
 
+class Shell(StrEnum):
+    bash = "bash"
+    zsh = "zsh"
+    fish = "fish"
+
+
+def main_of(tool: str) -> Callable[..., Exit | None]:
+    main: Callable[..., Exit | None] = import_module("." + tool.replace("-", "."), __package__).main
+    return main
+
+
 def _tool_list() -> str:
-    mains = {name: import_module("." + name.replace("-", "."), __package__).main for name in TOOLS}
-    return "\n".join(f"  {name:15} {main.__doc__.splitlines()[0]}" for name, main in mains.items())
+    return "\n".join(f"  {name:15} {str(main_of(name).__doc__).splitlines()[0]}" for name in TOOLS)
 
 
 @app.callback(invoke_without_command=True, epilog="\b\nTools, each with its own --help:\n" + _tool_list())
@@ -61,6 +73,20 @@ def example(name: Example, folder: Annotated[Path, typer.Argument(metavar="DIR")
 
     for note in write_example(name, folder):
         cli.say(note)
+
+
+@app.command()
+def completion(shell: Shell) -> None:
+    """Print the shell code that completes every command.
+
+    \b
+    bash:  eval "$(sigmelt completion bash)"
+    zsh:   eval "$(sigmelt completion zsh)", after compinit
+    fish:  sigmelt completion fish | source
+    """
+    from .completion import completion_script
+
+    print(completion_script(shell, ["sigmelt", *TOOLS]))
 
 
 def run() -> None:
