@@ -12,9 +12,9 @@ import h5py
 import msgspec
 import numpy as np
 
+from .bundle import new_hdf5
 from .datasets import backed
 from .errors import InputError
-from .files import atomic_path
 from .records import sigma_from_dict, to_dict
 from .sigma import Sigma
 from .state import State, state_of
@@ -211,7 +211,7 @@ def write_archive(path: str | Path, entries: Sequence[Entry]) -> None:
     for row, entry in enumerate(entries):
         rows_of[entry.key].append(row)
     sizes = [(0, 0), *((len(entry.header), len(entry.values)) for entry in entries)]
-    with atomic_path(path) as temporary, h5py.File(temporary, "w", locking=False) as file:
+    with new_hdf5(path) as file:
         file.attrs["format"] = ARCHIVE_FORMAT
         file["records/json"] = np.frombuffer(b"".join(entry.header for entry in entries), np.uint8)
         file["records/values"] = np.concatenate([np.empty(0), *(entry.values for entry in entries)])

@@ -1,5 +1,8 @@
 """A tree of dataclasses and arrays in one HDF5 file: JSON for the tree, and datasets for the arrays."""
 
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -8,19 +11,24 @@ import msgspec
 import numpy as np
 
 from .errors import InputError
-from .files import atomic_path
+from .files import write_bytes
 
 T = TypeVar("T")
 # We do not compress, but h5repack may have.
 _MOST_COMPRESSION = 100
 
 
+@contextmanager
+def new_hdf5(path: str | Path, **options: Any) -> Iterator[Any]:
+    """Build a file in memory, and then write it atomically. HDF5 itself does not survive a full disk."""
+    with h5py.File(image := io.BytesIO(), "w", **options) as file:
+        yield file
+    write_bytes(path, image.getvalue())
+
+
 def write_bundle(path: str | Path, format_name: str, tree: object) -> None:
     # From that version on HDF5 keeps checksums of its own structures too.
-    with (
-        atomic_path(path) as temporary,
-        h5py.File(temporary, "w", libver=("v110", "v110"), locking=False) as file,
-    ):
+    with new_hdf5(path, libver=("v110", "v110")) as file:
         arrays = file.create_group("arrays")
 
         def stored(value: Any) -> Any:

@@ -1,20 +1,22 @@
 """Reading text, and writing files so that nobody ever sees half of one."""
 
+import errno
 import io
 import os
-import shutil
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from itertools import count
 from pathlib import Path
 from typing import IO
 
 from .errors import InputError
-from .locks import exclusive
+from .locks import check_held, exclusive
+from .scratch import is_temporary, scratch_beside
 
 STATE_FOLDER = ".sigmelt"
 MAX_LINE_LENGTH = 2**26
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+_COMPRESSIONS = ".gz", ".bz2", ".xz", ".zst"
 _IMAGE_ENDINGS = ".png .pdf .svg .svgz .eps .ps .jpg .jpeg .tif .tiff .webp"
 
 
@@ -97,7 +99,7 @@ def names_hdf5(path: str | Path) -> bool:
 
 def find_compressed(path: Path) -> Path | None:
     """Return `path` or its compressed copy, whichever exists."""
-    names = (path.with_name(path.name + suffix) for suffix in ("", ".gz", ".bz2", ".xz", ".zst"))
+    names = (path.with_name(path.name + suffix) for suffix in ("", *_COMPRESSIONS))
     return next((name for name in names if name.is_file()), None)
 
 
@@ -108,24 +110,45 @@ def _placed(target: str | Path) -> Path:
 
 
 @contextmanager
-def atomic_path(target: str | Path) -> Iterator[Path]:
-    """Yield a temporary name that replaces `target` if the block succeeds."""
-    final = _placed(target)
-    temporary = final.with_name(f".{os.urandom(6).hex()}.{final.name}")
+def naming(target: str | Path) -> Iterator[None]:
+    """Make a lack of space name `target`. The system names no file, or a temporary one."""
     try:
+        yield
+    except OSError as error:
+        if error.errno in _NO_ROOM and (
+            not error.filename or is_temporary(error.filename2 or error.filename)
+        ):
+            raise OSError(error.errno, error.strerror, str(target)) from None
+        raise
+
+
+@contextmanager
+def atomic_path(target: str | Path, mode_of: Path | None = None) -> Iterator[Path]:
+    """Yield a temporary name that replaces `target` if the block succeeds.
+
+    It gets the permissions of `mode_of`, or else those of the file that it replaces.
+    """
+    final = _placed(target)
+    with naming(target), scratch_beside(final) as temporary:
         yield temporary
         with temporary.open("rb") as stream:
             os.fsync(stream.fileno())
-        if final.exists():
-            temporary.chmod(final.stat().st_mode | 0o200)
+        if (model := mode_of or final).exists():
+            temporary.chmod(model.stat().st_mode | 0o200)
+        check_held()
         temporary.replace(final)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def write_bytes(target: str | Path, content: bytes) -> None:
     with atomic_path(target) as temporary:
         temporary.write_bytes(content)
+
+
+def append_bytes(target: Path, content: bytes) -> None:
+    """Add to a file whose lock we hold. A kill may leave part of `content`."""
+    check_held()
+    with naming(target), target.open("ab") as stream:
+        stream.write(content)
 
 
 def is_plain_file(target: str | Path) -> bool:
@@ -160,16 +183,18 @@ def check_image_name(path: Path | None) -> None:
 def open_output(target: str | Path) -> Iterator[IO[bytes]]:
     """Open standard output (`-`), a device, or a file that is compressed according to its name."""
     if str(target) == "-":
-        with _only_data_on_stdout() as stream:
+        with naming("<stdout>"), _only_data_on_stdout() as stream:
             yield stream
     elif not is_plain_file(target):
-        with Path(target).open("wb") as device:
+        with naming(target), Path(target).open("wb") as device:
             yield device
     else:
         from xopen import xopen
 
         check_text_name(target)
-        with atomic_path(target) as temporary, xopen(temporary, "wb", threads=0) as stream:
+        ending = Path(target).resolve().suffix
+        packing = ending[1:] if ending in _COMPRESSIONS else None
+        with atomic_path(target) as temporary, xopen(temporary, "wb", threads=0, format=packing) as stream:
             yield stream
 
 
@@ -186,44 +211,6 @@ def _only_data_on_stdout() -> Iterator[IO[bytes]]:
             os.dup2(stream.fileno(), 1)
 
 
-def replace_keeping(folder: Path, files: Mapping[str, bytes | Path | None]) -> Path | None:
-    """Write `files` into `folder` in order (None removes one), after copying aside all that they replace.
-
-    A path makes a link to it. Return the folder that holds the copies, if any were needed.
-    """
-    changes = {name: content for name, content in files.items() if not _holds(folder / name, content)}
-    kept = keep_copies(folder, [name for name in changes if (folder / name).is_file()])
-    for name, content in changes.items():
-        path = folder / name
-        # A link may lead to a file that other runs share.
-        if not isinstance(content, bytes) or path.is_symlink():
-            path.unlink(missing_ok=True)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(content, Path):
-            path.symlink_to(content)
-        elif content is not None:
-            write_bytes(path, content)
-    return kept
-
-
-def _holds(path: Path, content: bytes | Path | None) -> bool:
-    if isinstance(content, Path):
-        return path.is_symlink() and path.readlink() == content
-    return content == (path.read_bytes() if path.is_file() else None)
-
-
-def keep_copies(folder: Path, names: Iterable[str]) -> Path | None:
-    """Copy the named files of `folder` into a new `.sigmelt/replaced/N`."""
-    kept = None
-    for name in names:
-        if kept is None:
-            numbered = (folder / STATE_FOLDER / "replaced" / str(number) for number in count(1))
-            kept = next(path for path in numbered if not path.exists())
-        (kept / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(folder / name, kept / name)
-    return kept
-
-
-def writer_lock(target: Path) -> AbstractContextManager[None]:
-    """Let one process at a time read, change and replace `target`."""
-    return exclusive(_placed(target))
+def writer_lock(target: Path, queue: bool = False) -> AbstractContextManager[None]:
+    """Let one process at a time read, change and replace `target`. Another waits if it asks to `queue`."""
+    return exclusive(_placed(target), queue)

@@ -4,36 +4,66 @@ import errno
 import fcntl
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from .errors import InputError
+from .scratch import heartbeat, maker_is_dead, scratch_beside
 
-_LOCK_WAIT_S = 60
+# Enough for a job that has just been killed to let go.
+_PATIENCE_S = 3.0
+# After so long without a heartbeat, the holder of a folder lock is taken to be dead.
+_SILENCE_S = 120.0
+_POLL_S = 0.05
+# The folder locks that we hold: each one's token, and what it guards.
+_held = ContextVar[tuple[tuple[Path, Path], ...]]("held", default=())
 
 
 @contextmanager
-def exclusive(target: Path) -> Iterator[None]:
-    """Hold a lock beside `target`, and leave nothing behind."""
-    path = target.with_name(f".{target.name}.lock")
+def exclusive(target: Path, queue: bool) -> Iterator[None]:
+    """Hold a lock beside a file or inside a folder, and leave nothing behind.
+
+    With `queue`, wait for a holder that is alive. Otherwise that is an error.
+    """
+    path = target / ".sigmelt.lock" if target.is_dir() else target.with_name(f".{target.name}.lock")
+    deadline = time.monotonic() + _PATIENCE_S
+
+    def wait(holder_is_alive: bool) -> None:
+        if holder_is_alive and not queue and time.monotonic() > deadline:
+            raise InputError(target, "another job is writing it", "Wait for that to end, or use another name")
+        time.sleep(_POLL_S)
+
     with ExitStack() as held:
         try:
-            held.enter_context(_kernel_lock(path))
+            held.enter_context(_kernel_lock(path, wait))
         except OSError as error:
             # Lustre without its flock option, or NFS without its lock daemon.
             if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
                 raise
             path.unlink(missing_ok=True)
-            held.enter_context(_folder_lock(path.with_suffix(".held"), target))
+            held.enter_context(_folder_lock(path.with_suffix(".held"), target, wait))
         yield
 
 
+def check_held() -> None:
+    """Call before writing. A job that was suspended looks dead, and may have lost its lock meanwhile."""
+    for token, target in _held.get():
+        if _last_beat(token) is None:
+            cause = "another job took it over while this one was suspended"
+            raise InputError(target, cause, "Let that job finish, then run this command again")
+
+
 @contextmanager
-def _kernel_lock(path: Path) -> Iterator[None]:
+def _kernel_lock(path: Path, wait: Callable[[bool], None]) -> Iterator[None]:
     while True:
         with path.open("ab") as stream:
-            fcntl.flock(stream, fcntl.LOCK_EX)
+            try:
+                fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                wait(True)
+                continue
             # The previous holder removes the file, so the lock may be on a name that is gone.
             current = False
             with suppress(FileNotFoundError):
@@ -47,18 +77,64 @@ def _kernel_lock(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _folder_lock(path: Path, target: Path) -> Iterator[None]:
-    """Making a folder is atomic everywhere. It outlives a killed holder, and only the user can tell that."""
-    deadline = time.monotonic() + _LOCK_WAIT_S
-    while True:
-        with suppress(FileExistsError):
-            path.mkdir()
-            break
-        if time.monotonic() > deadline:
-            cause = "another job is writing it, or one was killed while it did"
-            raise InputError(target, cause, f"Try again later; if no such job is running, remove {path}")
-        time.sleep(0.05)
+def _folder_lock(path: Path, target: Path, wait: Callable[[bool], None]) -> Iterator[None]:
+    """The lock is a folder with its holder's token in it. A folder can be renamed only onto an empty one.
+
+    Each token has a name of its own, so that removing a dead holder's can never remove its successor's.
+    """
+    with scratch_beside(path) as offer:
+        offer.mkdir()
+        (offer / offer.name).touch()
+        seen: dict[Path, tuple[int | None, float]] = {}
+        while not _renamed(offer, path):
+            wait(any(_shows_life(token, seen) for token in _tokens(path)))
+    token, before = path / offer.name, _held.get()
     try:
-        yield
+        _held.set((*before, (token, target)))
+        with heartbeat(token):
+            yield
     finally:
-        path.rmdir()
+        _held.set(before)
+        with suppress(OSError):
+            token.unlink()
+            path.rmdir()
+
+
+def _renamed(offer: Path, path: Path) -> bool:
+    try:
+        offer.rename(path)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
+        return False
+    return True
+
+
+def _tokens(path: Path) -> list[Path]:
+    with suppress(FileNotFoundError):
+        return list(path.iterdir())
+    return []
+
+
+def _shows_life(token: Path, seen: dict[Path, tuple[int | None, float]]) -> bool:
+    """Say whether `token` has been touched since the last look, and remove it if its holder is dead."""
+    # Timed by our own clock, since the holder's may differ.
+    beat, now = _last_beat(token), time.monotonic()
+    earlier, since = seen.setdefault(token, (beat, now))
+    if beat != earlier:
+        seen[token] = beat, now
+        return beat is not None
+    if maker_is_dead(token) or now - since > _SILENCE_S:
+        token.unlink(missing_ok=True)
+    return False
+
+
+def _last_beat(token: Path) -> int | None:
+    try:
+        # Opening it makes NFS ask the server, where stat may answer from its cache.
+        with token.open("rb") as stream:
+            return os.fstat(stream.fileno()).st_mtime_ns
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ESTALE):
+            raise
+        return None

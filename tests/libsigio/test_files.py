@@ -1,6 +1,7 @@
 import pytest
 
-from libsigio.files import open_output, replace_keeping
+from libsigio.changes import replace_keeping
+from libsigio.files import open_output
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

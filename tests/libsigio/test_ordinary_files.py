@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from ase.build import bulk
 
-from libsigio import files, locks
+from libsigio import files
 from libsigio.bundle import read_bundle, write_bundle
 from libsigio.errors import InputError
 from libsigio.labelled import Labelled, Unusable, format_labelled, read_labelled
@@ -106,7 +106,7 @@ def test_writers_take_turns_on_a_file_system_without_locks(tmp_path, monkeypatch
         raise OSError(number, "no locks")
 
     def write():
-        with files.writer_lock(tmp_path / "a"):
+        with files.writer_lock(tmp_path / "a", queue=True):
             order.append("second")
 
     monkeypatch.setattr(fcntl, "flock", refuse)
@@ -117,10 +117,6 @@ def test_writers_take_turns_on_a_file_system_without_locks(tmp_path, monkeypatch
         order.append("first")
     other.join()
     assert order == ["first", "second"] and not list(tmp_path.iterdir())
-    monkeypatch.setattr(locks, "_LOCK_WAIT_S", 0)
-    (tmp_path / ".a.held").mkdir()
-    with pytest.raises(InputError, match=r"remove .*\.a\.held"):
-        write()
 
 
 def test_a_link_shares_the_lock_of_its_file(tmp_path):

@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from ...changes import replace_keeping
 from ...errors import InputError
-from ...files import STATE_FOLDER, read_bytes, replace_keeping, write_bytes
+from ...files import STATE_FOLDER, read_bytes, write_bytes
 from ...runs import Files, History
 from ...state import same_state, state_of
 from ...structure import structure_hash
@@ -116,10 +117,13 @@ class AbinitJob:
     def _save_checkpoint(self) -> None:
         # ABINIT rewrites its files in place, so a kill can leave them in halves.
         with suppress(InputError, FileNotFoundError):
+            contents = [path.read_bytes() for path in self._sigma_paths()]
             read_self_files(self._sigma_paths(), self.setup)
-            self.checkpoint.mkdir(parents=True, exist_ok=True)
-            for number, path in enumerate(self._sigma_paths()):
-                write_bytes(self.checkpoint / str(number), path.read_bytes())
+            # Otherwise it was writing meanwhile, and what we checked is not what we read.
+            if contents == [path.read_bytes() for path in self._sigma_paths()]:
+                self.checkpoint.mkdir(parents=True, exist_ok=True)
+                for number, content in enumerate(contents):
+                    write_bytes(self.checkpoint / str(number), content)
 
     def poll(self) -> History:
         with suppress(FileNotFoundError), self.log.open("rb") as stream:

@@ -4,8 +4,9 @@ from bisect import bisect_left
 from contextlib import suppress
 from pathlib import Path
 
+from ...changes import keep_copies, replace_keeping
 from ...errors import InputError
-from ...files import keep_copies, read_bytes, replace_keeping, write_bytes
+from ...files import read_bytes, write_bytes
 from ...runs import History, Job
 from .folder import saved_sigmas
 from .history import read_history, read_jobs

@@ -3,9 +3,9 @@ import pytest
 
 import fake_edmft
 from edmft_fixtures import NOMINAL_EV, indmfl_text, write_run
+from libsigio.changes import replace_keeping
 from libsigio.codes import edmft
 from libsigio.errors import InputError
-from libsigio.files import replace_keeping
 from libsigio.runs import Start
 
 

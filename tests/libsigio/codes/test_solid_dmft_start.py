@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import solid_dmft_fixtures as fixtures
+from libsigio.changes import replace_keeping
 from libsigio.codes import solid_dmft
 from libsigio.codes.solid_dmft.hdf import load
 from libsigio.errors import InputError
-from libsigio.files import replace_keeping
 from libsigio.runs import Start
 from libsigio.sigma import component_count
 

@@ -64,8 +64,7 @@ def test_fuzzed_checkpoints(copper_gold, fitted, tmp_path):
     frames, job = list(map(as_frame, copper_gold[:2])), Job(str(fitted[0] / "fit.h5"))
 
     def resume():
-        with (tmp_path / "a").open("a+b") as stream:
-            return list(map(to_line, Corrector(frames, job, Journal(tmp_path / "a", stream, {})).labels()))
+        return list(map(to_line, Corrector(frames, job, Journal(tmp_path / "a", {})).labels()))
 
     resume()
     fuzz(tmp_path / "a", resume, 10)

@@ -8,7 +8,7 @@ import typer
 
 from libsigio import cli
 from libsigio.errors import Exit, InputError
-from libsigio.files import check_image_name, check_outputs, check_text_name, open_output
+from libsigio.files import check_image_name, check_outputs, check_text_name, open_output, writer_lock
 
 from .fit.settings import Architecture, Model, Training, Weights
 
@@ -125,11 +125,10 @@ def main(
             "warning: the frames have one volume and no stresses, so the potential's pressure is arbitrary"
             " and can be tens of GPa off; add stresses or other volumes before you let the cell change"
         )
-    predicted: list[list[Labelled]] | None
     if model is Model.eam:
         from .fit.eam.run import fit_table
 
-        predicted = fit_table(output, sets, cutoff, weights, cli.say)
+        _report(sets, fit_table(output, sets, cutoff, weights, cli.say), plot, test_frames)
     else:
         architecture = Architecture(cutoff, layers, features, l_max, parity, zbl)
         settings = Training(
@@ -144,13 +143,16 @@ def main(
             seed,
             device or "cpu",
         )
-        with cli.stop_requests() as stop:
-            from .fit.network.run import train_package
+        with writer_lock(checkpoint := output.with_name(output.name + ".checkpoint")):
+            with cli.stop_requests() as stop:
+                from .fit.network.run import train_package
 
-            predicted = train_package(output, sets, settings, stop, cli.say)
-    if predicted is None:
-        return Exit.RESUMABLE
-    _report(sets, predicted, plot, test_frames)
+                predicted = train_package(output, checkpoint, sets, settings, stop, cli.say)
+            if predicted is None:
+                return Exit.RESUMABLE
+            _report(sets, predicted, plot, test_frames)
+            # Only now: if the report cannot be written, Make deletes the package.
+            checkpoint.unlink(missing_ok=True)
     return tally.exit_code()
 
 

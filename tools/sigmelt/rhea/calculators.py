@@ -9,6 +9,7 @@ import numpy as np
 from ase import Atoms
 
 from libsigio.errors import InputError
+from libsigio.files import append_bytes
 from libsigio.labelled import MAX_LABEL, Labelled, stress_matrix
 from libsigio.units import Floats, Ints
 from sigmelt.potentials.foreign import ProcessEnded
@@ -70,8 +71,7 @@ class BasePotential:
         if (results := self._known.pop(key, None)) is None:
             results = self._computed(frame)
             if self._store:
-                with self._store.open("ab") as stream:
-                    stream.write(msgspec.json.encode([key, results]) + b"\n")
+                append_bytes(self._store, msgspec.json.encode([key, results]) + b"\n")
         forces = None if results.forces is None else np.array(results.forces)
         stress = None if results.stress is None else stress_matrix(np.array(results.stress))
         return dataclasses.replace(sample, base=Labelled(*cell, results.energy, forces, stress))

@@ -94,6 +94,8 @@ class Corrector:
                 held.n_frames = len(listed) if whole else None
                 yield held
                 held = None
+        if self._journal:
+            self._journal.check_used_up()
         if held:
             held.n_frames = index + 1 if whole else None
             yield held

@@ -41,9 +41,10 @@ def main(
     common = a or median_A, median_ratio and (c_over_a or median_ratio)
     with open_output(output) as stream:
         for label in merged(labels) if merge else labels:
+            text, own = "", (label.a_relaxed_A or 0, label.c_over_a_relaxed)
             with tally.item():
-                own = label.a_relaxed_A or 0, label.c_over_a_relaxed
-                stream.write(ideal_frame(label, *(own if relaxed else common)).encode())
+                text = ideal_frame(label, *(own if relaxed else common))
+            stream.write(text.encode())  # a full disk is not the fault of one label
         tally.stop_if_none_good()
     shape = f", covera={common[1]}" if common[1] else ""
     parent = f", supercells of ase.build.bulk(ELEMENT, {labels[0].lattice!r}, a={common[0]}{shape})"

@@ -1,17 +1,18 @@
 """The checkpoint of rhea-correct: a line that describes the job, then each record as it is finished."""
 
+import os
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import msgspec
 
 from libsigio import cli
 from libsigio.errors import Exit, InputError
-from libsigio.files import writer_lock
+from libsigio.files import append_bytes, writer_lock
 from libsigio.lattice_labels import Label, label_from_dict
 from libsigio.records import to_line
 
@@ -33,11 +34,13 @@ def damaged(path: Path) -> InputError:
 
 
 class Journal:
-    def __init__(self, path: Path, stream: IO[bytes], job: dict[str, Any]) -> None:
-        self.path, self._stream = path, stream
+    def __init__(self, path: Path, job: dict[str, Any]) -> None:
+        self.path = path
         self.fit_path, self.base_path = (path.with_name(path.name + end) for end in (".fit", ".base"))
-        stream.seek(0)
-        if not _START.startswith(stream.read(len(_START))):
+        with path.open("a+b") as stream:
+            stream.seek(0)
+            start = stream.read(len(_START))
+        if not _START.startswith(start):
             raise InputError(
                 path, "it exists, and is no checkpoint of rhea-correct", "Name another --checkpoint"
             )
@@ -45,8 +48,8 @@ class Journal:
         self._done = lines[:0:-1]
         self.holds_work = bool(self._done)
         if not self._done:
-            stream.truncate(0)
-            stream.write(header)
+            os.truncate(path, 0)
+            append_bytes(path, header)
         elif lines[0] != header:
             raise self._changed("with other options")
         else:
@@ -67,9 +70,13 @@ class Journal:
         return msgspec.structs.replace(earlier, id=label.id, source=label.source, info=label.info)
 
     def add(self, label: Label) -> None:
-        self._stream.write(to_line(label))
-        self._stream.flush()
+        append_bytes(self.path, to_line(label))
         self.holds_work = True
+
+    def check_used_up(self) -> None:
+        """Frames that end before the earlier run's did, as from a pipe that broke, must not cost its work."""
+        if self._done:
+            raise self._changed("on more frames")
 
     def _next(self) -> Label:
         try:
@@ -92,8 +99,8 @@ def open_journal(path: Path, job: dict[str, Any]) -> Iterator[Journal]:
 
     for number in cli.STOP_SIGNALS:
         signal.signal(number, stop)
-    with writer_lock(path), path.open("a+b") as stream:
-        journal = Journal(path, stream, job)
+    with writer_lock(path):
+        journal = Journal(path, job)
         try:
             yield journal
         except InputError:

@@ -33,7 +33,7 @@ def entry_of(record: Sigma) -> Entry:
 def extend_archive(path: str | Path, entries: Iterable[Entry]) -> Counter[str]:
     """Add to an archive, or create it. Count what was `added`, `replaced` and `held` already."""
     outcomes: Counter[str] = Counter()
-    with writer_lock(Path(path)):
+    with writer_lock(Path(path), queue=True):
         stored = _Stored()
         if Path(path).exists() and Path(path).stat().st_size:
             with Archive(path) as archive:

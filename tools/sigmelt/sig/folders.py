@@ -10,12 +10,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from libsigio.activity import require_idle
+from libsigio.changes import changing
 from libsigio.codes.registry import code_of, template_target
 from libsigio.errors import InputError
-from libsigio.files import is_hdf5, read_text, replace_keeping
+from libsigio.files import is_hdf5, read_text
 from libsigio.frames import Frame, frames_of_text
 from libsigio.records import OnError, display_name, parse_sigmas, read_sigmas
-from libsigio.runs import MAX_FREQUENCIES, MAX_START_VALUES, Target
+from libsigio.runs import MAX_FREQUENCIES, MAX_START_VALUES, Files, Target
 from libsigio.sigma import Sigma, component_count
 from libsigio.state import mismatch, state_of
 from libsigio.structure import structure_hash
@@ -110,17 +111,27 @@ class Writer:
         if earlier := self._written.get(realpath(folder)):
             remedy = "Give each its own id, and use {id} or {structure_hash} in --into"
             raise InputError(name, f"{folder} has just been written for {earlier}", remedy)
+        # Ahead of the lock, which needs the folder, so that a record that is refused makes none.
+        planned = None if folder.is_dir() else self._files(folder, subject, name)
+        folder.mkdir(parents=True, exist_ok=True)
+        with changing(folder) as replace_keeping:
+            if planned is None or any(folder.glob("[!.]*")):
+                planned = self._files(folder, subject, name)
+            files, notes = planned
+            if kept := replace_keeping(files):
+                notes.append(f"the files that were replaced are kept in {kept}")
+        self._written[realpath(folder)] = name
+        return folder, notes
+
+    def _files(self, folder: Path, subject: Sigma | Frame | None, name: str) -> tuple[Files, list[str]]:
+        settings = self.settings
         target, start, notes = self._target(folder, subject, name), None, list[str]()
         _check_size(target, folder)
         if isinstance(subject, Sigma) and not settings.cold:
             record = subject if settings.mu_records is None else self._with_other_mu(subject, name)
             start, notes = make_start(record, target, f"{folder}: {name}", settings.allow_mismatch)
         files, more = target.files(start, settings.relax)
-        folder.mkdir(parents=True, exist_ok=True)
-        if kept := replace_keeping(folder, files):
-            more.append(f"the files that were replaced are kept in {kept}")
-        self._written[realpath(folder)] = name
-        return folder, notes + more
+        return files, notes + more
 
     def _target(self, folder: Path, subject: Sigma | Frame | None, name: str) -> Target:
         template = self.settings.template

@@ -1,5 +1,6 @@
 """sig-init"""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -39,6 +40,7 @@ def main(
     version: cli.Version = False,
 ) -> Exit:
     """Write a start into each run folder, and print the folders."""
+    from libsigio.files import open_output
     from libsigio.records import read_sigmas
 
     from .folders import Settings, Writer, has_fields, read_subjects
@@ -53,14 +55,19 @@ def main(
         cli.Tally(),
     )
     only_folder = cold and source is None and template is None and not has_fields(into)
-    for subject in (
-        [None] if only_folder else cli.progress(read_subjects(source or "-", cold, tally.fail), "run")
-    ):
-        with tally.item():
-            folder, notes = write(subject)
-            for note in notes:
-                cli.say(f"{folder}: {note}")
-            print(folder)
+    with open_output("-") as stream:
+        for subject in (
+            [None] if only_folder else cli.progress(read_subjects(source or "-", cold, tally.fail), "run")
+        ):
+            line = b""
+            with tally.item():
+                folder, notes = write(subject)
+                for note in notes:
+                    cli.say(f"{folder}: {note}")
+                line = os.fsencode(folder) + b"\n"
+            stream.write(line)
+            if stream.isatty():
+                stream.flush()
     tally.stop_if_none_good()
     return tally.exit_code()
 

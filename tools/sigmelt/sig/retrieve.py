@@ -64,10 +64,12 @@ def main(
 
             either = Fallback(retrieve, read_model(fallback), setup, holdout)
         for frame in cli.progress(read_frames(structures, tally.fail), "structure"):
+            line = b""
             with tally.item():
                 record = (either or retrieve)(frame)
                 record.history = history
-                stream.write(to_line(record))
+                line = to_line(record)
+            stream.write(line)  # a full disk is not the fault of one structure
         for note in [*retrieve.notes, *(either.predict.notes if either else [])]:
             cli.say(note)
         tally.stop_if_none_good()

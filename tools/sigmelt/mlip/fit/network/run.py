@@ -36,10 +36,9 @@ _FRAMES_FOR_FIRST_SHIFTS = 200
 
 
 def train_package(
-    output: Path, split: Split, settings: Training, stop: Event, say: Callable[[str], None]
+    output: Path, path: Path, split: Split, settings: Training, stop: Event, say: Callable[[str], None]
 ) -> list[list[Labelled]] | None:
-    """Write the package and return its labels for each set, or at `stop` save the state and return None."""
-    path = output.with_name(output.name + ".checkpoint")
+    """Write the package and return its labels for each set, or None at `stop`. `path` keeps the state."""
     with nequip_state(), _restoring_threads():
         recipe = recipe_for(split.training, settings)
         network, section = _network(recipe, settings)
@@ -63,7 +62,6 @@ def train_package(
         trainer.keep_best()
         notes = {**provenance(), "run": identity, "best_epoch": trainer.progress.best_epoch}
         write_package(output, network, section, network.small_cell(split.training[0]), notes)
-        path.unlink(missing_ok=True)
         return [network.predicted(part) for part in graphs]
 
 
