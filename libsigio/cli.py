@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
-from threading import Event
+from threading import Event, Timer
 from typing import Annotated, Any, NoReturn, TypeVar, get_args, get_type_hints
 
 import typer
@@ -199,11 +199,21 @@ def app_of(main: Callable[..., Exit | None] | typer.Typer) -> typer.Typer:
     return app
 
 
+def _repeat_lost_signal(lost: Any) -> None:
+    """Python drops an exception that is raised in a destructor, and a signal's may land in one."""
+    if not issubclass(lost.exc_type, KeyboardInterrupt | SystemExit):
+        return sys.__unraisablehook__(lost)
+    number = signal.SIGINT if lost.exc_type is KeyboardInterrupt else signal.SIGTERM
+    (timer := Timer(0.01, os.kill, (os.getpid(), number))).daemon = True
+    timer.start()
+
+
 def run_command(main: Callable[..., Exit | None] | typer.Typer) -> NoReturn:
     """Run a command function, which may return an exit code, and end the process."""
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     # Leave by an exception, so that temporary files are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    sys.unraisablehook = _repeat_lost_signal
     # The matrices are small: starting threads costs more than they save.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Answers the shell, without the two options that `add_completion` would give every tool.
