@@ -20,14 +20,17 @@ def solver_lock(folder: Path) -> Path:
     return folder / STATE_FOLDER / "solver.lock"
 
 
+def lock_marker(path: Path) -> Path:
+    """The file that stands for the lock on `path` where the file system has none. A kill leaves it behind."""
+    return path.with_suffix(".held")
+
+
 def is_locked(path: Path) -> bool:
-    try:
-        with path.open("rb") as stream:
+    with suppress(FileNotFoundError, NotADirectoryError), path.open("rb") as stream:
+        try:
             fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except (FileNotFoundError, NotADirectoryError):
-        pass
+        except OSError as error:
+            return isinstance(error, BlockingIOError) or lock_marker(path).exists()
     return False
 
 

@@ -23,6 +23,12 @@ from libsigio.structure import Structure
 FAKE_RUN = f"dmft-run --command {shlex.quote(shlex.join([*FAKE_COMMAND, '0.1']))}"
 # For the tests that do not compare with the example's finished runs.
 COARSE = "ngkpt 3 3 3", "ngkpt 2 2 2"
+NO_LOCKS = """
+import errno, fcntl
+def refuse(*_):
+    raise OSError(errno.ENOLCK, "no locks")
+fcntl.flock = refuse
+"""
 needs_abinit = pytest.mark.skipif(
     not (find_program() or os.environ.get("SIGMELT_REQUIRE_ABINIT")), reason="ABINIT is not installed"
 )
@@ -74,6 +80,40 @@ def test_a_running_job_is_left_alone(tmp_path):
     finally:
         process.terminate()
         process.wait()
+
+
+def test_without_file_locks_a_run_is_still_guarded_and_resumes_after_a_kill(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(NO_LOCKS)
+    monkeypatch.setitem(ENVIRONMENT, "PYTHONPATH", str(tmp_path))
+    folder = write_run(tmp_path / "run", finished=False, finish=900)
+    process = started(f"{FAKE_RUN} --fixed", folder, edmft, 1)
+    try:
+        assert "at work here" in shell(f"{FAKE_RUN} --fixed .", folder, ok=(2,)).stderr
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+    # No process is to be seen, as from another machine.
+    assert records_of("dmft-converged .", folder, ok=(0, 4))[0]["running"]
+    (verdict,) = records_of(f"{FAKE_RUN} .", folder)
+    assert verdict["converged"] and not verdict["running"]
+
+
+@pytest.mark.parametrize(("setting", "threads"), [("-u OMP_NUM_THREADS", "1"), ("OMP_NUM_THREADS=3", "3")])
+def test_a_solver_gets_one_thread_unless_more_are_asked_for(tmp_path, setting, threads):
+    write_run(tmp_path, finished=False)
+    solver = "sh -c 'echo $OMP_NUM_THREADS > threads'"
+    shell(f"env {setting} dmft-run --command {shlex.quote(solver)} .", tmp_path, ok=(1,))
+    assert (tmp_path / "threads").read_text().strip() == threads
+
+
+def test_a_solver_that_a_warning_signal_reaches_first_is_interrupted_and_has_not_failed(tmp_path):
+    write_run(tmp_path, finished=False)
+    shell("""dmft-run --command "sh -c 'kill -USR1 \\$\\$'" .""", tmp_path, ok=(75,))
+
+
+def test_the_example_runs_no_more_solvers_than_it_has_processors(tmp_path):
+    shell("sigmelt example warmstart .", tmp_path)
+    assert "--jobs 1 " in shell("OMP_NUM_THREADS=1 make -n labels.extxyz", tmp_path).stdout
 
 
 def test_a_failing_solver_is_reported(tmp_path):

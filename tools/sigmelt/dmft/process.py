@@ -5,34 +5,56 @@ import os
 import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
+from libsigio.activity import lock_marker, solver_lock
 from libsigio.errors import InputError
+from libsigio.files import STATE_FOLDER, writer_lock
 
 _GRACE_S = 5
 
 
+def _busy(folder: Path, holder: str) -> InputError:
+    return InputError(folder, f"{holder} is at work here", "Wait for it to end")
+
+
 @contextmanager
-def held(path: Path, folder: Path, holder: str) -> Iterator[int]:
-    """Lock `path`, and yield the descriptor, which a child may inherit to keep the lock if we are killed."""
-    path.parent.mkdir(exist_ok=True)
-    with path.open("ab") as stream:
-        for _ in range(20):
-            # Commands that only look hold the lock for an instant.
-            with suppress(BlockingIOError):
-                fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            time.sleep(0.01)
-        else:
-            raise InputError(folder, f"{holder} is at work here", "Wait for it to end")
+def supervising(folder: Path) -> Iterator[None]:
+    (folder / STATE_FOLDER).mkdir(exist_ok=True)
+    with ExitStack() as held:
         try:
+            held.enter_context(writer_lock(folder / STATE_FOLDER / "supervisor"))
+        except InputError:
+            raise _busy(folder, "another dmft-run") from None
+        # Whoever made it is dead, or we would not have the lock.
+        lock_marker(solver_lock(folder)).unlink(missing_ok=True)
+        yield
+
+
+@contextmanager
+def solving(folder: Path) -> Iterator[int]:
+    """Yield the descriptor of the solver's lock, which a child may inherit to keep it if we are killed."""
+    path = solver_lock(folder)
+    with path.open("ab") as stream, ExitStack() as held:
+        for _ in range(20):
+            try:
+                fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                # Commands that only look hold the lock for an instant.
+                time.sleep(0.01)
+                continue
+            except OSError:
+                lock_marker(path).touch()
+                held.callback(lock_marker(path).unlink, missing_ok=True)
+            else:
+                # Explicitly, since an MPI daemon may outlive the solver with the descriptor open.
+                held.callback(fcntl.flock, stream, fcntl.LOCK_UN)
             yield stream.fileno()
-        finally:
-            # Explicitly, since an MPI daemon may outlive the solver with the descriptor open.
-            fcntl.flock(stream, fcntl.LOCK_UN)
+            return
+        raise _busy(folder, "a solver")
 
 
 class Solver:

@@ -9,15 +9,15 @@ from pathlib import Path
 from threading import Event
 
 from libsigio.activity import is_locked, require_idle, solver_lock
+from libsigio.cli import STOP_SIGNALS
 from libsigio.codes.registry import Code, code_of
 from libsigio.convergence import Rule, judge, residual, worth_stopping
 from libsigio.errors import InputError
-from libsigio.files import STATE_FOLDER
 from libsigio.runs import History, Job
 
-from .process import Solver, held
+from .process import Solver, solving, supervising
 
-_KILLED = {-signal.SIGINT, -signal.SIGTERM, -signal.SIGKILL, -signal.SIGHUP}
+_KILLED = {-number for number in (*STOP_SIGNALS, signal.SIGKILL, signal.SIGHUP)}
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def supervise(folder: Path, plan: Plan) -> Outcome:
     if not is_locked(solver_lock(folder)) and _finished(folder, code, plan):
         return outcome
     job = code.open_job(folder)
-    with held(folder / STATE_FOLDER / "supervisor.lock", folder, "another dmft-run"):
+    with supervising(folder):
         if is_locked(solver_lock(folder)):
             plan.say(f"{folder}: watching the job that an earlier dmft-run left running")
             _, outcome.failure = _watch(
@@ -92,12 +92,11 @@ def _has_work(folder: Path, code: Code, job: Job, plan: Plan) -> bool:
 def _launch(folder: Path, job: Job, plan: Plan, outcome: Outcome) -> bool:
     """Run one job. Return whether it ended at our request, in which case another may follow."""
     command, log = job.prepare(plan.command)
-    before, environment = len(job.poll().solves), dict(plan.environment)
-    if plan.command is None:
-        # The cells are small, and threads only compete with the other jobs.
-        environment = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **environment}
+    before = len(job.poll().solves)
+    # Otherwise each job, and each of its MPI ranks, would start a thread on every processor.
+    environment = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **plan.environment}
     try:
-        with held(solver_lock(folder), folder, "a solver") as lock:
+        with solving(folder) as lock:
             solver = Solver(command, folder, log, lock, environment)
             try:
                 asked, failure = _watch(folder, job, plan, solver.alive, adopted=False)

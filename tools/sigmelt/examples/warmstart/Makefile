@@ -6,7 +6,7 @@ SHELL := bash
 export PATH := $(if $(TOOLS),$(TOOLS):)$(PATH)
 
 ABINIT := $(shell PATH='$(PATH)' command -v abinit)
-JOBS ?= 2
+JOBS ?= $(shell nproc 2> /dev/null || echo 2)
 WARM := runs/new-warm
 COLD := runs/new-cold
 LEARNED := runs/new-learned
