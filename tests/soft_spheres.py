@@ -1,4 +1,4 @@
-"""Spheres that repel as r⁻¹². Their melting curve is known, and scales exactly with pressure and strength."""
+"""Spheres that repel as r⁻¹². Their melting curve scales exactly with pressure and strength."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from sigmelt.potentials.eam_table import EamTable, write_eam_table
 
 DIAMETER_A, MELTING_K = 2.7, 1000.0
 EPSILON_EV = BOLTZMANN_EV_PER_K * MELTING_K
-# The literature has 22.3 to 22.7 for P σ³ / ε where fcc melts at kT = ε.
+# Near where fcc melts at kT = ε.
 MELTING_GPA = round(22.6 * EPSILON_EV / DIAMETER_A**3 / GPA_EV_PER_A3, 2)
 CRYSTAL = "--element Al --lattice fcc"
 

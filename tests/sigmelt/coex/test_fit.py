@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 
 import jsonschema
 import numpy as np
@@ -7,10 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import curve_fit
 
-from commands import read_records
+from commands import ROOT, read_records
+from fuzzing import fuzz
 from in_process import shell
+from libsigio.errors import InputError
+from libsigio.melting import read_one_point, read_points
 from schemas import schema_of
-from sigmelt.coex.curve import CurvePoint
+from sigmelt.coex.curve import CurvePoint, curve_of, data_of, record_at
 from sigmelt.coex.simon import fit_curve
 
 PAPERS_GPA, WIDE_GPA = np.array([307.9, 322.9, 337.2, 352.4]), np.linspace(60, 400, 7)
@@ -80,3 +84,20 @@ def test_a_point_given_twice_counts_once_and_a_failed_one_is_reported():
 def test_two_potentials_are_not_pooled_unasked():
     text = lines(PAPERS_GPA[:2], potential_identity="a") + lines(PAPERS_GPA[2:], potential_identity="b")
     assert not fit(text, ok=(2,)) and fit(text, "--at 330 --pool")[0]["n_points"] == 4
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("formats/samples/melting-point/*")), ids=lambda path: path.name
+)
+def test_the_reader_judges_the_samples(path):
+    with nullcontext() if path.name.startswith("valid") else pytest.raises(InputError):
+        assert read_one_point(path).tm_K > 6000
+
+
+def test_a_damaged_point_gives_a_curve_or_an_error(tmp_path):
+    def read(path):
+        data = data_of(list(read_points(path)))
+        record_at(330, data, curve_of(data, None))
+
+    (tmp_path / "points").write_text(lines(WIDE_GPA))
+    fuzz(tmp_path / "points", lambda: read(tmp_path / "points"))

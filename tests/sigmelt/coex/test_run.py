@@ -2,29 +2,46 @@ import subprocess
 
 import ase.io
 import jsonschema
+import numpy as np
 import pytest
 from ase.build import bulk
 
-import soft_spheres
 from commands import ENVIRONMENT
 from in_process import records_of, shell
 from libsigio.melting import Point
+from libsigio.units import BOLTZMANN_EV_PER_K
 from schemas import schema_of
 from sigmelt.coex.protocol import Plan, coexist
 from sigmelt.coex.scouting import survey
-from soft_spheres import CRYSTAL, MELTING_GPA, MELTING_K
+from sigmelt.md.cells import named_lattice
+from sigmelt.md.lab import Lab
+from sigmelt.md.material import material_at
+from sigmelt.potentials.eam import EamCalculator
+from sigmelt.potentials.eam_table import EamTable, write_eam_table
 
-RUN = f"coex-run --potential soft.eam.fs --pressure {MELTING_GPA} --workdir run --atoms 800"
+EPSILON_EV, SIGMA_A, CRYSTAL = 0.14, 2.6, "--element Al --lattice fcc"
+MELTING_K = 0.617 * EPSILON_EV / BOLTZMANN_EV_PER_K
+RUN = "coex-run --potential lj.eam.fs --pressure 0 --workdir run --atoms 750"
+
+
+def lennard_jones():
+    """As Broughton and Gilmer (1983) cut it off. At no pressure it melts at kT = 0.617 ε."""
+    r_A = np.linspace(0, 2.5 * SIGMA_A, 1001)
+    x = np.maximum(r_A / SIGMA_A, 0.4)
+    inner = 4 * (x**-12 - x**-6) + 0.016132
+    outer = 3136.6 * x**-12 - 68.069 * x**-6 - 0.083312 * x**2 + 0.74689
+    r_pair = (r_A * EPSILON_EV * np.where(x < 2.3, inner, outer))[None, None]
+    return EamTable(("Al",), 1, r_A[1], r_A[-1], np.zeros((1, 9)), 0 * r_pair, r_pair)
 
 
 @pytest.fixture
 def folder(tmp_path):
-    soft_spheres.write(tmp_path / "soft.eam.fs")
+    write_eam_table(tmp_path / "lj.eam.fs", lennard_jones())
     return tmp_path
 
 
-def test_soft_spheres_melt_where_they_should_through_a_stop_and_a_time_limit(folder):
-    command = f"{RUN} {CRYSTAL} --error 25"
+def test_lennard_jones_melts_where_it_should_through_a_stop_and_a_time_limit(folder):
+    command = f"{RUN} {CRYSTAL} --error 12"
     with subprocess.Popen(
         command.split(), cwd=folder, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True
     ) as job:
@@ -37,13 +54,14 @@ def test_soft_spheres_melt_where_they_should_through_a_stop_and_a_time_limit(fol
     done = shell(f"{command} -o point.jsonl", folder)
     (point,) = records_of("cat run/point.jsonl", folder)
     jsonschema.validate(point, schema_of(Point))
-    assert "small crystal" not in done.stderr and point["status"] == "ok" and point["tm_error_K"] < 25
-    # The literature's spread, and a cell this small, are worth 2%.
-    assert point["tm_K"] == pytest.approx(MELTING_K, abs=20 + 3 * point["tm_error_K"])
-    assert point["pressure_GPa"] == pytest.approx(MELTING_GPA, abs=0.02) and point["anisotropy_GPa"] < 0.03
-    # For r⁻¹², Tm grows as P^(4/5). That ties the latent heat to the two volumes.
-    assert point["slope_K_per_GPa"] == pytest.approx(0.8 * point["tm_K"] / MELTING_GPA, rel=0.03)
-    assert point["latent_heat_eV_per_atom"] == pytest.approx(0.9 * soft_spheres.EPSILON_EV, rel=0.2)
+    assert "small crystal" not in done.stderr and point["status"] == "ok" and point["tm_error_K"] <= 12
+    # A cell this small is worth 1%.
+    assert point["tm_K"] == pytest.approx(MELTING_K, abs=10 + 3 * point["tm_error_K"])
+    assert abs(point["pressure_GPa"]) < 0.01 and point["anisotropy_GPa"] < 0.02
+    # Its published densities and latent heat.
+    densities = [SIGMA_A**3 / point[f"{phase}_volume_A3_per_atom"] for phase in ("solid", "liquid")]
+    assert densities == pytest.approx([0.945, 0.828], abs=0.012)
+    assert point["latent_heat_eV_per_atom"] == pytest.approx(1.02 * EPSILON_EV, rel=0.07)
     last = ase.io.read(folder / "run/trajectory.extxyz")
     assert len(last) == point["n_atoms"] and 0.15 < last.arrays["solid"].mean() < 0.85
     assert (folder / "run/coexistence.png").read_bytes().startswith(b"\x89PNG")
@@ -54,10 +72,15 @@ def test_soft_spheres_melt_where_they_should_through_a_stop_and_a_time_limit(fol
 
 def test_a_bad_guess_is_made_good_and_the_papers_run_keeps_its_volume():
     said = []
-    lab = soft_spheres.lab(tell=said.append, step_fs=6)
-    scouted = survey(lab, MELTING_GPA)
+    lab = Lab(
+        material_at("Al", EamCalculator(lennard_jones()), named_lattice("fcc", "Al"), 0),
+        0,
+        tell=said.append,
+        step_fs=7,
+    )
+    scouted = survey(lab, 0)
     assert scouted.guess_K == pytest.approx(MELTING_K, rel=0.15)
-    release = coexist(lab, Plan(MELTING_GPA, 800, True, True), scouted._replace(guess_K=1.6 * MELTING_K))
+    release = coexist(lab, Plan(0, 750, True, True), scouted._replace(guess_K=1.4 * MELTING_K))
     assert any("the solid vanished" in line for line in said) and "one short run" in release.warning
     assert release.kept.volume_A3.std() < 1e-12 and abs(release.kept.gain_eV.mean()) < 1e-4
     assert release.estimate.tm_K == pytest.approx(MELTING_K, rel=0.08)
@@ -80,7 +103,7 @@ def test_a_given_crystal_that_turns_into_another_gets_no_temperature(folder):
         ("--element Al --lattice fc", "neither a lattice nor a file"),
         ("--lattice salt.xyz", "several elements"),
         (f"{CRYSTAL} --pressure nan", "in GPa"),
-        (f"{CRYSTAL} -o soft.eam.fs", "it is an input"),
+        (f"{CRYSTAL} -o lj.eam.fs", "it is an input"),
     ],
 )
 def test_bad_options_are_named(folder, options, message):

@@ -84,5 +84,5 @@ def test_symmetry_says_which_axes_expand_alike():
 
 @pytest.mark.parametrize("memory", [0, 0.5, 0.9])
 def test_the_inefficiency_of_an_autoregression(memory):
-    values = lfilter([1], [1, -memory], np.random.default_rng(0).normal(size=(2, 40_000)))
+    values = lfilter([1], [1, -memory], np.random.default_rng(0).normal(size=(2, 200_000)))
     assert inefficiency(values) == pytest.approx((1 + memory) / (1 - memory), rel=0.12)

@@ -46,7 +46,7 @@ def jump_at(lab: Lab, survey: Survey, tm_K: float, pressure_GPa: float, n_atoms:
         for run in (solid, liquid)
     ]
     solid_A3, liquid_A3 = (float(_at(run.volume_A3, run, tm_K).mean()) for run in (solid, liquid))
-    error_eV = float(np.hypot(*map(standard_error, heats_eV)))
+    error_eV = float(np.linalg.norm([standard_error(heat_eV) for heat_eV in heats_eV]))
     return Jump(solid_A3, liquid_A3, float(heats_eV[1].mean() - heats_eV[0].mean()), error_eV)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from ase import Atoms
@@ -45,7 +45,7 @@ class Cell:
 
     @property
     def fractions(self) -> Floats:
-        return self.positions_A @ np.linalg.inv(self.vectors_A) % 1
+        return np.asarray(self.positions_A @ np.linalg.inv(self.vectors_A) % 1)
 
     def stretched(self, factors: Floats | float) -> Self:
         """By one factor, or one each for x, y and z."""
@@ -89,7 +89,10 @@ def equal_axes(crystal: Cell) -> np.ndarray:
     """Return which pairs of x, y and z the crystal's symmetry makes expand alike, shape (3, 3)."""
     import spglib
 
-    found = spglib.get_symmetry((crystal.vectors_A, crystal.fractions, [1] * len(crystal)), symprec=0.02)
-    turns = crystal.vectors_A.T @ found["rotations"] @ np.linalg.inv(crystal.vectors_A.T)
+    # A larger cell, such as the square one of hcp, hides some of the rotations.
+    given: Any = crystal.vectors_A, crystal.fractions, [1] * len(crystal)
+    least: Any = spglib.standardize_cell(given, to_primitive=True, no_idealize=True, symprec=0.02)
+    found: Any = spglib.get_symmetry(least, symprec=0.02)
+    turns = least[0].T @ found["rotations"] @ np.linalg.inv(least[0].T)
     mixed: np.ndarray = (turns**2).mean(axis=0) > 0.05
     return mixed

@@ -207,7 +207,11 @@ class Leg:
         order = bond_order(means.cell)
         moves_A = cell.stretched(self.start.extents_A / cell.extents_A).positions_A - self.start.positions_A
         return Block(
-            *map(float, means[:5]),
+            float(means.temperature_K),
+            float(means.potential_eV),
+            float(means.conserved_eV),
+            float(means.gain_eV),
+            float(means.frequency_per_fs),
             means.pressures_GPa.tolist(),
             means.cell.extents_A.tolist(),
             means.cell.volume_A3_per_atom,

@@ -15,7 +15,7 @@ from .phases import FEWEST_LIQUID_ATOMS, MOLTEN, WHOLE, has_changed, liquid_cube
 from .series import inefficiency
 
 _SETTLING, _MEASURED, _PILOT = 10, 60, 30
-_ATTEMPTS = 4
+_ATTEMPTS, _FEWEST_SHAPED = 4, 80
 # Between frames of a liquid, the mean square displacement over (V/N)^(2/3) grows by at least this.
 _RENEWAL = 0.3
 _LONGEST_STRIDE = 100
@@ -85,6 +85,10 @@ def _box(lab: Lab, request: Request, name: str, start: State) -> Cell:
     if request.pressure_GPa is None and request.liquid:
         return start.cell
     lab.announce("finding the cell at that state")
+    wanted = start.cell
+    # The shape of a few atoms wanders too far to be averaged.
+    if len(wanted) < _FEWEST_SHAPED and not request.liquid:
+        start = State.at_rest(supercell(lab.material.crystal, 100))
     piston = (
         Piston.SHAPE if request.pressure_GPa is None else Piston.VOLUME if request.liquid else Piston.LENGTHS
     )
@@ -95,14 +99,14 @@ def _box(lab: Lab, request: Request, name: str, start: State) -> Cell:
     leg.run(conditions, _SETTLING)
     run = columns([_checked(leg, conditions, request) for _ in range(_MEASURED)])
     strains = run.extents_A.mean(axis=0) / start.cell.extents_A
-    shaped = start.cell.stretched(strains if request.liquid else _symmetrised(strains, lab))
+    shaped = wanted.stretched(strains if request.liquid else _symmetrised(strains, lab))
     return shaped.stretched(run.volume_A3.mean() ** (1 / 3) / shaped.spacing_A)
 
 
 def _symmetrised(strains: Floats, lab: Lab) -> Floats:
     """Average over the axes that symmetry makes equal: a small cell's shape is noisy."""
     equal = equal_axes(lab.material.crystal)
-    return equal @ strains / equal.sum(axis=1)
+    return np.asarray(equal @ strains / equal.sum(axis=1))
 
 
 def _fitted(state: State, box: Cell) -> State:

@@ -30,9 +30,10 @@ _STALE = re.compile(
 @contextmanager
 def failures_as_errors(calculator: BaseCalculator, where: str, *own: type[Exception]) -> Iterator[None]:
     """Turn what the calculator raises into an InputError about `where`. The caller's `own` errors pass."""
+    passing = (ProcessEnded, MemoryError, *own)  # these say nothing of the structure
     try:
         yield
-    except (ProcessEnded, MemoryError, *own):  # these say nothing of the structure
+    except passing:
         raise
     except InputError as error:
         raise InputError(where, error.cause, error.remedy) from None
