@@ -24,8 +24,12 @@ chain/teacher_%.extxyz: $(TEACHER)
 chain/iron.nequip.zip: $(TRAINING)
 	mlip-train $^ --epochs $(EPOCHS) -o $@
 
-chain/student.eam.fs: chain/iron.nequip.zip
-	mlip-eval $(TRAINING) --potential $< | mlip-train --model eam -o $@
+# A file and no pipe: if make and mlip-eval were killed, mlip-train would fit the frames so far.
+chain/distilled.extxyz: chain/iron.nequip.zip
+	mlip-eval $(TRAINING) --potential $< -o $@
+
+chain/student.eam.fs: chain/distilled.extxyz
+	mlip-train $< --model eam -o $@
 
 chain/student.jsonl: chain/student.eam.fs
 	coex-run --potential $< $(CRYSTAL) --pressure $(PRESSURE) --workdir chain/student -o $@
