@@ -76,10 +76,10 @@ def test_a_bad_guess_is_made_good_and_the_papers_run_keeps_its_volume():
         material_at("Al", EamCalculator(lennard_jones()), named_lattice("fcc", "Al"), 0),
         0,
         tell=said.append,
-        step_fs=7,
+        step_fs=9,
     )
     scouted = survey(lab, 0)
-    assert scouted.guess_K == pytest.approx(MELTING_K, rel=0.15)
+    assert scouted.step_fs < 9 and scouted.guess_K == pytest.approx(MELTING_K, rel=0.15)
     release = coexist(lab, Plan(0, 750, True, True), scouted._replace(guess_K=1.4 * MELTING_K))
     assert any("the solid vanished" in line for line in said) and "one short run" in release.warning
     assert release.kept.volume_A3.std() < 1e-12 and abs(release.kept.gain_eV.mean()) < 1e-4
@@ -88,7 +88,7 @@ def test_a_bad_guess_is_made_good_and_the_papers_run_keeps_its_volume():
 
 
 def test_a_given_crystal_that_turns_into_another_gets_no_temperature(folder):
-    ase.io.write(folder / "POSCAR", bulk("Al", "bcc", a=3.2, cubic=True))
+    ase.io.write(folder / "POSCAR", bulk("Al", "sc", a=2.8))
     (point,) = records_of(f"{RUN} --lattice POSCAR", folder, ok=(1,))
     assert (point["status"], point["tm_K"], point["element"]) == ("structure_changed", None, "Al")
     assert "another structure" in shell("coex-fit run --at 1", folder, ok=(2,)).stderr

@@ -105,12 +105,39 @@ def test_inputs_that_do_not_belong_together_are_refused(folder, arguments, messa
         (("kind=potential", "kind=free_without_impurity_entropy"), "--energy-kind free", "lack electronic"),
         (("kind=potential", "kind=free electronic_temperature_K=300"), "", "electrons are at 300 K"),
         (("energy_kind=potential", ""), "", "do not say"),
+        (("kind=potential", "kind=free"), "--energy-kind internal", "lack electronic entropy"),
         ((r"sampled_at_K=\S+", ""), "--temperature 1500", "no ensemble of the sampled potential"),
         ((r" energy=(\S+)", lambda m: f" energy={1.4 * float(m[1])}"), "", "do not overlap"),
     ],
 )
 def test_an_unjustified_shift_is_withheld(folder, change, options, reason):
     assert reason in withheld(f"{AUDIT} {edited(folder, change)} {options}", folder)["withheld_reason"]
+
+
+def rewritten(folder, name, change):
+    frames = ase.io.read(folder / name, ":")
+    for number, atoms in enumerate(frames):
+        atoms.set_cell(atoms.cell * change(number) ** (1 / 3), scale_atoms=True)
+    ase.io.write(folder / f"scaled-{name}", frames)
+    return f"{AUDIT} solid.xyz scaled-{name} --target hard.eam.fs --coex point.jsonl"
+
+
+def test_joined_runs_keep_the_pressure_term_and_its_checks(folder):
+    (record,) = records_of(rewritten(folder, "liquid.xyz", lambda n: 1 + 0.001 * (n > 20)), folder)
+    assert record["liquid"]["pressure_term_meV_per_atom"] < -0.3
+    for change, reason in [
+        (lambda n: 0.97 + 0.001 * (n > 20), "must both be at"),
+        (lambda n: 0.99 + 0.02 * (n % 2), "too far apart"),
+        (lambda n: 1 + 1e-5 * n, "does not fluctuate"),
+    ]:
+        assert reason in withheld(rewritten(folder, "liquid.xyz", change), folder)["withheld_reason"]
+
+
+def test_the_solid_must_have_the_lattice_that_was_melted(folder):
+    for lattice, status in (("fcc", 0), ("hcp", 1), ("bcc", 1)):
+        point = edited(folder, ("^{", f'{{"lattice": "{lattice}", '), names=["point.jsonl"])
+        done = shell(f"{AUDIT} hard-solid.xyz hard-liquid.xyz --coex {point}", folder, ok=(status,))
+        assert ("look like fcc" in done.stderr) == bool(status)
 
 
 def test_swapped_phases_are_withheld(folder):
@@ -128,7 +155,9 @@ def test_a_free_energy_is_preferred_and_replicas_show_the_noise(folder):
             atoms.info, results = {}, atoms.calc.results
             results["free_energy"], results["energy"] = results["energy"] + rng.normal(0, 0.02), 0.0
         ase.io.write(folder / f"dft-{phase}.xyz", frames)
-    (record,) = records_of(f"{AUDIT} dft-solid.xyz dft-liquid.xyz", folder)
+    command = f"{AUDIT} dft-solid.xyz dft-liquid.xyz"
+    assert "do not say" in withheld(command, folder)["withheld_reason"]
+    (record,) = records_of(f"{command} --energy-kind free", folder)
     solid = record["solid"]
     assert (record["target_energy_kind"], solid["n_frames"], solid["replicas"]) == ("free", 40, 40)
     assert solid["label_noise_meV_per_atom"] == pytest.approx(20 / 108, rel=0.35)

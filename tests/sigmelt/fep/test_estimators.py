@@ -5,7 +5,11 @@ from hypothesis import strategies as st
 from pymbar import other_estimators
 from scipy.signal import lfilter
 
+from libsigio.labelled import Labelled
 from sigmelt.fep import estimators
+from sigmelt.fep.correction import difference_fields
+from sigmelt.fep.ensembles import Ensemble
+from sigmelt.fep.shifts import measure_both
 from sigmelt.fep.survey import above_envelope
 
 KT_EV = 0.5
@@ -47,9 +51,28 @@ def test_replicas_give_the_noise():
         rng.normal(0, 1, 2000)[structures] + rng.normal(0, 0.1, 4000), structures
     )
     assert noise.variance_eV2 == pytest.approx(0.01, rel=0.1)
-    assert noise.variance_of_mean_eV2 == pytest.approx(noise.variance_eV2 * 2 / 3)
+    assert (noise.freedoms, noise.share_kept) == pytest.approx((2000, 2 / 3))
 
 
 def test_heights_are_measured_from_the_lower_hull():
     heights = above_envelope(np.array([1.0, 2, 3, 4, 2, 4]), np.array([4.0, 1, 5, 3, 2, 3.5]))
     assert heights == pytest.approx([0, 0, 3, 0, 1, 0.5])
+
+
+@pytest.mark.parametrize("repeats", [2, 100])
+def test_replicas_of_one_phase_alone_leave_the_difference_unbiased(repeats):
+    rng, misses, errors = np.random.default_rng(3), [], []
+
+    def noise_only(structures):
+        def frames(energies):
+            return [Labelled(np.array([1]), np.eye(3), np.zeros((1, 3)), energy) for energy in energies]
+
+        return Ensemble("", frames(np.zeros(100)), frames(rng.normal(0, KT_EV, len(structures))), structures)
+
+    for _ in range(20):
+        pair = [noise_only(np.arange(100 + extra) % 100) for extra in (repeats, 0)]
+        fields = difference_fields(*measure_both(pair, KT_EV, rng))
+        misses.append(fields["difference_meV_per_atom"] / 1000 / KT_EV)
+        errors.append(fields["difference_error_meV_per_atom"] / 1000 / KT_EV)
+    # Correcting only the phase with replicas gives −0.25 to −0.5.
+    assert abs(np.mean(misses)) < 0.15 and np.std(misses) < 1.2 * np.mean(errors)

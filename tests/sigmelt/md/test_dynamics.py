@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 from ase import units
 from ase.calculators.calculator import BaseCalculator
+from ase.calculators.lj import LennardJones
 
 import soft_spheres
 from libsigio.errors import InputError
 from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3
 from sigmelt.md.cells import Cell, named_lattice, supercell
 from sigmelt.md.dynamics import Conditions, Pace, Piston, State, advance
-from sigmelt.md.lab import Storage
+from sigmelt.md.lab import Lab, Storage
 from sigmelt.md.material import NoResult, attached, material_at
 from sigmelt.md.series import standard_error
 from sigmelt.potentials.eam import EamCalculator
@@ -38,7 +39,7 @@ class Springs(BaseCalculator):
         self.results = {
             "energy": -np.vdot(forces, atoms.positions) / 2,
             "forces": forces,
-            "stress": np.zeros(6),
+            "stress": np.zeros((3, 3)),
         }
 
 
@@ -126,12 +127,17 @@ def test_a_stopped_leg_resumes_to_the_last_digit_and_only_as_the_same_run(tmp_pa
     assert resumed.blocks == unbroken.blocks and (resumed.state.momenta == unbroken.state.momenta).all()
     with pytest.raises(InputError, match="differs in: seed"):
         run(4, path, seed=1)
+    edited = material_at(
+        "Al", EamCalculator(soft_spheres.table(1.01)), named_lattice("fcc", "Al"), MELTING_GPA
+    )
+    with pytest.raises(InputError, match="other forces"):
+        Lab(edited, 0, Storage(path, {"seed": 0}))
 
 
 def test_a_step_that_is_too_long_is_named():
-    lab = soft_spheres.lab(step_fs=60)
+    lab = soft_spheres.lab()
     with pytest.raises(NoResult, match="time step is too long"):
-        lab.leg("leg", supercell(lab.material.crystal, 32)).run(Conditions(2000), 20)
+        lab.leg("leg", supercell(lab.material.crystal, 32)).run(Conditions(2000, step_fs=60), 20)
 
 
 @pytest.mark.parametrize("lattice", ["fcc", "bcc", "hcp"])
@@ -144,3 +150,11 @@ def test_the_static_crystal_bears_the_pressure_along_each_axis(lattice):
 def test_a_pressure_that_no_volume_bears_is_named():
     with pytest.raises(NoResult, match="no volume"):
         material_at("Al", EamCalculator(soft_spheres.table()), named_lattice("fcc", "Al"), -1)
+    with pytest.raises(NoResult, match="no volume"):
+        material_at("Ne", LennardJones(sigma=2.75, epsilon=0.003, rc=4), named_lattice("fcc", "Ne"), -1)
+
+
+def test_a_noble_gas_is_found_far_from_its_covalent_radius():
+    calculator = LennardJones(sigma=2.75, epsilon=0.003, rc=4)
+    crystal = material_at("Ne", calculator, named_lattice("fcc", "Ne"), 0).crystal
+    assert crystal.extents_A == pytest.approx(2.75 * 2 ** (1 / 6 + 1 / 2), rel=1e-3)

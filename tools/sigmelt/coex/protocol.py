@@ -126,7 +126,9 @@ class _Attempt:
             heights_A += np.maximum(heights_A - face_A, 0) * (self.survey.expansion - 1)
         frozen, start = np.flatnonzero(positions_A[:, 2] < face_A), Cell(vectors_A, positions_A)
         name = f"{side} melt {self.number}"
-        hot = melted(self.lab, name, replace(solid, cell=start), 1.6 * self.guess_K, frozen)
+        hot, _ = melted(
+            self.lab, name, replace(solid, cell=start), Conditions(1.6 * self.guess_K, frozen=frozen)
+        )
         leg = self._leg(f"{side} cooling", hot)
         leg.run(Conditions(self.guess_K, frozen=frozen), 3)
         return replace(leg.state, strain_rates=np.zeros(3))

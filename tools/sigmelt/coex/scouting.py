@@ -16,6 +16,7 @@ _ATOMS, _TRIAL_BLOCKS = 256, 12
 _SUPERHEATING = 1.33
 # In kT per atom and block. The release takes the gain out again, up to the second limit.
 _SMALL_DRIFT, _MOST_DRIFT = 2e-4, 1e-2
+_SHORTEST_STEP = LONGEST_STEP / 5
 
 
 class Survey(NamedTuple):
@@ -35,7 +36,7 @@ def survey(lab: Lab, pressure_GPa: float) -> Survey:
     # A little warmer, lest a liquid below its melting point freeze.
     liquid = leg.run(Conditions(1.05 * guess_K, Piston.VOLUME, pressure_GPa), 12)
     longest_fs = LONGEST_STEP / liquid.frequency_per_fs[6:].mean()
-    step_fs = lab.step_fs or _step_fs(lab, leg.state, pressure_GPa, longest_fs)
+    step_fs = _step_fs(lab, leg.state, pressure_GPa, lab.step_fs or longest_fs)
     crystal = lab.material.crystal.stretched((solid_A3 / cell.volume_A3_per_atom) ** (1 / 3))
     return Survey(guess_K, crystal, liquid.volume_A3[6:].mean() / solid_A3, leg.state, step_fs)
 
@@ -91,7 +92,7 @@ def _step_fs(lab: Lab, liquid: State, pressure_GPa: float, longest_fs: float) ->
         slope_eV = np.polyfit(range(16), run.conserved_eV, 1)[0]
         drift = abs(slope_eV) / (BOLTZMANN_EV_PER_K * run.temperature_K.mean())
         # A table that jumps at its cutoff drifts at any step.
-        if drift > 0.8 * least:
+        if drift > 0.8 * least or (number and step_fs * run.frequency_per_fs.mean() < _SHORTEST_STEP):
             break
         best_fs, least = step_fs, drift
         if drift < _SMALL_DRIFT:

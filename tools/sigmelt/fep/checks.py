@@ -6,9 +6,11 @@ import numpy as np
 
 from libsigio.extxyz import typed
 from libsigio.labelled import Labelled
+from libsigio.units import GPA_EV_PER_A3
 from sigmelt.md.cells import Cell
-from sigmelt.md.order import bond_order, layering
+from sigmelt.md.order import DEGREES, bond_order, layering
 from sigmelt.md.phases import FEWEST_LIQUID_ATOMS
+from sigmelt.md.series import standard_error
 
 from .ensembles import Ensemble
 from .estimators import widest_spread_kt
@@ -20,6 +22,10 @@ _SOLID_LAYERING, _LIQUID_LAYERING = 0.45, 0.65
 _SOLID_SHARE, _LIQUID_SHARE = 0.7, 0.25
 # The share of frames that may look like the other phase.
 _STRAYS = 0.1
+# The neighbour-averaged q4 over q6 of hot crystals.
+_RATIOS = {"fcc": 0.3, "hcp": 0.19, "bcc": 0.11}
+# A phase may be this far from the volume that it has at the pressure in question.
+_LARGEST_STRAIN = 0.01
 _ENTROPY_TOLERANCE = 0.05
 WITH_ENTROPY = ("free", "potential")
 
@@ -42,6 +48,38 @@ def phase_objections(ensemble: Ensemble, record: Shift, liquid: bool) -> Iterato
         yield f"{strays.sum()} of the {len(strays)} {name} frames are not {name}"
 
 
+def lattice_objections(solid: Ensemble, lattice: str | None) -> Iterator[str]:
+    """Another lattice has another melting point."""
+    if lattice not in _RATIOS:
+        return
+    frames = solid.sampled[:: -(-len(solid.sampled) // 20)]
+    vectors = np.vstack([bond_order(Cell(frame.cell_A, frame.positions_A)).vectors for frame in frames])
+    q4, q6 = (np.linalg.norm(vectors[:, degree], axis=1).mean() for degree in DEGREES)
+    misses = {name: abs(q4 / q6 - ratio) for name, ratio in _RATIOS.items()}
+    if misses[lattice] > misses[nearest := min(misses, key=misses.__getitem__)] + 0.04:
+        yield f"the solid frames look like {nearest}, and the melting point is that of {lattice}"
+
+
+def pressure_objections(
+    ensemble: Ensemble, name: str, kt_eV: float, pressure: float, modulus: float | None
+) -> Iterator[str]:
+    """The pressure and the modulus are in eV/Å³."""
+    if (pressures := ensemble.pressures(kt_eV)) is None:
+        return
+    volumes_A3 = ensemble.volumes_A3
+    # At constant pressure, the covariance of pressure and volume is −kT.
+    products = -(pressures - pressures.mean()) * (volumes_A3 - volumes_A3.mean()) / kt_eV
+    if ensemble.has_fixed_volume and np.ptp(volumes_A3) > 1.5 * _LARGEST_STRAIN * volumes_A3.mean():
+        yield f"the {name} frames join runs at volumes that are too far apart"
+    elif not ensemble.has_fixed_volume and abs(products.mean() - 1) > 0.15 + 3 * standard_error(products):
+        yield f"the {name}'s volume is not fixed, and does not fluctuate as it would at constant pressure"
+    elif modulus is None:
+        yield f"the {name}'s pressure fluctuates more than that of one stable phase can"
+    elif abs(pressures.mean() - pressure) > _LARGEST_STRAIN * modulus:
+        own_GPa, common_GPa = pressures.mean() / GPA_EV_PER_A3, pressure / GPA_EV_PER_A3
+        yield f"the {name} is at {own_GPa:.2f} GPa, and the two phases must both be at {common_GPa:.2f}"
+
+
 def overlap_objections(record: Shift, name: str) -> Iterator[str]:
     widest = widest_spread_kt(record.independent_frames)
     if record.independent_frames < _FEWEST_FRAMES:
@@ -58,9 +96,12 @@ def key_of(frame: Labelled, name: str) -> str | None:
     return next((value for key, value in frame.info.items() if key.lower() == name.lower()), None)
 
 
-def energy_kind(frame: Labelled) -> str | None:
-    free = "free" in (frame.energy_key or "").lower()
-    return "free" if free and not key_of(frame, "energy_kind") else key_of(frame, "energy_kind")
+def energy_kind(frame: Labelled, claimed: str | None) -> str | None:
+    """ASE writes a free_energy whatever the smearing was, so that name alone is not enough."""
+    if claimed == "internal":
+        return claimed
+    free = "free" in (frame.energy_key or "").lower() and key_of(frame, "electronic_temperature_K")
+    return key_of(frame, "energy_kind") or ("free" if free else claimed)
 
 
 def entropy_objections(frame: Labelled, kind: str | None, temperature_K: float) -> Iterator[str]:
@@ -69,7 +110,8 @@ def entropy_objections(frame: Labelled, kind: str | None, temperature_K: float) 
     if kind is None:
         yield (
             "the frames do not say whether their energies include the electronic entropy;"
-            " if they do, or come from a potential, pass --energy-kind free"
+            " if they are free energies with Fermi smearing at this temperature, or come from a potential,"
+            " pass --energy-kind free"
         )
     elif kind.lower() not in WITH_ENTROPY:
         yield f"the target's energies ({kind}) lack electronic entropy, which differs between the phases"

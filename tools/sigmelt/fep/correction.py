@@ -14,13 +14,11 @@ from sigmelt.md.series import standard_error
 from . import checks
 from .ensembles import Ensemble, energies_eV
 from .response import bulk_modulus, configurational_temperature_K
-from .shifts import Measured, at_pressure, interval_meV, measure
+from .shifts import Measured, at_pressure, interval_meV, measure_both
 
 PHASES = "solid", "liquid"
 # The shift is first-order in itself.
 _LARGEST_SHIFT = 0.2
-# A phase may be this far from the volume that it has at the pressure in question.
-_LARGEST_STRAIN = 0.01
 
 
 class Heat(NamedTuple):
@@ -58,9 +56,11 @@ def audit(
     ensembles: Sequence[Ensemble], state: State, objections: Sequence[str], rng: np.random.Generator
 ) -> dict[str, Any]:
     """Return the fields of an audit of a solid and a liquid. `objections` are those already known."""
-    measured, against, warnings = [measure(e, state.kt_eV, rng) for e in ensembles], list[str](), list[str]()
+    measured, against, warnings = measure_both(ensembles, state.kt_eV, rng), list[str](), list[str]()
     for name, ensemble, one in zip(PHASES, ensembles, measured, strict=True):
         against += checks.phase_objections(ensemble, one.record, name == "liquid")
+    if not against and state.point:
+        against += checks.lattice_objections(ensembles[0], state.point.lattice)
     against += objections
     for name, ensemble, one in zip(PHASES, ensembles, measured, strict=True):
         against += checks.overlap_objections(one.record, name)
@@ -68,13 +68,15 @@ def audit(
     pressure = _pressure(ensembles, state)
     # Where it is withheld, the difference stays the one between the two densities.
     if not against and pressure is not None:
-        moduli = [
-            bulk_modulus(e, state.calculator, state.kt_eV) if e.has_fixed_volume else None for e in ensembles
-        ]
-        for n, (name, ensemble, modulus) in enumerate(zip(PHASES, ensembles, moduli, strict=True)):
-            if modulus:
-                against += _pressure_objections(measured[n], name, pressure, modulus)
-                measured[n] = at_pressure(measured[n], ensemble, state.kt_eV, pressure, modulus)
+        for n, (name, ensemble) in enumerate(zip(PHASES, ensembles, strict=True)):
+            fixed = ensemble.has_fixed_volume
+            if fixed:
+                modulus = bulk_modulus(ensemble, state.calculator, state.kt_eV)
+            else:
+                modulus = state.kt_eV * ensemble.volumes_A3.mean() / ensemble.volumes_A3.var()
+            against += checks.pressure_objections(ensemble, name, state.kt_eV, pressure, modulus)
+            if fixed and modulus:
+                measured[n] = at_pressure(measured[n], ensemble, state.kt_eV, pressure, modulus, n == 0)
     if any(
         e.has_fixed_volume and m.record.pressure_shift_GPa is None
         for e, m in zip(ensembles, measured, strict=True)
@@ -117,12 +119,6 @@ def _pressure(ensembles: Sequence[Ensemble], state: State) -> float | None:
         return state.point.pressure_GPa * GPA_EV_PER_A3
     solid, liquid = (ensemble.pressures(state.kt_eV) for ensemble in ensembles)
     return None if solid is None or liquid is None else float(solid.mean() + liquid.mean()) / 2
-
-
-def _pressure_objections(measured: Measured, name: str, pressure: float, modulus: float) -> Iterator[str]:
-    own_GPa, common_GPa = measured.record.pressure_GPa or 0.0, pressure / GPA_EV_PER_A3
-    if abs(own_GPa - common_GPa) * GPA_EV_PER_A3 > _LARGEST_STRAIN * modulus:
-        yield f"the {name} is at {own_GPa:.2f} GPa, and the two phases must both be at {common_GPa:.2f}"
 
 
 def _latent_heat(ensembles: Sequence[Ensemble], state: State, pressure: float | None) -> Heat | None:

@@ -36,9 +36,17 @@ class Ensemble:
     def volumes_A3(self) -> Floats:
         return np.array([frame.volume_A3 for frame in self.sampled])
 
+    @cached_property
+    def boxes(self) -> Ints:
+        """For each structure, which of the distinct volumes it has."""
+        order = np.argsort(volumes_A3 := self.volumes_A3)
+        steps = np.diff(volumes_A3[order], prepend=volumes_A3.min()) > 1e-7 * volumes_A3.min()
+        return np.cumsum(steps)[np.argsort(order)]
+
     @property
     def has_fixed_volume(self) -> bool:
-        return bool(np.ptp(self.volumes_A3) < 1e-5 * self.volumes_A3[0])
+        """Also true of several runs joined, each at its own. Else the pressure is taken to be fixed."""
+        return bool(self.boxes.max() < len(self.boxes) / 2)
 
     @cached_property
     def gaps_eV(self) -> Floats:
@@ -50,6 +58,12 @@ class Ensemble:
         if sampled is None or target is None:
             return None
         return np.asarray(np.bincount(self.structures, target) / np.bincount(self.structures) - sampled)
+
+    def shear_gap(self) -> float:
+        """Return the norm of the traceless part of the mean stress gap, in eV/Å³. Needs stresses."""
+        target, sampled = ([frame.stress_eV_per_A3 for frame in f] for f in (self.targets, self.sampled))
+        gap = np.mean(np.array(target, float) - np.array(sampled, float)[self.structures], axis=0)
+        return float(np.linalg.norm(gap - np.trace(gap) / 3 * np.eye(3)))
 
     def pressures(self, kt_eV: float) -> Floats | None:
         """Return the sampled pressures in eV/Å³, with the kinetic part."""

@@ -58,19 +58,19 @@ class Noise(NamedTuple):
     """What repeated labels of one structure say."""
 
     means_eV: Floats  # (n_structures,)
-    # Of one label, and of one of the means. None without repeats.
-    variance_eV2: float | None
-    variance_of_mean_eV2: float
+    # Of one label; zero without repeats.
+    variance_eV2: float
+    freedoms: int
+    # How much of that variance the means have.
+    share_kept: float
 
 
 def merged_replicas(gaps_eV: Floats, structures: Ints) -> Noise:
     """structures: (n_labels,), each label's structure, counted from 0."""
     counts = np.bincount(structures)
-    means_eV = np.bincount(structures, gaps_eV) / counts
-    if len(gaps_eV) == len(counts):
-        return Noise(means_eV, None, 0.0)
-    variance = float(((gaps_eV - means_eV[structures]) ** 2).sum() / (len(gaps_eV) - len(counts)))
-    return Noise(means_eV, variance, variance * float(np.mean(1 / counts)))
+    means_eV, freedoms = np.bincount(structures, gaps_eV) / counts, len(gaps_eV) - len(counts)
+    variance_eV2 = float(((gaps_eV - means_eV[structures]) ** 2).sum() / max(freedoms, 1))
+    return Noise(means_eV, variance_eV2, freedoms, float(np.mean(1 / counts)))
 
 
 def relaxation_eV(excess_eV_per_A3: Floats | float, volume_A3: float, modulus_eV_per_A3: float) -> Floats:

@@ -40,7 +40,7 @@ class Job:
         kind: str | None = "potential"
         if not self.target:
             check_one_source(frames)
-            kind = checks.energy_kind(frames[0]) or self.energy_kind
+            kind = checks.energy_kind(frames[0], self.energy_kind)
         calculator = load_potential(self.sampled, self.engine, self.device)
         if len(sets) == 2:
             _check_origin(frames, identity, temperature_K)

@@ -48,6 +48,8 @@ def bulk_modulus(ensemble: Ensemble, calculator: BaseCalculator, kt_eV: float) -
     if after is None or before is None or everywhere is None:
         return None
     volume_A3 = ensemble.volumes_A3.mean()
-    given_back = volume_A3 * everywhere.var(ddof=1) / kt_eV
+    boxes = ensemble.boxes
+    within = everywhere - (np.bincount(boxes, everywhere) / np.bincount(boxes))[boxes]
+    given_back = volume_A3 * (within**2).sum() / (len(boxes) - boxes.max() - 1) / kt_eV
     modulus = (after - before).mean() / _SQUEEZE + ensemble.n_atoms * kt_eV / volume_A3 - given_back
     return float(modulus) if modulus > 0 else None

@@ -1,5 +1,6 @@
 """One phase's shift of free energy, with its bootstrap."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,11 +26,34 @@ def interval_meV(draws_eV: Floats) -> list[float]:
     return [round(1000 * float(value), 4) for value in np.percentile(draws_eV, [2.5, 97.5])]
 
 
-def measure(ensemble: Ensemble, kt_eV: float, rng: np.random.Generator) -> Measured:
-    noise, n_atoms = estimators.merged_replicas(ensemble.gaps_eV, ensemble.structures), ensemble.n_atoms
-    gaps_eV, picks = noise.means_eV, estimators.resampled(noise.means_eV, rng)
-    # Noise widens the gaps, and width lowers both estimates.
-    bias_eV = noise.variance_of_mean_eV2 / (2 * kt_eV)
+def measure_both(ensembles: Sequence[Ensemble], kt_eV: float, rng: np.random.Generator) -> list[Measured]:
+    """A set without replicas borrows the other's noise. Correcting one alone would bias their difference."""
+    noises = [estimators.merged_replicas(e.gaps_eV, e.structures) for e in ensembles]
+    known = [
+        (n.variance_eV2 / e.n_atoms, n.freedoms) for e, n in zip(ensembles, noises, strict=True) if n.freedoms
+    ]
+    borrowed_eV2, freedoms = known[0] if known else (0.0, 1)
+    return [
+        _measure(e, noise, noise.variance_eV2, (2 / noise.freedoms) ** 0.5, kt_eV, rng)
+        if noise.freedoms
+        else _measure(e, noise, borrowed_eV2 * e.n_atoms, (2 / freedoms + 0.25) ** 0.5, kt_eV, rng)
+        for e, noise in zip(ensembles, noises, strict=True)
+    ]
+
+
+def _measure(
+    ensemble: Ensemble,
+    noise: estimators.Noise,
+    label_eV2: float,
+    relative_doubt: float,
+    kt_eV: float,
+    rng: np.random.Generator,
+) -> Measured:
+    """`label_eV2` is the variance of one label's noise, known to within `relative_doubt`."""
+    gaps_eV, picks, n_atoms = noise.means_eV, estimators.resampled(noise.means_eV, rng), ensemble.n_atoms
+    # Noise widens the gaps, and width lowers both estimates. It cannot be more than the whole width.
+    noise_eV2 = min(label_eV2 * noise.share_kept, float(gaps_eV.var(ddof=1)))
+    bias_eV = noise_eV2 / (2 * kt_eV)
     exponential_eV, exponential_draws, cumulant_eV, cumulant_draws = (
         (estimator(values, kt_eV) + bias_eV) / n_atoms
         for estimator in (estimators.exponential_eV, estimators.cumulant_eV)
@@ -57,18 +81,15 @@ def measure(ensemble: Ensemble, kt_eV: float, rng: np.random.Generator) -> Measu
         effective_sample_fraction=round(effective / len(gaps_eV), 4),
         replicas=len(ensemble.targets) - len(gaps_eV),
     )
-    if noise.variance_eV2 is not None:
-        record.label_noise_meV_per_atom = meV(noise.variance_eV2**0.5 / n_atoms)
-        record.label_noise_share = round(
-            noise.variance_of_mean_eV2 / max(spread_eV**2, noise.variance_of_mean_eV2), 6
-        )
-    return Measured(
-        record, float(exponential_eV), exponential_draws, float(abs(exponential_eV - cumulant_eV)), picks
-    )
+    if noise.freedoms:
+        record.label_noise_meV_per_atom = meV(label_eV2**0.5 / n_atoms)
+        record.label_noise_share = round(noise_eV2 / (spread_eV**2 or 1), 6)
+    doubt_eV = float(np.hypot(exponential_eV - cumulant_eV, relative_doubt * bias_eV / n_atoms))
+    return Measured(record, float(exponential_eV), exponential_draws, doubt_eV, picks)
 
 
 def at_pressure(
-    measured: Measured, ensemble: Ensemble, kt_eV: float, pressure: float, modulus: float
+    measured: Measured, ensemble: Ensemble, kt_eV: float, pressure: float, modulus: float, solid: bool
 ) -> Measured:
     """Let the volume relax to `pressure` under each model. Pressures and the modulus are in eV/Å³."""
     own, gaps = ensemble.pressures(kt_eV), ensemble.pressure_gaps()
@@ -87,11 +108,13 @@ def at_pressure(
     measured.record.pressure_shift_GPa = round(float(shift) / GPA_EV_PER_A3, 4)
     measured.record.pressure_term_meV_per_atom = round(1000 * float(term_eV), 4)
     measured.record.bulk_modulus_GPa = round(modulus / GPA_EV_PER_A3, 1)
+    # The modulus comes from a variance, and changes with the volume.
+    doubts_eV = [measured.doubt_eV, float(term_eV * np.hypot((2 / len(own)) ** 0.5, 2 * shift / modulus))]
+    if solid:
+        # The target would also relax the cell's shape. A hot metal's shear modulus is about K / 8.
+        doubts_eV.append(volume_A3 * ensemble.shear_gap() ** 2 / (4 * modulus / 8))
     return measured._replace(
         shift_eV=measured.shift_eV + float(term_eV),
         draws_eV=measured.draws_eV + shift_and_term(measured.picks)[1],
-        # The modulus comes from a variance, and changes with the volume.
-        doubt_eV=float(
-            np.hypot(measured.doubt_eV, term_eV * np.hypot((2 / len(own)) ** 0.5, 2 * shift / modulus))
-        ),
+        doubt_eV=float(np.linalg.norm(doubts_eV)),
     )

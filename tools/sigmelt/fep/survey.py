@@ -10,7 +10,7 @@ from libsigio.units import BOLTZMANN_EV_PER_K, Floats
 
 from .correction import difference_fields
 from .ensembles import Ensemble, energies_eV
-from .shifts import measure
+from .shifts import measure_both
 
 _FEWEST = 3
 
@@ -20,7 +20,7 @@ def survey(pool: Ensemble, temperature_K: float, rng: np.random.Generator) -> di
     if min(hot.sum(), (~hot).sum()) < _FEWEST:
         cause = f"it does not split into two clusters of {_FEWEST} frames or more"
         raise InputError(pool.source, cause, "Give a pool with both cold and hot frames")
-    parts = (measure(_part(pool, chosen), BOLTZMANN_EV_PER_K * temperature_K, rng) for chosen in (~hot, hot))
+    parts = measure_both([_part(pool, ~hot), _part(pool, hot)], BOLTZMANN_EV_PER_K * temperature_K, rng)
     reason = "this is a proxy: the clusters of a pool are not the ensembles of a solid and a liquid"
     return difference_fields(*parts) | {
         "kind": "proxy",

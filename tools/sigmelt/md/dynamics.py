@@ -141,10 +141,11 @@ class _System:
     def _read(self, forces: Floats, slowing: Floats | float) -> None:
         # The forces have just been computed, so the calculator need not compare the atoms again.
         calculator = self.atoms.calc
-        self.forces, self.volume = forces, self.atoms.cell.array.diagonal().prod()
+        self.forces, self.volume = np.asarray(forces, float), self.atoms.cell.array.diagonal().prod()
         self.potential_eV = calculator.get_property("energy")
-        self.virials_eV = -self.volume * calculator.get_property("stress")[:3]
-        self.acceleration = _scaled_squares(forces, np.ones(3)).sum() / self.mass / self.freedoms
+        stress = np.asarray(calculator.get_property("stress"), float)
+        self.virials_eV = -self.volume * (stress.diagonal() if stress.ndim == 2 else stress[:3])
+        self.acceleration = _scaled_squares(self.forces, np.ones(3)).sum() / self.mass / self.freedoms
         self._scale_momenta(slowing)
 
     def _scale_momenta(self, factors: Floats | float) -> None:

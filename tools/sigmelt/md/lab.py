@@ -17,7 +17,7 @@ import numpy as np
 
 from libsigio.bundle import write_bundle
 from libsigio.checkpoints import Checkpoint, read_checkpoint
-from libsigio.errors import Exit
+from libsigio.errors import Exit, InputError
 from libsigio.units import BOLTZMANN_EV_PER_K
 from sigmelt.potentials.labelling import failures_as_errors
 
@@ -68,6 +68,7 @@ class Log:
 
 @dataclass(frozen=True)
 class _Saved(Checkpoint):
+    traits: list[float]
     logs: dict[str, Log]
 
 
@@ -76,13 +77,20 @@ class Storage:
 
     def __init__(self, path: Path | None = None, identity: Mapping[str, object] = {}) -> None:
         self.path, self._identity = path, {name: str(value) for name, value in identity.items()}
-        self.logs = (
-            read_checkpoint(path, FORMAT, _Saved, self._identity).logs if path and path.exists() else {}
-        )
+        saved = read_checkpoint(path, FORMAT, _Saved, self._identity) if path and path.exists() else None
+        self.logs, self._traits = (saved.logs, saved.traits) if saved else ({}, [])
+
+    def claim(self, material: Material) -> None:
+        """A factory keeps its name when its code or its weights change, but its crystal does not."""
+        traits = [material.crystal.spacing_A, material.frequency_per_fs, material.lindemann_K]
+        if self.path and self._traits and not np.allclose(traits, self._traits, rtol=1e-4, atol=0):
+            cause = "it is of a run whose potential gave other forces"
+            raise InputError(self.path, cause, "Restore the potential, or delete this file to start again")
+        self._traits = self._traits or traits
 
     def save(self) -> None:
         if self.path:
-            write_bundle(self.path, FORMAT, _Saved(self._identity, self.logs))
+            write_bundle(self.path, FORMAT, _Saved(self._identity, self._traits, self.logs))
 
 
 class Lab:
@@ -99,6 +107,7 @@ class Lab:
         self.block_fs = float(f"{BLOCK / material.frequency_per_fs:.2g}")
         self.crystal_order = bond_order(material.crystal)
         self._storage, self._stop, self._tell = storage or Storage(), stop or Event(), tell
+        self._storage.claim(material)
         self.logs = self._storage.logs
         self._saved_at = self._told_at = time.monotonic()
         self._news: str | None = None
@@ -178,7 +187,7 @@ class Leg:
         lab, material = self.lab, self.lab.material
         # Heat stiffens the vibrations, and the last block's may be too slow for this one.
         frequency = max([material.frequency_per_fs, *(block.frequency_per_fs for block in self.blocks[-1:])])
-        step_fs = lab.step_fs or conditions.step_fs or 0.75 * LONGEST_STEP / frequency
+        step_fs = conditions.step_fs or min(lab.step_fs or math.inf, 0.75 * LONGEST_STEP / frequency)
         piston_eV_fs2 = BOLTZMANN_EV_PER_K * material.lindemann_K * (_PISTON / material.frequency_per_fs) ** 2
         steps = lab.steps_of(step_fs)
         return Pace(steps, lab.block_fs / steps, lab.block_fs, piston_eV_fs2)

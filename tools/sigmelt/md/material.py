@@ -12,8 +12,8 @@ from sigmelt.potentials.labelling import failures_as_errors
 
 from .cells import Cell, supercell
 
-# The scan for the volume, in the logarithm of a length.
-_STRIDE, _MOST_STRIDES = 0.02, 40
+# The scan for the volume, in the logarithm of a length. Noble gases are far larger than their covalent radii.
+_STRIDE, _MOST_INWARD, _MOST_OUTWARD = 0.02, 40, 100
 # An atom's RMS displacement along one axis at melting, with its neighbours held, over (V/N)^(1/3).
 _LINDEMANN = 0.056
 
@@ -31,6 +31,8 @@ class Material:
     element: str
     calculator: BaseCalculator
     crystal: Cell
+    # Which that bears. None if its volume was given.
+    pressure_GPa: float | None
     # Angular, of an atom whose neighbours are held.
     frequency_per_fs: float
     # A first idea of the melting point, often 30% off.
@@ -55,9 +57,9 @@ def material_at(
 ) -> Material:
     """With no pressure, the lattice stays as it is."""
     if "stress" not in calculator.implemented_properties:
-        remedy = "Have the factory wrap it in ase.calculators.fd.FiniteDifferenceCalculator"
+        remedy = "Have the factory return ase.calculators.fd.FiniteDifferenceCalculator(it, eps_disp=None)"
         raise InputError("--potential", "the calculator gives no stress", remedy)
-    with failures_as_errors(calculator, "--potential"):
+    with failures_as_errors(calculator, "--potential", NoResult):
         crystal = lattice if pressure_GPa is None else _relaxed(lattice, element, calculator, pressure_GPa)
         cell = supercell(crystal, 100)
         moves_A = np.random.default_rng(0).normal(0, _LINDEMANN * cell.spacing_A, (len(cell), 3))
@@ -69,6 +71,7 @@ def material_at(
         element,
         calculator,
         crystal,
+        pressure_GPa,
         float(np.sqrt(stiffness_eV_per_A2 / atoms.get_masses()[0]) * units.fs),
         float(stiffness_eV_per_A2 * (_LINDEMANN * cell.spacing_A) ** 2 / BOLTZMANN_EV_PER_K),
     )
@@ -83,7 +86,7 @@ def _relaxed(lattice: Cell, element: str, calculator: BaseCalculator, pressure_G
     strains = np.zeros(3)
     before = excess_GPa(strains).mean()
     stride = _STRIDE if before > 0 else -_STRIDE
-    for _ in range(_MOST_STRIDES):
+    for _ in range(_MOST_OUTWARD if stride > 0 else _MOST_INWARD):
         after = excess_GPa(strains + stride).mean()
         if after * stride < 0:
             break

@@ -30,5 +30,5 @@ Pressure = Annotated[float | None, typer.Option(metavar="GPA", callback=check_pr
 Temperature = Annotated[float | None, typer.Option(metavar="K", callback=_temperature, help="In kelvin.")]
 Coex = Annotated[Path | None, typer.Option(metavar="POINT", help="The result or the folder of a coex-run.")]
 Timestep = Annotated[
-    float | None, typer.Option(metavar="FS", callback=cli.positive, help="In fs; else it is measured.")
+    float | None, typer.Option(metavar="FS", callback=cli.positive, help="A ceiling, in fs.")
 ]

@@ -7,7 +7,7 @@ from itertools import count
 import numpy as np
 
 from .cells import Cell, supercell
-from .dynamics import Conditions, State
+from .dynamics import Conditions, Piston, State
 from .lab import Block, Lab
 from .material import NoResult
 
@@ -27,28 +27,32 @@ def structure_changed(temperature_K: float) -> NoResult:
     return NoResult("structure_changed", f"{reason}; try another lattice, or more atoms")
 
 
-def melted(lab: Lab, name: str, start: State, from_K: float, frozen: np.ndarray | None = None) -> State:
-    """Heat at fixed volume, where nothing can boil, until all that is not frozen is liquid."""
-    leg, share = lab.leg(name, start), 0 if frozen is None else len(frozen) / len(start.cell)
-    for temperature_K in from_K * 1.04 ** np.arange(60):
-        block = leg.advance(Conditions(temperature_K, frozen=frozen))
+def melted(lab: Lab, name: str, start: State, first: Conditions) -> tuple[State, float]:
+    """Heat until all that is not frozen is liquid, and no further. Also return that temperature."""
+    leg, share = lab.leg(name, start), 0 if first.frozen is None else len(first.frozen) / len(start.cell)
+    for temperature_K in (first.temperature_K * 1.04 ** np.arange(60)).tolist():
+        block = leg.advance(replace(first, temperature_K=temperature_K))
         # A frozen face orders the layers next to it, however hot they are.
         if len(leg.blocks) > 3 and block.solid < share + MOLTEN * (1 - share) / 2:
-            return leg.state
+            return leg.state, temperature_K
     raise NoResult("no_coexistence", f"the crystal does not melt, even at {temperature_K:.0f} K")
 
 
 def liquid_cube(lab: Lab, name: str, n_atoms: int) -> State:
-    """Return a hot liquid at the static crystal's density. In the crystal's own box it would soon freeze."""
-    crystal, hot_K = lab.material.crystal, 1.5 * lab.material.lindemann_K
+    """Return a hot liquid at the material's pressure or volume. In the crystal's box it would soon freeze."""
+    crystal, pressure_GPa = lab.material.crystal, lab.material.pressure_GPa
     cell = next(c for n in count() if len(c := supercell(crystal, round(n_atoms * 1.05**n))) >= n_atoms)
-    state = melted(lab, name, State.at_rest(cell.stretched(1.015)), hot_K)
+    # Kept from expanding, a crystal can need five times its melting point.
+    piston = Piston.FIXED if pressure_GPa is None else Piston.VOLUME
+    first = Conditions(0.9 * lab.material.lindemann_K, piston, pressure_GPa or 0)
+    state, hot_K = melted(lab, name, State.at_rest(cell), first)
+    edge_A = state.cell.spacing_A * n_atoms ** (1 / 3)
     chosen = np.sort(np.random.default_rng(0).permutation(len(cell))[:n_atoms])
     state = State(
         Cell(state.cell.vectors_A, state.cell.positions_A[chosen]), state.momenta[chosen], np.zeros(3)
     )
     # In small steps, so that no two atoms are pushed into each other.
-    strains = np.log(crystal.spacing_A * n_atoms ** (1 / 3) / state.cell.extents_A)
+    strains = np.log(edge_A / state.cell.extents_A)
     steps = int(abs(strains).max() / 0.06) + 1
     for step in range(steps):
         leg = lab.leg(

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from libsigio.units import Floats
 
 from .cells import Cell, equal_axes, supercell
