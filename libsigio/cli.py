@@ -1,5 +1,7 @@
 """The command wrapper: errors, exit codes, signals, progress, and the options that tools share."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -216,6 +218,8 @@ def run_command(main: Callable[..., Exit | None] | typer.Typer) -> NoReturn:
     sys.unraisablehook = _repeat_lost_signal
     # The matrices are small: starting threads costs more than they save.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Our files are closed by then, and searching numba or torch for garbage is a fifth of a short command.
+    atexit.register(gc.freeze)
     # Answers the shell, without the two options that `add_completion` would give every tool.
     completion_init()
     app = app_of(main)

@@ -1,5 +1,7 @@
 """POTENTIAL, as the commands take it, to an ASE calculator."""
 
+import atexit
+import gc
 import hashlib
 import re
 from pathlib import Path
@@ -57,6 +59,8 @@ def potential_name(name: str) -> str:
 def _from_factory(name: str) -> "BaseCalculator":
     from .foreign_server import make_calculator
 
+    # The user's code may leave files open, which only the last collection of garbage flushes.
+    atexit.unregister(gc.freeze)
     try:
         calculator: BaseCalculator = make_calculator(name)
     except InputError:
