@@ -7,7 +7,7 @@ from commands import read_records, shell
 
 from .jobs import SIGNALS, Job, counted, finished, write_scripts
 
-# At higher pressures so small a crystal often has to be built again.
+# So small a crystal may not last. That verdict too must be the same, but the audit needs its point.
 MELTING = "COEX='--atoms 800 --error 100' FRAMES=60 AT=280"
 COARSE = "sed -i 's/ngkpt 3 3 3/ngkpt 2 2 2/' run.abi"
 
@@ -73,7 +73,7 @@ def labels(root):
 def melting(root):
     serial, parallel, slurm = three_copies("melting", root)
     pool = ThreadPoolExecutor()
-    serial_make = pool.submit(shell, f"{MELTING} PRESSURES='200 240 280' make", serial)
+    serial_make = pool.submit(shell, f"{MELTING} PRESSURES='200 240 280' make -k", serial, ok=(0, 2))
     parallel_make = pool.submit(shell, f"{MELTING} make -j 3 audit.jsonl", parallel)
     shell(f"{MELTING} PRESSURES=280,240,200 bash melting.sh", slurm)
     point, liquid = Job.named(slurm, "point", 280), Job.named(slurm, "phase", 2)
@@ -82,17 +82,23 @@ def melting(root):
         point.preempt(name, lambda stage=stage: point.log.count(stage))
     for name in SIGNALS:
         liquid.preempt(name, lambda: liquid.log.count(": sampling"), after_s=0.3)
-    jobs = finished(slurm, 7)
+    jobs = finished(slurm, 7, may_withhold=("point", "curve"))
     # The first stage would be announced again by a run that began anew.
     starts = point.log.count("gives way"), liquid.log.count("finding the cell")
     yield "TERM, USR1, KILL to a point and a phase", counted(jobs), starts == (1, 1)
 
     serial_make.result()
-    results = "point-{0}.jsonl runs/{0}/*.extxyz solid.extxyz liquid.extxyz audit.jsonl"
-    yield "Slurm: points, frames and audit", *same_bytes(slurm, serial, results.format("*"))
-    yield "Slurm: curve", *same_records(*(records(f, "curve.jsonl") for f in (slurm, serial)))
     parallel_make.result()
+    yield from _same_melting(serial, parallel, slurm)
+
+
+def _same_melting(serial, parallel, slurm):
+    results = "runs/{0}/point.jsonl runs/{0}/*.extxyz solid.extxyz liquid.extxyz audit.jsonl"
+    yield "Slurm: points, frames and audit", *same_bytes(slurm, serial, results.format("*"))
     yield "make -j: a point, frames and audit", *same_bytes(parallel, serial, results.format(280))
+    # Make deletes a point that has no melting point, and then fits no curve.
+    shell("coex-fit runs/*/point.jsonl --at 280 -o curve.jsonl", serial, ok=(0, 1, 3))
+    yield "Slurm: curve", *same_records(*(records(folder, "curve.jsonl") for folder in (slurm, serial)))
 
 
 def dmft(root):

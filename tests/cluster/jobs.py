@@ -32,13 +32,14 @@ def drain():
     wait_for(lambda: not shell("squeue -h").stdout, "the queue to empty", every_s=1)
 
 
-def finished(folder, count):
-    """Wait for the folder's jobs, which must all succeed, and return them."""
+def finished(folder, count, may_withhold=()):
+    """Wait for the folder's jobs, and return them. Only those named may end with a result withheld."""
     drain()
     jobs = jobs_in(folder)
     assert len(jobs) == count, f"Slurm knows of {len(jobs)} jobs, not {count}"
     for job in jobs:
-        assert job["JobState"] == "COMPLETED", f"{job['JobName']} is {job['JobState']}: see {job['StdOut']}"
+        withheld = job["JobName"] in may_withhold and job["ExitCode"] in ("1:0", "3:0")
+        assert withheld or job["JobState"] == "COMPLETED", f"{job['JobState']}: see {job['StdOut']}"
     return jobs
 
 

@@ -99,11 +99,11 @@ def test_without_file_locks_a_run_is_still_guarded_and_resumes_after_a_kill(tmp_
 
 
 @pytest.mark.parametrize(("setting", "threads"), [("-u OMP_NUM_THREADS", "1"), ("OMP_NUM_THREADS=3", "3")])
-def test_a_solver_gets_one_thread_unless_more_are_asked_for(tmp_path, setting, threads):
+def test_a_solver_locks_no_hdf5_file_and_gets_one_thread_unless_asked(tmp_path, setting, threads):
     write_run(tmp_path, finished=False)
-    solver = "sh -c 'echo $OMP_NUM_THREADS > threads'"
+    solver = "sh -c 'echo $OMP_NUM_THREADS $HDF5_USE_FILE_LOCKING > seen'"
     shell(f"env {setting} dmft-run --command {shlex.quote(solver)} .", tmp_path, ok=(1,))
-    assert (tmp_path / "threads").read_text().strip() == threads
+    assert (tmp_path / "seen").read_text().split() == [threads, "FALSE"]
 
 
 def test_a_solver_that_a_warning_signal_reaches_first_is_interrupted_and_has_not_failed(tmp_path):

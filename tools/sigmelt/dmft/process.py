@@ -10,25 +10,17 @@ from pathlib import Path
 
 import psutil
 
-from libsigio.activity import lock_marker, solver_lock
+from libsigio.activity import lock_marker, solver_lock, supervisor_lock
 from libsigio.errors import InputError
-from libsigio.files import STATE_FOLDER, writer_lock
+from libsigio.files import STATE_FOLDER
 
 _GRACE_S = 5
-
-
-def _busy(folder: Path, holder: str) -> InputError:
-    return InputError(folder, f"{holder} is at work here", "Wait for it to end")
 
 
 @contextmanager
 def supervising(folder: Path) -> Iterator[None]:
     (folder / STATE_FOLDER).mkdir(exist_ok=True)
-    with ExitStack() as held:
-        try:
-            held.enter_context(writer_lock(folder / STATE_FOLDER / "supervisor"))
-        except InputError:
-            raise _busy(folder, "another dmft-run") from None
+    with supervisor_lock(folder):
         # Whoever made it is dead, or we would not have the lock.
         lock_marker(solver_lock(folder)).unlink(missing_ok=True)
         yield
@@ -54,7 +46,7 @@ def solving(folder: Path) -> Iterator[int]:
                 held.callback(fcntl.flock, stream, fcntl.LOCK_UN)
             yield stream.fileno()
             return
-        raise _busy(folder, "a solver")
+        raise InputError(folder, "a solver is at work here", "Wait for it to end")
 
 
 class Solver:

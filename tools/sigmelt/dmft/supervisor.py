@@ -9,6 +9,7 @@ from pathlib import Path
 from threading import Event
 
 from libsigio.activity import is_locked, require_idle, solver_lock
+from libsigio.changes import changing, settle
 from libsigio.cli import STOP_SIGNALS
 from libsigio.codes.registry import Code, code_of
 from libsigio.convergence import Rule, judge, residual, worth_stopping
@@ -18,6 +19,13 @@ from libsigio.runs import History, Job
 from .process import Solver, solving, supervising
 
 _KILLED = {-number for number in (*STOP_SIGNALS, signal.SIGKILL, signal.SIGHUP)}
+_SOLVER_DEFAULTS = {
+    # Otherwise each job, and each of its MPI ranks, would start a thread on every processor.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # ABINIT's NetCDF output aborts where locks fail, and the folder has only one writer anyway.
+    "HDF5_USE_FILE_LOCKING": "FALSE",
+}
 
 
 @dataclass(frozen=True)
@@ -42,12 +50,15 @@ def supervise(folder: Path, plan: Plan) -> Outcome:
     """Start or resume the run in `folder`. One that has converged is left as it is."""
     if not folder.is_dir():
         raise InputError(folder, "this is not a folder", "Name the run's folder")
+    settle(folder)
     _, code = code_of(folder)
     outcome = Outcome()
     if not is_locked(solver_lock(folder)) and _finished(folder, code, plan):
         return outcome
-    job = code.open_job(folder)
     with supervising(folder):
+        # This waits for a sig-init that is at work. A later one sees our lock.
+        with changing(folder):
+            job = code.open_job(folder)
         if is_locked(solver_lock(folder)):
             plan.say(f"{folder}: watching the job that an earlier dmft-run left running")
             _, outcome.failure = _watch(
@@ -92,9 +103,7 @@ def _has_work(folder: Path, code: Code, job: Job, plan: Plan) -> bool:
 def _launch(folder: Path, job: Job, plan: Plan, outcome: Outcome) -> bool:
     """Run one job. Return whether it ended at our request, in which case another may follow."""
     command, log = job.prepare(plan.command)
-    before = len(job.poll().solves)
-    # Otherwise each job, and each of its MPI ranks, would start a thread on every processor.
-    environment = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **plan.environment}
+    before, environment = len(job.poll().solves), {**_SOLVER_DEFAULTS, **plan.environment}
     try:
         with solving(folder) as lock:
             solver = Solver(command, folder, log, lock, environment)
