@@ -3,12 +3,13 @@
 import fcntl
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 from .errors import InputError
-from .files import STATE_FOLDER
+from .files import STATE_FOLDER, writer_lock
 from .runs import History
 
 # A job on another machine cannot be seen. Its log is trusted to be dead after this long a silence.
@@ -18,6 +19,24 @@ QUIET_S = 1800
 def solver_lock(folder: Path) -> Path:
     """The file that `dmft-run` locks and hands to the solver, so that the lock lasts as long as the job."""
     return folder / STATE_FOLDER / "solver.lock"
+
+
+@contextmanager
+def supervisor_lock(folder: Path) -> Iterator[None]:
+    """The lock that `dmft-run` holds from before it reads the folder until it is done with it."""
+    with ExitStack() as held:
+        try:
+            held.enter_context(writer_lock(folder / STATE_FOLDER / "supervisor"))
+        except InputError:
+            raise InputError(folder, "another dmft-run is at work here", "Wait for it to end") from None
+        yield
+
+
+def require_unsupervised(folder: Path) -> None:
+    """Refuse a folder whose job is about to begin."""
+    if (folder / STATE_FOLDER).is_dir():
+        with supervisor_lock(folder):
+            pass
 
 
 def lock_marker(path: Path) -> Path:

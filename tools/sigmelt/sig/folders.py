@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from libsigio.activity import require_idle
+from libsigio.activity import require_idle, require_unsupervised
 from libsigio.changes import changing
 from libsigio.codes.registry import code_of, template_target
 from libsigio.errors import InputError
@@ -117,6 +117,7 @@ class Writer:
         with changing(folder) as replace_keeping:
             if planned is None or any(folder.glob("[!.]*")):
                 planned = self._files(folder, subject, name)
+            require_unsupervised(folder)
             files, notes = planned
             if kept := replace_keeping(files):
                 notes.append(f"the files that were replaced are kept in {kept}")

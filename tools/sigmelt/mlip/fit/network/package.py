@@ -3,27 +3,36 @@
 import logging
 import warnings
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import gettempdir
 from typing import Any
 
 import lightning
 import torch
 
 from libsigio.extxyz import format_atoms
-from libsigio.files import write_bytes
+from libsigio.files import naming, write_bytes
 from libsigio.labelled import Labelled
+from libsigio.scratch import scratch_beside
 
 from .model import Network
+
+# A generous allowance for all in a package but its weights.
+_CODE_BYTES = 2**22
 
 
 def write_package(
     path: Path, network: Network, section: dict[str, Any], example: Labelled, notes: dict[str, Any]
 ) -> None:
     """`section` builds the model. `example` is for nequip-compile, and `notes` go in the package's config."""
-    with TemporaryDirectory() as name:
+    with naming(gettempdir()), scratch_beside(Path(gettempdir()) / "mlip-train") as folder:
+        folder.mkdir(mode=0o700)
         checkpoint, frame, package = (
-            Path(name) / n for n in ("model.ckpt", "example.extxyz", "model.nequip.zip")
+            folder / n for n in ("model.ckpt", "example.extxyz", "model.nequip.zip")
         )
+        # torch crashes on a full disk, so try the room first.
+        weights_bytes = sum(value.nbytes for value in network.model.state_dict().values())
+        package.write_bytes(bytes(_CODE_BYTES + 4 * weights_bytes))
+        package.unlink()
         frame.write_text(format_atoms(example.symbols, example.cell_A, example.positions_A, {}))
         torch.save(_checkpoint(network, section, frame, notes), checkpoint)
         _run_packager(["build", str(checkpoint), str(package)])
