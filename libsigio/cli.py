@@ -204,7 +204,8 @@ def app_of(main: Callable[..., Exit | None] | typer.Typer) -> typer.Typer:
 def _repeat_lost_signal(lost: Any) -> None:
     """Python drops an exception that is raised in a destructor, and a signal's may land in one."""
     if not issubclass(lost.exc_type, KeyboardInterrupt | SystemExit):
-        return sys.__unraisablehook__(lost)
+        sys.__unraisablehook__(lost)
+        return
     number = signal.SIGINT if lost.exc_type is KeyboardInterrupt else signal.SIGTERM
     (timer := Timer(0.01, os.kill, (os.getpid(), number))).daemon = True
     timer.start()
