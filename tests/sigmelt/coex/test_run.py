@@ -15,7 +15,8 @@ from sigmelt.coex.protocol import Plan, coexist
 from sigmelt.coex.scouting import survey
 from sigmelt.md.cells import named_lattice
 from sigmelt.md.lab import Lab
-from sigmelt.md.material import material_at
+from sigmelt.md.material import NoResult, material_at
+from sigmelt.md.order import bond_order
 from sigmelt.potentials.eam import EamCalculator
 from sigmelt.potentials.eam_table import EamTable, write_eam_table
 
@@ -85,13 +86,18 @@ def test_a_bad_guess_is_made_good_and_the_papers_run_keeps_its_volume():
     assert release.kept.volume_A3.std() < 1e-12 and abs(release.kept.gain_eV.mean()) < 1e-4
     assert release.estimate.tm_K == pytest.approx(MELTING_K, rel=0.08)
     assert len(release.legs[0].blocks) * lab.block_fs == pytest.approx(25_000, rel=0.01)
+    # To a judge that expects hcp, this solid has changed.
+    lab = Lab(lab.material, 0)
+    lab.crystal_order = bond_order(named_lattice("hcp", "Al"))
+    with pytest.raises(NoResult, match="another structure"):
+        coexist(lab, Plan(0, 400), scouted)
 
 
-def test_a_given_crystal_that_turns_into_another_gets_no_temperature(folder):
+def test_a_given_crystal_that_collapses_gets_no_temperature(folder):
     ase.io.write(folder / "POSCAR", bulk("Al", "sc", a=2.8))
     (point,) = records_of(f"{RUN} --lattice POSCAR", folder, ok=(1,))
-    assert (point["status"], point["tm_K"], point["element"]) == ("structure_changed", None, "Al")
-    assert "another structure" in shell("coex-fit run --at 1", folder, ok=(2,)).stderr
+    assert (point["status"], point["tm_K"], point["element"]) == ("no_coexistence", None, "Al")
+    assert point["reason"] in shell("coex-fit run --at 1", folder, ok=(2,)).stderr
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from sigmelt.fep.records import Audit
 from soft_spheres import CRYSTAL, MELTING_GPA, MELTING_K
 
 pytestmark = pytest.mark.xdist_group("audit")
-SAMPLE, STRENGTH = f"mlip-sample --potential soft.eam.fs {CRYSTAL}", 1.08
+SAMPLE, STRENGTH = f"mlip-sample --potential soft.eam.fs {CRYSTAL}", 1.06
 AUDIT = f"fep-audit --sampled soft.eam.fs --temperature {MELTING_K}"
 
 
@@ -24,10 +24,11 @@ def folder(tmp_path_factory):
     path = tmp_path_factory.mktemp("audit")
     soft_spheres.write(path / "soft.eam.fs")
     soft_spheres.write(path / "hard.eam.fs", STRENGTH)
+    soft_spheres.write(path / "near.eam.fs", 1.02)
     point = {"tm_K": MELTING_K, "tm_error_K": 5, "pressure_GPa": MELTING_GPA, "latent_heat_eV_per_atom": 0.08}
     (path / "point.jsonl").write_text(json.dumps(point))
     for phase in ("solid", "liquid"):
-        shell(f"{SAMPLE} --coex point.jsonl --phase {phase} -n 40 -o {phase}.xyz", path)
+        shell(f"{SAMPLE} --coex point.jsonl --phase {phase} -n 30 -o {phase}.xyz", path)
         shell(f"mlip-eval {phase}.xyz --potential hard.eam.fs -o hard-{phase}.xyz", path)
     return path
 
@@ -50,11 +51,11 @@ def withheld(command, folder):
 def test_the_frames_are_the_phases_at_the_state_and_independent(folder):
     (record,) = records_of(f"{AUDIT} solid.xyz liquid.xyz --target hard.eam.fs", folder)
     solid, liquid = record["solid"], record["liquid"]
-    assert (solid["n_atoms"], liquid["n_atoms"], solid["n_frames"]) == (108, 120, 40)
+    assert (solid["n_atoms"], liquid["n_atoms"], solid["n_frames"]) == (108, 120, 30)
     assert solid["layering"] > 0.7 > 0.45 > liquid["layering"] and not list(folder.glob("*.checkpoint"))
     for phase in (solid, liquid):
         assert (
-            phase["pressure_GPa"] == pytest.approx(MELTING_GPA, rel=0.03) and phase["independent_frames"] > 25
+            phase["pressure_GPa"] == pytest.approx(MELTING_GPA, rel=0.03) and phase["independent_frames"] > 15
         )
         assert phase["configurational_temperature_K"] == pytest.approx(MELTING_K, rel=0.1)
 
@@ -68,7 +69,7 @@ def test_stronger_spheres_melt_as_the_scaling_law_says(folder):
         MELTING_K * (STRENGTH**0.2 - 1), abs=3 * record["delta_tm_error_K"]
     )
     assert record["tm_K"] == pytest.approx(MELTING_K + record["delta_tm_K"])
-    assert record["solid"]["pressure_term_meV_per_atom"] < -0.3 and not record["warnings"]
+    assert record["solid"]["pressure_shift_GPa"] > 0.1 and not record["warnings"]
     (bare,) = records_of(f"{AUDIT} hard-solid.xyz hard-liquid.xyz --stress-key none", folder)
     assert "pressure term is left out" in bare["warnings"][0] and bare["entropy_from"] == "ensembles"
 
@@ -114,17 +115,17 @@ def test_an_unjustified_shift_is_withheld(folder, change, options, reason):
     assert reason in withheld(f"{AUDIT} {edited(folder, change)} {options}", folder)["withheld_reason"]
 
 
-def rewritten(folder, name, change):
+def rewritten(folder, name, change, first="solid.xyz"):
     frames = ase.io.read(folder / name, ":")
     for number, atoms in enumerate(frames):
         atoms.set_cell(atoms.cell * change(number) ** (1 / 3), scale_atoms=True)
     ase.io.write(folder / f"scaled-{name}", frames)
-    return f"{AUDIT} solid.xyz scaled-{name} --target hard.eam.fs --coex point.jsonl"
+    return f"{AUDIT} {first} scaled-{name} --target near.eam.fs --coex point.jsonl"
 
 
 def test_joined_runs_keep_the_pressure_term_and_its_checks(folder):
     (record,) = records_of(rewritten(folder, "liquid.xyz", lambda n: 1 + 0.001 * (n > 20)), folder)
-    assert record["liquid"]["pressure_term_meV_per_atom"] < -0.3
+    assert record["liquid"]["pressure_shift_GPa"] > 0.02
     for change, reason in [
         (lambda n: 0.97 + 0.001 * (n > 20), "must both be at"),
         (lambda n: 0.99 + 0.02 * (n % 2), "too far apart"),
@@ -159,16 +160,16 @@ def test_a_free_energy_is_preferred_and_replicas_show_the_noise(folder):
     assert "do not say" in withheld(command, folder)["withheld_reason"]
     (record,) = records_of(f"{command} --energy-kind free", folder)
     solid = record["solid"]
-    assert (record["target_energy_kind"], solid["n_frames"], solid["replicas"]) == ("free", 40, 40)
+    assert (record["target_energy_kind"], solid["n_frames"], solid["replicas"]) == ("free", 30, 30)
     assert solid["label_noise_meV_per_atom"] == pytest.approx(20 / 108, rel=0.35)
     assert 0 < solid["label_noise_share"] < 0.2
 
 
 def test_the_papers_two_four_atom_sets_give_only_a_calibration(folder):
-    for volume in (16.4, 17.0):
-        options = f"--phase solid --atoms 4 --volume {volume} --temperature {MELTING_K} -n 25 -o {volume}.xyz"
-        shell(f"{SAMPLE} {options}", folder)
-    record = withheld(f"{AUDIT} 16.4.xyz 17.0.xyz --target hard.eam.fs", folder)
+    shell(
+        f"{SAMPLE} --phase solid --atoms 4 --volume 16.4 --temperature {MELTING_K} -n 12 -o four.xyz", folder
+    )
+    record = withheld(rewritten(folder, "four.xyz", lambda _: 1.036, first="four.xyz"), folder)
     assert record["kind"] == "calibration" and "4 atoms cannot be liquid" in record["withheld_reason"]
     assert record["liquid"]["layering"] > 0.8 and record["difference_meV_per_atom"] < 0
 

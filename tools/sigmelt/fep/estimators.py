@@ -9,6 +9,7 @@ from libsigio.units import Floats, Ints
 from sigmelt.md.series import inefficiency, lagged_products
 
 RESAMPLES = 2000
+_ROUNDING_EV = 1e-6
 
 
 def exponential_eV(gaps_eV: Floats, kt_eV: float) -> Floats:
@@ -42,6 +43,8 @@ def widest_spread_kt(n_independent: float) -> float:
 
 def frames_per_sample(gaps_eV: Floats) -> float:
     """Return the inefficiency, if successive frames are alike beyond chance. Else it is only noise."""
+    if np.ptp(gaps_eV) < _ROUNDING_EV:
+        return 1.0
     products = lagged_products(gaps_eV[None] - gaps_eV.mean())
     return inefficiency(gaps_eV) if products[1] > 2 * products[0] / len(gaps_eV) ** 0.5 else 1.0
 
