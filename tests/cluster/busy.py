@@ -28,8 +28,9 @@ def main(target, *words):
         with suppress(subprocess.TimeoutExpired):
             child.wait(1)
         now = _cpu_s_by_thread()
-        spent, earlier = (now - earlier).values(), now
-        total_s, busiest_s = total_s + sum(spent), busiest_s + max(spent, default=0)
+        # On a loaded machine a second may hold one thread's turn only.
+        if sum(spent := (now - earlier).values()) > 0.2:
+            earlier, total_s, busiest_s = now, total_s + sum(spent), busiest_s + max(spent)
     Path(target).write_text(f"{total_s / busiest_s:.2f}" if busiest_s else "0")
     return child.returncode
 

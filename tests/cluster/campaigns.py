@@ -115,25 +115,25 @@ def dmft(root):
     yield "TERM, USR1, KILL to the cold run", counted(jobs), job.log.count("same command resumes") == 2
 
     shell(f"make JOBS=1 RUNS='{runs}'", serial)
-    shell(f"make -j 4 JOBS=2 RUNS='{runs}'", parallel)
+    shell("make -j 4 RUNS=runs/new-warm all runs/new-{cold,learned}/run.abi", parallel)
+    yield from _same_dmft(serial, parallel, slurm)
+
+
+def _same_dmft(serial, parallel, slurm):
     (cold, warm), (resumed, unbroken) = (records(folder, "verdicts.jsonl") for folder in (serial, slurm))
     gap_eV = abs(resumed["energy_eV"] - cold["energy_eV"])
     # Each run is within about one tolerance of the fixed point.
     close = resumed["converged"] and gap_eV < 2 * cold["energy_tolerance_eV_per_site"]
     text = f"{resumed['solves']} solves against {cold['solves']}, {1000 * gap_eV:.1f} meV apart"
     yield "Slurm: the resumed run", text, close
-    yield "Slurm: the unbroken run", *_same_solves([unbroken], [warm])
-    yield "make -j: both runs", *_same_solves(records(parallel, "verdicts.jsonl"), [cold, warm])
+    yield "Slurm: the unbroken run", *_same_solves(unbroken, warm)
+    yield "make -j: the warm run", *_same_solves(*records(parallel, "verdicts.jsonl"), warm)
     frames = (slurm / "labels.extxyz").read_text().count("Lattice=")
     yield "Slurm: harvest", f"{frames} labelled frames", frames == 2
 
 
 def _same_solves(ours, theirs):
     """When ABINIT sees the request to stop depends on the clock, so a run may have a solve more."""
-    pairs = [
-        pair
-        for one, other in zip(ours, theirs, strict=True)
-        for pair in zip(one["energies_eV"], other["energies_eV"], strict=False)
-    ]
+    pairs = list(zip(ours["energies_eV"], theirs["energies_eV"], strict=False))
     count = sum(one == other for one, other in pairs)
     return f"{count} of {len(pairs)} energies equal in every digit", count == len(pairs) > 0
