@@ -14,7 +14,7 @@ from crystals import rattled_fe, rattled_feo
 from libsigio.frames import parse_frames, read_frames
 from sigmelt.sig.fingerprint import SAME, distances, fingerprint
 from sigmelt.sig.matching import match_structures
-from sigmelt.sig.medoids import choose_medoids
+from sigmelt.sig.medoids import _greedy_start, choose_medoids
 from sigmelt.sig.search import Index
 
 
@@ -69,6 +69,18 @@ def test_no_swap_improves_the_medoids(seed, count, with_archive):
 
     swaps = [[*kept, new] for kept in combinations(chosen, count - 1) for new in range(12)]
     assert len(set(chosen)) == count and loss(chosen) <= min(map(loss, swaps)) + 1e-9
+
+
+@given(st.integers(0, 999), st.integers(1, 20))
+def test_the_greedy_start_is_that_of_summing_every_loss_anew(seed, count):
+    points = np.random.default_rng(seed).random((25, 2)).round(1)  # coarse, for ties
+    matrix, chosen = cdist(points, points), []
+    for _ in range(count):
+        nearest = matrix[:, chosen].min(axis=1, initial=np.inf)
+        losses = np.minimum(matrix, nearest[:, None]).sum(axis=0)
+        losses[chosen] = np.inf
+        chosen.append(losses.argmin())
+    assert _greedy_start(matrix, count) == chosen
 
 
 def test_select_takes_one_of_each_cluster_that_the_archive_lacks(tmp_path):
