@@ -24,6 +24,7 @@ _VALUE = r"""'[^']*'|"(?:\\.|[^"\\])*+"|\{[^{}]*\}|\[\[[^=]*?\]\]|\[[^][]*\]|\S*
 _PAIR = re.compile(rf"""({_KEY}|"[^"]*")(?:\s*=(?:\s++(?!{_KEY}=))?({_VALUE}))?""")
 _XYZ_START = re.compile(r"\s*\d+[ \t]*\n")
 _NUMBER = re.compile(r"[+-]?((0|[1-9]\d{0,17})(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+_BARE = re.compile(r"[\w.:+/-]+")
 NOT_PERIODIC = (
     "the frame is not periodic in three directions",
     'Give its cell as Lattice="..." with pbc="T T T"',
@@ -161,8 +162,9 @@ def format_atoms(
 def _quote(value: object) -> str:
     if isinstance(value, np.ndarray | list):
         value = " ".join(map(repr, np.ravel(value).tolist()))
-    text = " ".join(str(value).splitlines())
-    return text if re.fullmatch(r"[\w.:+/-]+", text) else '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
+    if _BARE.fullmatch(text := " ".join(str(value).splitlines())):
+        return text
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 def _unquote(value: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -92,14 +93,13 @@ class Label(Struct, kw_only=True):
             raise ValueError(f"{unknown.pop()!r} is not an element")
         if self.status == "ok":
             self._check_values()
-        if self.lattice != "hcp" and any(site[3] for site in self.sites):
+        if self.lattice != "hcp" and any(map(itemgetter(3), self.sites)):
             raise ValueError("only hcp has two sites in its cell")
 
     def _check_values(self) -> None:
         if (self.order == "pure") != (len(set(self.symbols)) == 1):
             raise ValueError(f"its order is {self.order}, which its symbols contradict")
-        for name in self.__struct_fields__:
-            low, high = (1e-3, 1e6) if name.startswith(("a_", "c_over_a")) else (-1e16, 1e16)
+        for name, (low, high) in _RANGES.items():
             if isinstance(value := getattr(self, name), float) and not low < value < high:
                 raise ValueError(f"{name} is {value:g}, which is absurd")
 
@@ -113,6 +113,10 @@ class Label(Struct, kw_only=True):
         return tuple((e, n / len(self.symbols)) for e, n in sorted(Counter(self.symbols).items()))
 
 
+_RANGES = {
+    name: (1e-3, 1e6) if name.startswith(("a_", "c_over_a")) else (-1e16, 1e16)
+    for name in Label.__struct_fields__
+}
 _OF_A_LABEL = (
     "lattice",
     "decoration",
@@ -135,5 +139,10 @@ def read_labels(
     paths: Sequence[str | Path] | None, on_error: OnError = raise_error, on_empty: OnError = raise_error
 ) -> Iterator[Label]:
     """Yield the records of JSON Lines files (`-` or none is stdin); bad lines go to `on_error`."""
+    # Symbols and sites repeat, and a copy for each atom would be most of the memory.
+    shared = dict[Any, Any]().setdefault
     for path in paths or ["-"]:
-        yield from parse_lines(read_lines(path), display_name(path), label_from_dict, on_error, on_empty)
+        for label in parse_lines(read_lines(path), display_name(path), label_from_dict, on_error, on_empty):
+            label.symbols = list(map(shared, label.symbols, label.symbols))
+            label.sites = list(map(shared, label.sites, label.sites))
+            yield label

@@ -50,7 +50,7 @@ def read_self_file(path: Path) -> SelfFile:
 
 def format_self_file(file: SelfFile) -> bytes:
     def numbers(values_eV: Floats) -> str:
-        return "".join(f" {value:26.17E}" for value in (values_eV / HARTREE_EV).tolist())
+        return " %26.17E" * len(values_eV) % tuple((values_eV / HARTREE_EV).tolist())
 
     size, _, n_frequencies = file.sigma_eV.shape
     pairs = np.ascontiguousarray(file.sigma_eV.T, complex).reshape(n_frequencies, -1).view(float)
