@@ -1,10 +1,13 @@
 """NequIP training, judged by nequip's own model, loader and calculator."""
 
+import resource
 import shlex
 import signal
 from contextlib import redirect_stderr
 from dataclasses import replace
 from io import StringIO
+from pathlib import Path
+from tempfile import gettempdir
 
 import numpy as np
 import pytest
@@ -12,13 +15,15 @@ import torch
 from nequip.model.saved_models import load_saved_model
 
 from in_process import ODD_NAME, shell
-from libsigio import cli
+from libsigio import cli, locks
 from libsigio.errors import Exit, InputError
+from libsigio.files import writer_lock
 from libsigio.labelled import read_labelled
 from sigmelt.mlip.fit.network.loop import Plan, Trainer
 from sigmelt.mlip.fit.network.loss import Residuals
 from sigmelt.mlip.fit.network.model import Network, build_model
 from sigmelt.mlip.fit.network.optimiser import Soap
+from sigmelt.mlip.fit.network.package import write_package
 from sigmelt.mlip.fit.network.recipe import recipe_for
 from sigmelt.mlip.fit.settings import Architecture, Training, Weights
 from sigmelt.mlip.train import main
@@ -172,6 +177,32 @@ def test_a_signal_leaves_a_checkpoint_that_only_the_same_run_resumes_to_the_same
         main(package, [write_frames(tmp_path / "other.extxyz", relabelled)], **RUN)
     assert "resuming" in shell(command).stderr
     assert torch.equal(weights_of(package), weights_of(trained[0] / "a.nequip.zip"))
+
+
+def test_the_checkpoint_is_locked_and_outlasts_a_report_that_fails(frames, tmp_path, monkeypatch):
+    def train(output, checkpoint, *_):
+        with pytest.raises(InputError, match="another job"), writer_lock(checkpoint):
+            pass
+        checkpoint.touch()
+        return []
+
+    monkeypatch.setattr(locks, "_PATIENCE_S", 0)
+    monkeypatch.setattr("sigmelt.mlip.fit.network.run.train_package", train)
+    monkeypatch.setattr("sigmelt.mlip.train._report", lambda *_: Path("/dev/full").write_text("plot"))
+    write_frames(tmp_path / "frames.extxyz", frames[:10])
+    assert "No space" in shell("mlip-train frames.extxyz -o a.nequip.zip", tmp_path, ok=(2,)).stderr
+    assert (tmp_path / "a.nequip.zip.checkpoint").exists()
+
+
+def test_a_full_temporary_folder_is_named(frames, tmp_path):
+    network, limits = network_for(frames[:4]), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
+    try:
+        with pytest.raises(OSError) as caught:
+            write_package(tmp_path / "a.nequip.zip", network, {}, frames[0], {})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert caught.value.filename == gettempdir()
 
 
 def test_fine_tuning_keeps_what_was_learnt_and_moves_to_the_new_zero_of_each_element(trained, tmp_path):
