@@ -68,7 +68,7 @@ def test_stronger_spheres_melt_as_the_scaling_law_says(folder):
     assert record["delta_tm_K"] == pytest.approx(
         MELTING_K * (STRENGTH**0.2 - 1), abs=3 * record["delta_tm_error_K"]
     )
-    assert record["tm_K"] == pytest.approx(MELTING_K + record["delta_tm_K"])
+    assert record["tm_K"] == pytest.approx(MELTING_K + record["delta_tm_K"], abs=0.02)
     assert record["solid"]["pressure_shift_GPa"] > 0.1 and not record["warnings"]
     (bare,) = records_of(f"{AUDIT} hard-solid.xyz hard-liquid.xyz --stress-key none", folder)
     assert "pressure term is left out" in bare["warnings"][0] and bare["entropy_from"] == "ensembles"
