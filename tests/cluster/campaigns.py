@@ -28,11 +28,14 @@ def records(folder, pattern):
 
 
 def same_bytes(ours, theirs, patterns):
-    matches = [sorted(theirs.glob(pattern)) for pattern in patterns.split()]
-    names = [path.relative_to(theirs) for paths in matches for path in paths]
-    differing = [str(name) for name in names if (ours / name).read_bytes() != (theirs / name).read_bytes()]
+    one, other = (
+        {str(path.relative_to(f)): path.read_bytes() for glob in patterns.split() for path in f.glob(glob)}
+        for f in (ours, theirs)
+    )
+    names = sorted({*one, *other})
+    differing = [name for name in names if one.get(name) != other.get(name)]
     text = f"{' '.join(differing)} differ" if differing else f"{len(names)} files byte for byte: {patterns}"
-    return text, all(matches) and not differing
+    return text, all(any(theirs.glob(glob)) for glob in patterns.split()) and not differing
 
 
 def same_records(ours, theirs):

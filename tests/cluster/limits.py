@@ -14,8 +14,8 @@ from .jobs import Job, drain, finished, write_scripts
 from .node import wait_for
 
 BUSY = f"python {Path(__file__).with_name('busy.py')}"
-# Between one busy thread and two, with room for a thread that only watches.
-ONE_THREAD = 1.2
+# One thread with a watcher reads up to 1.05. Two read 1.25, since start-up and bookkeeping use one.
+ONE_THREAD = 1.15
 IRON = "--potential iron.eam.fs --element Fe --lattice fcc"
 # Enough atoms to share out among threads.
 LARGE = f"mlip-sample {IRON} --phase solid --temperature 4000 --volume 7 --atoms 2000 -o large.extxyz"
