@@ -71,8 +71,8 @@ def coexist(lab: Lab, plan: Plan, survey: Survey) -> Release:
         except _Lost as lost:
             losses.append(lost.what)
             guess_K = lost.better_K
-        # Once can be the chance of a thin slab.
-        if losses.count(_CHANGED) > 1:
+        # Once or twice can be the chance of a thin slab.
+        if losses.count(_CHANGED) > 2:
             raise structure_changed(guess_K)
     reason = f"{' or '.join(sorted(set(losses)))} in each of {_ATTEMPTS} attempts"
     raise NoResult("no_coexistence", reason + ("; try more atoms" if plan.n_atoms < 5000 else ""))

@@ -12,7 +12,7 @@ import numpy as np
 from sigmelt.potentials.eam_table import EamTable, write_eam_table
 
 EPSILON_EV, A_A, N, M, C = 0.1662, 3.4714, 5.93, 4.788, 16.55
-FADE_A, CUTOFF_A = 3.2, 4.2
+FADE_A, CUTOFF_A = 3.5, 4.1
 
 
 def iron(exponent: float = N) -> EamTable:
