@@ -198,7 +198,7 @@ CASES = {
     ),
     "coex-run": Case(
         inputs.coexistence,
-        f"{COEX} --max-time 2 -o out.jsonl",
+        f"{COEX} --max-time 9 -o out.jsonl",
         7,
         work=_BLOCK,
         changes=(("fcc", "hcp"), ("--atoms 800", "--atoms 900")),

@@ -93,7 +93,7 @@ def spheres(folder):
 
 
 def coexistence(folder):
-    """The slow first stages are in the checkpoint, so that a trial is cheap."""
+    """The slow first stages are in the checkpoint, so that a trial is cheap: one round of blocks."""
     soft_spheres.write(folder / "soft.eam.fs")
     shell(f"{COEX} --max-time 0.5", folder, ok=(1,))
 

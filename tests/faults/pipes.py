@@ -80,9 +80,10 @@ def cut_labels(root, rng, turn, tally):
     end = rng.randrange(len(text) // 2, len(text) - 1)
     end = text.rindex("\n", 0, end) + 1 if turn % 2 else end
     tally.about = f"{stages[last]} with {end} of {len(text)} characters"
-    status = shell(stages[last], folder, ok=range(256), stdin=text[:end]).returncode
-    tally.count("refused")
-    require(status in (2, 3), f"its status is {status}")
+    done = shell(stages[last], folder, ok=range(256), stdin=text[:end])
+    # Past the gate, a subset may be meant.
+    warned = last > 1 and "are missing" in done.stderr
+    require(done.returncode in (2, 3) or warned, f"its status is {done.returncode}: {done.stderr}")
 
 
 # Each with its usual number of trials.

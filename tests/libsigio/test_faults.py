@@ -25,8 +25,9 @@ from faults.jobs import CALLS, Job, Kill, no_flock
 from faults.states import results, snapshot
 from in_process import shell
 from libsigio import locks, scratch
-from libsigio.activity import supervisor_lock
+from libsigio.activity import solver_lock, supervisor_lock
 from libsigio.changes import replace_keeping, settle
+from libsigio.codes.edmft.params import need_params
 from libsigio.errors import InputError
 from libsigio.files import open_output, write_bytes, writer_lock
 
@@ -164,6 +165,16 @@ def test_dmft_run_completes_a_start_that_was_cut_short_and_keeps_sig_init_out(tm
     assert results(snapshot(folder)) == results(subject.after) != results(subject.before)
     with supervisor_lock(folder / "run"):
         assert "at work here" in shell("sig-init --cold --into run", folder, ok=(2,)).stderr
+
+
+def test_a_converged_run_gets_its_settings_back_after_a_kill(tmp_path):
+    path = write_run(tmp_path) / "params.dat"
+    users = path.read_bytes()
+    path.write_bytes(need_params(tmp_path).edited({"finish": 3}, "dmft-run"))
+    solver_lock(tmp_path).parent.mkdir()
+    solver_lock(tmp_path).touch()
+    shell("dmft-run .", tmp_path)
+    assert path.read_bytes() == users
 
 
 def test_sig_init_reports_a_full_stdout(tmp_path):

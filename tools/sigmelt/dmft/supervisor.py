@@ -53,7 +53,9 @@ def supervise(folder: Path, plan: Plan) -> Outcome:
     settle(folder)
     _, code = code_of(folder)
     outcome = Outcome()
-    if not is_locked(solver_lock(folder)) and _finished(folder, code, plan):
+    # An earlier dmft-run may have died before it took back its request to stop.
+    ours = solver_lock(folder).exists() and os.access(folder, os.W_OK)
+    if not (ours or is_locked(solver_lock(folder))) and _finished(folder, code, plan):
         return outcome
     with supervising(folder):
         # This waits for a sig-init that is at work. A later one sees our lock.
