@@ -7,9 +7,8 @@ import numpy as np
 from libsigio.extxyz import typed
 from libsigio.labelled import Labelled
 from libsigio.units import GPA_EV_PER_A3
-from sigmelt.md.cells import Cell
+from sigmelt.md.cells import FEWEST_LIQUID_ATOMS, Cell
 from sigmelt.md.order import DEGREES, bond_order, layering
-from sigmelt.md.phases import FEWEST_LIQUID_ATOMS
 from sigmelt.md.series import standard_error
 
 from .ensembles import Ensemble

@@ -11,6 +11,7 @@ from ase.geometry import cell_to_cellpar, cellpar_to_cell
 
 from libsigio.units import Floats
 
+FEWEST_LIQUID_ATOMS = 32
 # Edges in units of the bond, and sites. The third axis is normal to the interfaces of a coexistence cell.
 # For hcp those are prism planes: a basal plane grows with stacking faults, and more slowly.
 LATTICES = {

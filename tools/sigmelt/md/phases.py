@@ -14,7 +14,6 @@ from .material import NoResult
 # Shares of the atoms that count as solid.
 MOLTEN, WHOLE = 0.15, 0.8
 _MOST_FOREIGN = 0.3
-FEWEST_LIQUID_ATOMS = 32
 
 
 def has_changed(blocks: Sequence[Block], lasting: int = 10) -> bool:

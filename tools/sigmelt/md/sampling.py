@@ -9,11 +9,11 @@ import numpy as np
 
 from libsigio.units import Floats
 
-from .cells import Cell, equal_axes, supercell
+from .cells import FEWEST_LIQUID_ATOMS, Cell, equal_axes, supercell
 from .dynamics import Conditions, Piston, State
 from .lab import Block, Lab, Leg, columns
 from .material import NoResult
-from .phases import FEWEST_LIQUID_ATOMS, MOLTEN, WHOLE, has_changed, liquid_cube, structure_changed
+from .phases import MOLTEN, WHOLE, has_changed, liquid_cube, structure_changed
 from .series import inefficiency
 
 _SETTLING, _MEASURED, _PILOT = 10, 60, 30
