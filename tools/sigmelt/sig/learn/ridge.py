@@ -63,6 +63,17 @@ def _fit(strata: Sequence[Rows], groups: Ints) -> Ridge:
     return Ridge(weights, covariance, noise)
 
 
+def _inverse(covariance: Floats) -> Floats:
+    """Most of training is spent here, and Cholesky's factor needs under half the work of a general one."""
+    from scipy.linalg.lapack import dpotrf, dtrtri  # here, so that predicting skips scipy
+
+    factor, failed = dpotrf(covariance.T, lower=True)
+    if failed:  # by rounding, on labels that have no noise
+        return np.linalg.inv(covariance)
+    root = dtrtri(factor, lower=True, overwrite_c=True)[0]
+    return np.asarray(root.T @ root)
+
+
 class _Evidence:
     """Each stratum is reduced to its rank, so the cost follows the fewer of rows and features."""
 
@@ -87,10 +98,11 @@ class _Evidence:
         prior, flat = _PRIOR_COUNT * _PRIOR_SHARE * variances, self.kernels.reshape(len(variances), -1)
         for step in range(_STEPS + 1):
             diagonal = noises[self.strata]
-            inverse = np.linalg.inv((variances @ flat).reshape(len(values), -1) + np.diag(diagonal))
+            inverse = _inverse((variances @ flat).reshape(len(values), -1) + np.diag(diagonal))
             dual = inverse @ values
             if step < _STEPS:
-                determined, squares = variances * (flat @ inverse.ravel()), self.kernels @ dual @ dual
+                determined = variances * (flat @ inverse.ravel())
+                squares = np.bincount(self.groups, (dual @ self.design) ** 2)
                 variances = (variances**2 * squares + prior) / (determined + _PRIOR_COUNT)
                 rest = lost + np.bincount(self.strata, (diagonal * dual) ** 2)
                 used = np.bincount(self.strata, 1 - diagonal * inverse.diagonal())
