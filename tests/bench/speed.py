@@ -1,4 +1,4 @@
-"""Wall time of the commands as whole processes, and of the same work called from Python."""
+"""Wall time of warm starts called from Python, beside the same work as a command."""
 
 import sys
 from functools import partial
@@ -8,7 +8,6 @@ from bench.common import SHARED, best_seconds, table, workdir
 from commands import shell
 from crystals import rattled_fe
 from libsigio.archive import Archive
-from sigmelt.overview import TOOLS
 from sigmelt.sig.fingerprint import distances, fingerprint
 from sigmelt.sig.learn.model import read_model
 from sigmelt.sig.learn.prediction import Predictor
@@ -18,8 +17,8 @@ from sigmelt.sig.sources import encode
 IRON = SHARED / "edmft" / "Fe_5000K_md" / "structures.extxyz"
 
 
-def row(label, command, folder, function=None, count=1):
-    in_python = f"{1e3 * best_seconds(function) / count:.1f}" if function else ""
+def row(label, command, folder, function, count=1):
+    in_python = f"{1e3 * best_seconds(function) / count:.1f}"
     return [label, f"{1e3 * best_seconds(lambda: shell(command, folder)) / count:.1f}", in_python]
 
 
@@ -46,24 +45,13 @@ def main():
         toy.save(large, (toy.record(rattled_fe(seed), seed, diagonal=True) for seed in range(10_000)))
     toy.save(folder / "one.extxyz", new[:1])
     toy.save(folder / "many.extxyz", new)
-    slowest = max(TOOLS, key=lambda tool: best_seconds(lambda: shell(f"{tool} --help")))
-    rows = [
-        row(f"`{slowest} --help`, the slowest", f"{slowest} --help", folder),
-        row("encode 60 Fe structures, each", f"sig-encode {IRON}", folder, lambda: encode([IRON]), 60),
-        row("the same into a new archive, each", f"rm -f a.h5; sig-encode {IRON} -o a.h5", folder, count=60),
-    ]
-    run = SHARED / "edmft" / "LaNiO2_500K"
-    rows.append(row("read one run, LaNiO2", f"sig-encode {run}", folder, lambda: encode([run])))
-    retrieve = "sig-retrieve --archive large.h5"
-    rows += [
-        row("one query against 10,000", f"{retrieve} one.extxyz", folder, lambda: query(large, new[0])),
-        row("1,000 queries, each", f"{retrieve} many.extxyz > /dev/null", folder, count=1000),
-        row("select 50 of 1,000", "sig-select many.extxyz -n 50", folder),
-    ]
     shell(f"sig-encode {IRON} -o iron.h5 && sig-train iron.h5 --network always -o net", folder)
-    rows += [
-        row("train on 60 Fe structures", "sig-train iron.h5 -o ridge", folder),
-        row("predict one structure", "sig-predict one.extxyz --model ridge", folder),
+    shell("sig-train iron.h5 -o ridge", folder)
+    run, retrieve = SHARED / "edmft" / "LaNiO2_500K", "sig-retrieve --archive large.h5"
+    rows = [
+        row("encode 60 Fe structures, each", f"sig-encode {IRON}", folder, lambda: encode([IRON]), 60),
+        row("read one run, LaNiO2", f"sig-encode {run}", folder, lambda: encode([run])),
+        row("one query against 10,000", f"{retrieve} one.extxyz", folder, lambda: query(large, new[0])),
         *(
             row(
                 f"predict 1,000{label}, each",
