@@ -50,9 +50,9 @@ class Data(NamedTuple):
 
 def check_one_curve(points: Sequence[Point]) -> None:
     for field in ("element", "lattice", "structure_hash", "potential_identity"):
-        first, *others = [point for point in points if getattr(point, field) is not None] or [None]
-        if first and (odd := next((p for p in others if getattr(p, field) != getattr(first, field)), None)):
-            cause = f"its {field} is not that of {first.source}"
+        stating = [point for point in points if getattr(point, field) is not None]
+        if odd := next((p for p in stating if getattr(p, field) != getattr(stating[0], field)), None):
+            cause = f"its {field} is not that of {stating[0].source}"
             raise InputError(odd.source or "a point", cause, "Fit each curve on its own, or pass --pool")
 
 

@@ -44,7 +44,7 @@ class Curve(NamedTuple):
     def _propagated(self, gradients: Floats) -> Floats | None:
         if self.covariance is None:
             return None
-        return np.sqrt(np.einsum("pi,ij,pj->p", gradients, self.covariance, gradients).clip(0))
+        return np.asarray(np.sqrt(np.einsum("pi,ij,pj->p", gradients, self.covariance, gradients).clip(0)))
 
 
 def fit_curve(pressures_GPa: Floats, tm_K: Floats, errors_K: Floats | None, p0_GPa: float) -> Curve:
