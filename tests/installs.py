@@ -25,7 +25,8 @@ PINS = ROOT / ".ci" / "constraints.txt"
 EXAMPLES = {
     "warmstart": ("all predicted.jsonl RUNS=runs/new-warm", "labels.extxyz residuals.png predicted.jsonl"),
     "labels": ("SHARDS=1", "cells.extxyz gate.png hull.png"),
-    "melting": ("COEX='--atoms 800 --error 100' FRAMES=60", "curve.jsonl curve.png audit.jsonl"),
+    # With 800 atoms the solid changes its structure.
+    "melting": ("COEX='--atoms 1000 --error 100' FRAMES=60", "curve.jsonl curve.png audit.jsonl"),
 }
 
 
@@ -54,7 +55,7 @@ class User:
         if done.returncode:
             sys.exit(f"{command}\nexit status {done.returncode}\n{done.stdout}{done.stderr}")
         self.rows.append([name, f"{time.perf_counter() - start:.0f}", f"{_cpu_seconds() - before:.0f}"])
-        print(f"{name}: done", file=sys.stderr)
+        print("{}: {} s, {} CPU s".format(*self.rows[-1]), file=sys.stderr)
         return done.stdout
 
     def install(self, requirement, constraints):
@@ -118,7 +119,8 @@ def git():
     """With the pinned dependencies."""
     with TemporaryDirectory() as folder:
         user = User(Path(folder))
-        user.install(f"sigmelt[paw] @ git+{ROOT.as_uri()}", PINS)
+        # The pip that comes with Python 3.11 refuses a URL without a host.
+        user.install(f"sigmelt[paw] @ git+{ROOT.as_uri().replace('//', '//localhost', 1)}", PINS)
         user.use()
 
 
