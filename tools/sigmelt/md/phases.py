@@ -29,7 +29,7 @@ def structure_changed(temperature_K: float) -> NoResult:
 def melted(lab: Lab, name: str, start: State, first: Conditions) -> tuple[State, float]:
     """Heat until all that is not frozen is liquid, and no further. Also return that temperature."""
     leg, share = lab.leg(name, start), 0 if first.frozen is None else len(first.frozen) / len(start.cell)
-    for temperature_K in (first.temperature_K * 1.04 ** np.arange(60)).tolist():
+    for temperature_K in ((first.temperature_K or 0) * 1.04 ** np.arange(60)).tolist():
         block = leg.advance(replace(first, temperature_K=temperature_K))
         # A frozen face orders the layers next to it, however hot they are.
         if len(leg.blocks) > 3 and block.solid < share + MOLTEN * (1 - share) / 2:

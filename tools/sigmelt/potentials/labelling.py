@@ -30,7 +30,8 @@ _STALE = re.compile(
 @contextmanager
 def failures_as_errors(calculator: BaseCalculator, where: str, *own: type[Exception]) -> Iterator[None]:
     """Turn what the calculator raises into an InputError about `where`. The caller's `own` errors pass."""
-    passing = (ProcessEnded, MemoryError, *own)  # these say nothing of the structure
+    # The first two say nothing of the structure.
+    passing: tuple[type[Exception], ...] = (ProcessEnded, MemoryError, *own)
     try:
         yield
     except passing:
