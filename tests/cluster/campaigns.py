@@ -8,7 +8,7 @@ from commands import read_records, shell
 from .jobs import SIGNALS, Job, counted, finished, write_scripts
 
 # So small a crystal may not last. That verdict too must be the same, but the audit needs its point.
-MELTING = "COEX='--atoms 800 --error 100' FRAMES=60 AT=280"
+MELTING = "COEX='--atoms 1000 --error 100' FRAMES=60 AT=280"
 COARSE = "sed -i 's/ngkpt 3 3 3/ngkpt 2 2 2/' run.abi"
 
 
@@ -76,9 +76,9 @@ def labels(root):
 def melting(root):
     serial, parallel, slurm = three_copies("melting", root)
     pool = ThreadPoolExecutor()
-    serial_make = pool.submit(shell, f"{MELTING} PRESSURES='200 240 280' make -k", serial, ok=(0, 2))
+    serial_make = pool.submit(shell, f"{MELTING} PRESSURES='280 330 380' make -k", serial, ok=(0, 2))
     parallel_make = pool.submit(shell, f"{MELTING} make -j 3 audit.jsonl", parallel)
-    shell(f"{MELTING} PRESSURES=280,240,200 bash melting.sh", slurm)
+    shell(f"{MELTING} PRESSURES=280,330,380 bash melting.sh", slurm)
     point, liquid = Job.named(slurm, "point", 280), Job.named(slurm, "phase", 2)
     # A stage is announced only while some of it is left to compute.
     for name, stage in zip(SIGNALS, ("building", "released", "measuring"), strict=True):
