@@ -1,16 +1,18 @@
 """The command wrapper: errors, exit codes, signals, progress, and the options that tools share."""
 
+import _thread
 import atexit
 import gc
 import os
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
-from threading import Event, Timer
+from threading import Event
 from typing import Annotated, Any, NoReturn, TypeVar, get_args, get_type_hints
 
 import typer
@@ -207,8 +209,13 @@ def _repeat_lost_signal(lost: Any) -> None:
         sys.__unraisablehook__(lost)
         return
     number = signal.SIGINT if lost.exc_type is KeyboardInterrupt else signal.SIGTERM
-    (timer := Timer(0.01, os.kill, (os.getpid(), number))).daemon = True
-    timer.start()
+
+    def repeat() -> None:
+        time.sleep(0.05)
+        os.kill(os.getpid(), number)
+
+    # Thread.start would wait here, and on a busy machine the signal would be lost in this hook too.
+    _thread.start_new_thread(repeat, ())
 
 
 def run_command(main: Callable[..., Exit | None] | typer.Typer) -> NoReturn:

@@ -8,12 +8,12 @@ from libsigio.units import GPA_EV_PER_A3, Floats
 from sigmelt.md.cells import supercell
 from sigmelt.md.dynamics import Conditions, Piston
 from sigmelt.md.lab import Block, Lab, columns
-from sigmelt.md.phases import MOLTEN, WHOLE, has_changed, liquid_cube
+from sigmelt.md.phases import MOLTEN, WHOLE, has_changed, liquid_cube, settle
 from sigmelt.md.series import standard_error
 
 from .scouting import Survey
 
-_SETTLING, _MEASURED = 10, 40
+_MEASURED = 40
 
 
 class Jump(NamedTuple):
@@ -33,11 +33,11 @@ def jump_at(lab: Lab, survey: Survey, tm_K: float, pressure_GPa: float, n_atoms:
     """Return None if either phase does not last on its own."""
     lab.announce("measuring the volumes and the latent heat")
     cell, runs = supercell(survey.crystal, int(np.clip(n_atoms / 4, 250, 2000))), []
-    starts = {Piston.LENGTHS: cell, Piston.VOLUME: liquid_cube(lab, "pure melt", len(cell))}
+    starts = {Piston.LENGTHS: cell, Piston.VOLUME: liquid_cube(lab, "pure melt", len(cell), tm_K)}
     for piston, start in starts.items():
         leg = lab.leg(f"pure {piston.name.lower()} at {tm_K:.6f} K", start)  # type: ignore[arg-type]
-        leg.run(Conditions(tm_K, piston, pressure_GPa), _SETTLING + _MEASURED)
-        runs.append(leg.blocks[_SETTLING:])
+        settle(leg, conditions := Conditions(tm_K, piston, pressure_GPa))
+        runs.append([leg.advance(conditions) for _ in range(_MEASURED)])
     solid, liquid = map(columns, runs)
     if solid.solid.mean() < WHOLE or has_changed(runs[0]) or liquid.solid.mean() > MOLTEN:
         return None

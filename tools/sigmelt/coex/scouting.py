@@ -9,7 +9,7 @@ from sigmelt.md.cells import Cell, supercell
 from sigmelt.md.dynamics import Conditions, Piston, State
 from sigmelt.md.lab import LONGEST_STEP, Lab
 from sigmelt.md.material import NoResult
-from sigmelt.md.phases import WHOLE, has_changed, liquid_cube, structure_changed
+from sigmelt.md.phases import WHOLE, has_changed, liquid_cube, settle, structure_changed
 
 _ATOMS, _TRIAL_BLOCKS = 256, 12
 # Within one trial, a perfect crystal melts at about this multiple of its melting point.
@@ -32,13 +32,14 @@ def survey(lab: Lab, pressure_GPa: float) -> Survey:
     lab.announce("looking for the temperature at which a small crystal gives way")
     cell = supercell(lab.material.crystal, _ATOMS)
     guess_K, solid_A3 = _standing(lab, cell, pressure_GPa, _limit_K(lab, cell, pressure_GPa) / _SUPERHEATING)
-    leg = lab.leg("small liquid", liquid_cube(lab, "small melt", len(cell)))
+    leg = lab.leg("small liquid", liquid_cube(lab, "small melt", len(cell), guess_K))
     # A little warmer, lest a liquid below its melting point freeze.
-    liquid = leg.run(Conditions(1.05 * guess_K, Piston.VOLUME, pressure_GPa), 12)
-    longest_fs = LONGEST_STEP / liquid.frequency_per_fs[6:].mean()
+    settle(leg, conditions := Conditions(1.05 * guess_K, Piston.VOLUME, pressure_GPa))
+    liquid = leg.run(conditions, 6)
+    longest_fs = LONGEST_STEP / liquid.frequency_per_fs.mean()
     step_fs = _step_fs(lab, leg.state, pressure_GPa, lab.step_fs or longest_fs)
     crystal = lab.material.crystal.stretched((solid_A3 / cell.volume_A3_per_atom) ** (1 / 3))
-    return Survey(guess_K, crystal, liquid.volume_A3[6:].mean() / solid_A3, leg.state, step_fs)
+    return Survey(guess_K, crystal, liquid.volume_A3.mean() / solid_A3, leg.state, step_fs)
 
 
 def _limit_K(lab: Lab, cell: Cell, pressure_GPa: float) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .cells import Cell, supercell
 from .dynamics import Conditions, Piston, State
-from .lab import Block, Lab
+from .lab import Block, Lab, Leg
 from .material import NoResult
 
 # Shares of the atoms that count as solid.
@@ -26,6 +26,14 @@ def structure_changed(temperature_K: float) -> NoResult:
     return NoResult("structure_changed", f"{reason}; try another lattice, or more atoms")
 
 
+def settle(leg: Leg, conditions: Conditions) -> None:
+    """Run until the temperature has reached the bath's, and then long enough for the volume to follow."""
+    sides = set()
+    while len(sides) < 2 and len(leg.blocks) < 60:
+        sides.add(leg.advance(conditions).temperature_K > conditions.temperature_K)
+    leg.run(conditions, 10)
+
+
 def melted(lab: Lab, name: str, start: State, first: Conditions) -> tuple[State, float]:
     """Heat until all that is not frozen is liquid, and no further. Also return that temperature."""
     leg, share = lab.leg(name, start), 0 if first.frozen is None else len(first.frozen) / len(start.cell)
@@ -37,13 +45,15 @@ def melted(lab: Lab, name: str, start: State, first: Conditions) -> tuple[State,
     raise NoResult("no_coexistence", f"the crystal does not melt, even at {temperature_K:.0f} K")
 
 
-def liquid_cube(lab: Lab, name: str, n_atoms: int) -> State:
+def liquid_cube(lab: Lab, name: str, n_atoms: int, near_K: float) -> State:
     """Return a hot liquid at the material's pressure or volume. In the crystal's box it would soon freeze."""
     crystal, pressure_GPa = lab.material.crystal, lab.material.pressure_GPa
     cell = next(c for n in count() if len(c := supercell(crystal, round(n_atoms * 1.05**n))) >= n_atoms)
     # Kept from expanding, a crystal can need five times its melting point.
     piston = Piston.FIXED if pressure_GPa is None else Piston.VOLUME
-    first = Conditions(0.9 * lab.material.lindemann_K, piston, pressure_GPa or 0)
+    # Far hotter than need be, a liquid nearly boils and is slow to return.
+    from_K = np.clip(1.2 * near_K, 0.4 * lab.material.lindemann_K, 0.9 * lab.material.lindemann_K)
+    first = Conditions(float(from_K), piston, pressure_GPa or 0)
     state, hot_K = melted(lab, name, State.at_rest(cell), first)
     edge_A = state.cell.spacing_A * n_atoms ** (1 / 3)
     chosen = np.sort(np.random.default_rng(0).permutation(len(cell))[:n_atoms])

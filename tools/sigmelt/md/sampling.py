@@ -13,7 +13,7 @@ from .cells import FEWEST_LIQUID_ATOMS, Cell, equal_axes, supercell
 from .dynamics import Conditions, Piston, State
 from .lab import Block, Lab, Leg, columns
 from .material import NoResult
-from .phases import MOLTEN, WHOLE, has_changed, liquid_cube, structure_changed
+from .phases import MOLTEN, WHOLE, has_changed, liquid_cube, settle, structure_changed
 from .series import inefficiency
 
 _SETTLING, _MEASURED, _PILOT = 10, 60, 30
@@ -60,7 +60,7 @@ def sample(lab: Lab, request: Request) -> Sample:
         before = len(cells)
         try:
             if request.liquid:
-                start = liquid_cube(lab, f"melt {number}", request.n_atoms)
+                start = liquid_cube(lab, f"melt {number}", request.n_atoms, request.temperature_K)
             else:
                 start = State.at_rest(supercell(lab.material.crystal, request.n_atoms))
             box = box or _box(lab, request, f"box {number}", start)
@@ -98,7 +98,7 @@ def _box(lab: Lab, request: Request, name: str, start: State) -> Cell:
         Conditions(request.temperature_K, piston, request.pressure_GPa or 0),
         lab.leg(name, start),
     )
-    leg.run(conditions, _SETTLING)
+    settle(leg, conditions)
     run = columns([_checked(leg, conditions, request) for _ in range(_MEASURED)])
     strains = run.extents_A.mean(axis=0) / start.cell.extents_A
     shaped = wanted.stretched(strains if request.liquid else _symmetrised(strains, lab))
