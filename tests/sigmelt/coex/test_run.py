@@ -77,10 +77,10 @@ def test_a_bad_guess_is_made_good_and_the_papers_run_keeps_its_volume():
         material_at("Al", EamCalculator(lennard_jones()), named_lattice("fcc", "Al"), 0),
         0,
         tell=said.append,
-        step_fs=9,
+        step_fs=14,
     )
     scouted = survey(lab, 0)
-    assert scouted.step_fs < 9 and scouted.guess_K == pytest.approx(MELTING_K, rel=0.15)
+    assert scouted.step_fs < 14 and scouted.guess_K == pytest.approx(MELTING_K, rel=0.15)
     release = coexist(lab, Plan(0, 750, True, True), scouted._replace(guess_K=1.4 * MELTING_K))
     assert any("the solid vanished" in line for line in said) and "one short run" in release.warning
     assert release.kept.volume_A3.std() < 1e-12 and abs(release.kept.gain_eV.mean()) < 1e-4

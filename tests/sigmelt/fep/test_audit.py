@@ -175,8 +175,9 @@ def test_the_papers_two_four_atom_sets_give_only_a_calibration(folder):
 
 
 def test_the_survey_splits_a_pool_and_corrects_nothing(folder):
-    shell(f"{SAMPLE} --phase solid --coex point.jsonl --temperature 300 -n 10 -o cold.xyz", folder)
     hot = ase.io.read(folder / "solid.xyz", ":15")
+    state = f"--volume {hot[0].get_volume() / len(hot[0])} --temperature 300"
+    shell(f"{SAMPLE} --phase solid {state} -n 10 -o cold.xyz", folder)
     ase.io.write(folder / "pool.xyz", hot + ase.io.read(folder / "cold.xyz", ":"))
     (record,) = records_of(f"{AUDIT} pool.xyz --survey --target hard.eam.fs", folder)
     assert (record["kind"], record["delta_tm_K"]) == ("proxy", None) and "proxy" in record["withheld_reason"]

@@ -28,7 +28,7 @@ def structure_changed(temperature_K: float) -> NoResult:
 
 def settle(leg: Leg, conditions: Conditions) -> None:
     """Run until the temperature has reached the bath's, and then long enough for the volume to follow."""
-    sides = set()
+    sides = set[bool]()
     while len(sides) < 2 and len(leg.blocks) < 60:
         sides.add(leg.advance(conditions).temperature_K > conditions.temperature_K)
     leg.run(conditions, 10)
