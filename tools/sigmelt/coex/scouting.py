@@ -89,7 +89,10 @@ def _step_fs(lab: Lab, liquid: State, pressure_GPa: float, longest_fs: float) ->
     for number in range(5):
         step_fs = longest_fs * 0.7**number
         leg = lab.leg(f"drift {number}", liquid)
-        run = leg.run(Conditions(None, Piston.VOLUME, pressure_GPa, step_fs=step_fs), 16)
+        try:
+            run = leg.run(Conditions(None, Piston.VOLUME, pressure_GPa, step_fs=step_fs), 16)
+        except NoResult:  # it blew up
+            continue
         slope_eV = np.polyfit(range(16), run.conserved_eV, 1)[0]
         drift = abs(slope_eV) / (BOLTZMANN_EV_PER_K * run.temperature_K.mean())
         # A table that jumps at its cutoff drifts at any step.
@@ -99,5 +102,5 @@ def _step_fs(lab: Lab, liquid: State, pressure_GPa: float, longest_fs: float) ->
         if drift < _SMALL_DRIFT:
             break
     if least > _MOST_DRIFT:
-        raise NoResult("unstable", "no time step conserves energy: the forces are not the energy's gradient")
+        raise NoResult("unstable", "no time step conserves energy: the forces may not be its gradient")
     return best_fs

@@ -47,8 +47,10 @@ def is_liquid_like(pool: Ensemble, rng: np.random.Generator) -> np.ndarray:
 def above_envelope(volumes: Floats, energies: Floats) -> Floats:
     """Return each point's height above the lower convex hull."""
     hull: list[tuple[float, float]] = []
-    for volume, energy in sorted(zip(volumes.round(6), energies, strict=True)):
-        if hull and volume == hull[-1][0]:
+    for volume, energy in sorted(zip(volumes, energies, strict=True)):
+        # A hot frame must not count as cold merely because it is a little larger than any other.
+        if hull and volume < 1.005 * hull[-1][0]:
+            hull[-1] = hull[-1][0], min(hull[-1][1], energy)
             continue
         while (
             len(hull) > 1
