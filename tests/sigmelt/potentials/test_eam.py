@@ -116,3 +116,12 @@ def test_a_damaged_table_is_refused(tmp_path, damage, cause):
     (tmp_path / "table").write_text("\n".join(damage(format_eam_table(toy_table()).splitlines())))
     with pytest.raises(InputError, match=cause):
         read_eam_table(tmp_path / "table")
+
+
+def test_a_table_of_effective_charges_gives_its_closed_form(tmp_path):
+    r, density = np.arange(500) * 0.01, np.arange(500) * 0.01
+    values = [-(density**2), 0.1 * (5 - r), (5 - r) ** 2 / 10]
+    rows = ["a title", "29 63.55 3.615 FCC", "500 0.01 500 0.01 4.95", *map(str, np.concatenate(values))]
+    (tmp_path / "Cu.eam").write_text("\n".join([*rows, ""]))
+    dimer = Atoms("Cu2", [[0, 0, 0], [2, 0, 0]], calculator=load_potential(str(tmp_path / "Cu.eam")))
+    assert dimer.get_potential_energy() == pytest.approx(27.2 * 0.529 * 0.3**2 / 2 - 2 * 0.9**2)

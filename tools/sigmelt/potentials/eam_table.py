@@ -1,4 +1,4 @@
-"""LAMMPS's tables for `pair_style eam/alloy` and `eam/fs`."""
+"""LAMMPS's tables for `pair_style eam`, `eam/alloy` and `eam/fs`."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from itertools import islice, takewhile
 from pathlib import Path
 
 import numpy as np
-from ase.data import atomic_masses, atomic_numbers
+from ase.data import atomic_masses, atomic_numbers, chemical_symbols
 
 from libsigio.errors import InputError
 from libsigio.extxyz import to_floats
@@ -15,6 +15,7 @@ from libsigio.files import ends_in_mid_number, open_output, read_lines
 from libsigio.units import Floats
 
 _REMEDY = "Give a whole eam/alloy or eam/fs table, a .nequip.zip package, or module:factory"
+_OTHER_START = "it does not start as an eam/alloy or eam/fs table does"
 _FEWEST_POINTS = 5
 MAX_VALUES = 10_000_000
 # Beyond this the engine's products would overflow, and it indexes the table by them.
@@ -64,16 +65,22 @@ def write_eam_table(
 
 
 def read_eam_table(path: str | Path) -> EamTable:
-    """Read either style. Names and endings are often wrong, so the amount of data decides."""
-    try:
-        return _Reader(path).table(per_receiver=True)
-    except _Misfit as as_fs:
+    """Read any of the three styles. Names and endings are often wrong, so the data decide."""
+    misfits = []
+    for skipped, read in (
+        (3, lambda reader: reader.table(per_receiver=True)),
+        (3, lambda reader: reader.table(per_receiver=False)),
+        (1, lambda reader: reader.single()),
+    ):
         try:
-            return _Reader(path).table(per_receiver=False)
-        except _Misfit as as_alloy:
-            # The reading that came further is the one that was meant.
-            line, cause = max(as_fs.args, as_alloy.args)
-            raise InputError(f"{path}:{line}", cause, _REMEDY) from None
+            table: EamTable = read(_Reader(path, skipped))
+        except _Misfit as misfit:
+            misfits.append(misfit.args)
+        else:
+            return table
+    # The reading that came furthest is the one that was meant.
+    line, cause = max(misfits)
+    raise InputError(f"{path}:{line}", cause, _REMEDY)
 
 
 def _rows(values: Floats) -> Iterator[str]:
@@ -90,48 +97,69 @@ class _Misfit(Exception):
 
 
 class _Reader:
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, comment_lines: int) -> None:
         self._lines = (
             (number, line)
-            for number, line in islice(enumerate(read_lines(path), 1), 3, None)
+            for number, line in islice(enumerate(read_lines(path), 1), comment_lines, None)
             if line.partition("#")[0].strip()
         )
         self._line, self._latest = 1, deque[str](maxlen=9)
 
-    def table(self, per_receiver: bool) -> EamTable:
+    def single(self) -> EamTable:
+        """For `pair_style eam`: one element, whose pair term is the square of an effective charge."""
+        number = self._words()[0]
+        if not (number.isdecimal() and len(number) < 4 and 0 < int(number) < len(chemical_symbols)):
+            raise _Misfit(0, "")
+        n_densities, n_distances, steps = self._grids(1)
+        # LAMMPS drops the last point of each, and has these rounded values of the hartree and the bohr.
+        embedding, charge, density = (self._values(n)[:-1] for n in (n_densities, n_distances, n_distances))
+        self._check_end()
+        radial = density[None, None], 27.2 * 0.529 * charge[None, None] ** 2
+        return EamTable((chemical_symbols[int(number)],), *steps, embedding[None], *radial)
+
+    def _grids(self, n_elements: int) -> tuple[int, int, tuple[float, float, float]]:
+        """Return the numbers of densities and of distances, then their steps and the cutoff."""
         try:
-            count, *elements = self._words()
             words = list(takewhile(_is_number, self._words()))
-            n_densities, density_step, n_distances, *distances_A = to_floats(words).tolist()
-            step_A, cutoff_A = distances_A  # an eam/he table has a sixth number, and another meaning
-            if not 0 < int(count) == len(elements):
-                raise ValueError
+            # An eam/he table has a sixth number, and another meaning.
+            n_densities, density_step, n_distances, step_A, cutoff_A = to_floats(words).tolist()
         except (ValueError, _Misfit):
-            raise _Misfit(self._line, "it does not start as an eam/alloy or eam/fs table does") from None
-        n, embedding, density = len(elements), [], []
+            raise _Misfit(self._line, _OTHER_START) from None
         if not (
             all(size.is_integer() and size >= _FEWEST_POINTS for size in (n_densities, n_distances))
             and all(1 / _LARGEST < length < _LARGEST for length in (density_step, step_A, cutoff_A))
         ):
             raise _Misfit(self._line, f"a grid needs {_FEWEST_POINTS} points, and a step and cutoff above 0")
-        if n * (n_densities + n * n_distances) > MAX_VALUES:
+        if n_elements * (n_densities + n_elements * n_distances) > MAX_VALUES:
             raise _Misfit(self._line, f"its grids are too large: up to {MAX_VALUES:,} values are read")
+        return int(n_densities), int(n_distances), (density_step, step_A, cutoff_A)
+
+    def table(self, per_receiver: bool) -> EamTable:
+        try:
+            count, *elements = self._words()
+            if not 0 < int(count) == len(elements):
+                raise ValueError
+        except (ValueError, _Misfit):
+            raise _Misfit(self._line, _OTHER_START) from None
+        n, embedding, density = len(elements), [], []
+        n_densities, n_distances, steps = self._grids(n)
         for element in elements:
             if not self._words()[0].isdecimal():
                 raise _Misfit(self._line, f"expected the atomic number and mass of {element}")
-            embedding.append(self._values(int(n_densities)))
-            given = [self._values(int(n_distances)) for _ in range(n if per_receiver else 1)]
+            embedding.append(self._values(n_densities))
+            given = [self._values(n_distances) for _ in range(n if per_receiver else 1)]
             density.append(given if per_receiver else given * n)
-        pair = np.empty((n, n, int(n_distances)))
+        pair = np.empty((n, n, n_distances))
         for a, b in zip(*np.tril_indices(n), strict=True):
-            pair[a, b] = pair[b, a] = self._values(int(n_distances))
+            pair[a, b] = pair[b, a] = self._values(n_distances)
+        self._check_end()
+        return EamTable(tuple(elements), *steps, np.array(embedding), np.array(density), pair)
+
+    def _check_end(self) -> None:
         if extra := next(self._lines, None):
             raise _Misfit(extra[0], "there is more data than eam/alloy or eam/fs has, as in an ADP table")
         if ends_in_mid_number(self._latest):
             raise _Misfit(self._line, "the table is cut off in its last number")
-        return EamTable(
-            tuple(elements), density_step, step_A, cutoff_A, np.array(embedding), np.array(density), pair
-        )
 
     def _words(self) -> list[str]:
         self._line, line = next(self._lines, (self._line, ""))
