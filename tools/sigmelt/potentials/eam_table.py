@@ -107,9 +107,10 @@ class _Reader:
 
     def single(self) -> EamTable:
         """For `pair_style eam`: one element, whose pair term is the square of an effective charge."""
-        number = self._words()[0]
+        self._line, line = next(self._lines, (0, "none"))
+        number = line.split()[0]
         if not (number.isdecimal() and len(number) < 4 and 0 < int(number) < len(chemical_symbols)):
-            raise _Misfit(0, "")
+            raise _Misfit(0, _OTHER_START)
         n_densities, n_distances, steps = self._grids(1)
         # LAMMPS drops the last point of each, and has these rounded values of the hartree and the bohr.
         embedding, charge, density = (self._values(n)[:-1] for n in (n_densities, n_distances, n_distances))
