@@ -11,6 +11,7 @@ from pathlib import Path
 from .errors import InputError
 from .files import STATE_FOLDER, writer_lock
 from .runs import History
+from .scratch import clear_leftovers
 
 # A job on another machine cannot be seen. Its log is trusted to be dead after this long a silence.
 QUIET_S = 1800
@@ -29,6 +30,7 @@ def supervisor_lock(folder: Path) -> Iterator[None]:
             held.enter_context(writer_lock(folder / STATE_FOLDER / "supervisor"))
         except InputError:
             raise InputError(folder, "another dmft-run is at work here", "Wait for it to end") from None
+        clear_leftovers(folder)
         yield
 
 

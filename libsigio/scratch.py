@@ -6,6 +6,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
 from threading import Event, Thread
@@ -66,15 +67,20 @@ def heartbeat(path: Path) -> Iterator[None]:
         done.set()
 
 
+def clear_leftovers(folder: Path, prefix: str = _PREFIX) -> None:
+    """Remove the temporary files of jobs that are gone."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for path in [Path(entry) for entry in entries if fnmatch(entry.name, f"{prefix}*.part")]:
+            with suppress(OSError):
+                if maker_is_dead(path) or time.time() - path.lstat().st_mtime > _ABANDONED_S:
+                    _remove(path)
+
+
 @contextmanager
 def scratch_beside(target: Path) -> Iterator[Path]:
     """Yield a free name for a file or folder, and remove whatever has that name at the end."""
     prefix = short_name(target.name) + "-"
-    with suppress(OSError), os.scandir(target.parent) as entries:
-        for path in [Path(entry) for entry in entries if entry.name.startswith(prefix)]:
-            with suppress(OSError):
-                if maker_is_dead(path) or time.time() - path.lstat().st_mtime > _ABANDONED_S:
-                    _remove(path)
+    clear_leftovers(target.parent, prefix)
     path = target.with_name(f"{prefix}{_machine()}-{os.getpid()}-{os.urandom(4).hex()}.part")
     try:
         with heartbeat(path):

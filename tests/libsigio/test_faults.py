@@ -77,6 +77,13 @@ def test_what_killed_writers_leave_matches_no_pattern_and_does_not_pile_up(tmp_p
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"slow"]
 
 
+def test_a_run_folder_is_cleared_even_if_that_file_is_not_written_again(tmp_path):
+    (tmp_path / ".sigmelt").mkdir()
+    die_within(open_output(tmp_path / "params.dat"))
+    with supervisor_lock(tmp_path):
+        assert [path.name for path in tmp_path.iterdir()] == [".sigmelt"]
+
+
 def test_another_machines_temporary_file_is_removed_only_when_it_is_old(tmp_path, monkeypatch):
     die_within(open_output(tmp_path / "a"))
     (left,) = tmp_path.iterdir()
