@@ -79,7 +79,13 @@ def require_idle(folder: Path, history: History, assume_idle: bool = False) -> N
     """Refuse a folder in which a job is, or may be, running."""
     if is_running(folder, history):
         raise InputError(folder, "a job is running here, so the folder is left alone", "Wait for it to end")
-    if not (assume_idle or history.ended or solver_lock(folder).exists()) and _silence_s(history) < QUIET_S:
+    if not solver_lock(folder).exists():
+        require_quiet(folder, history, assume_idle)
+
+
+def require_quiet(folder: Path, history: History, assume_idle: bool) -> None:
+    """Where no lock can tell, only a long silence shows that a job is over."""
+    if not (assume_idle or history.ended) and _silence_s(history) < QUIET_S:
         raise InputError(
             folder,
             f"a job may be running here on another machine: its log changed {_silence_s(history):.0f} s ago",

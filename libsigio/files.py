@@ -83,7 +83,7 @@ def ends_in_mid_number(lines: Sequence[str]) -> bool:
     if len(lines) < 2 or lines[-1].endswith("\n") or not lines[-2].endswith("\n"):
         return False
     *others, last = (len("".join(line.split()[-1:]).partition(".")[2]) for line in lines)
-    return last < min(others) == max(others) > 5
+    return last < min(*others, 12) and min(others) == max(others) > 5
 
 
 def is_hdf5(path: str | Path) -> bool:

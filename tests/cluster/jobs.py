@@ -94,7 +94,7 @@ class Job:
             script.suspend()
             _send(work, signal.SIGKILL)
             shell(f"scontrol requeue {self.id}")
-        wait_for(lambda: self.field("RestartCnt") != restarts, f"job {self.id} to be requeued", 120)
+        wait_for(lambda: self.field("RestartCnt") != restarts, f"{name} to requeue job {self.id}", 120)
         wait_for(lambda: not script.is_running(), f"job {self.id} to stop", 120, 0.05)
 
 

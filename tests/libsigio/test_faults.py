@@ -29,7 +29,8 @@ from libsigio.activity import solver_lock, supervisor_lock
 from libsigio.changes import replace_keeping, settle
 from libsigio.codes.edmft.params import need_params
 from libsigio.errors import InputError
-from libsigio.files import open_output, write_bytes, writer_lock
+from libsigio.files import ends_in_mid_number, open_output, write_bytes, writer_lock
+from sigmelt.dmft.process import supervising
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
 NEW = {"a": b"new a", "b": None, "deep/c": b"new c", "link": EXAMPLE / "run.abi"}
@@ -223,3 +224,21 @@ def test_no_recipe_pipes_or_redirects_into_its_target():
     paths = [*EXAMPLE.parent.glob("*/Makefile"), *EXAMPLE.parent.glob("*/*.mk")]
     recipes = [line for path in paths for line in path.read_text().splitlines() if line.startswith("\t")]
     assert recipes and not [line for line in recipes if re.search(r"[^|]\|[^|]|>(?!&| */dev/null)", line)]
+
+
+def test_the_marker_of_another_nodes_solver_goes_only_once_its_log_is_quiet(tmp_path):
+    def refuse():
+        raise InputError(tmp_path, "not quiet", "Wait")
+
+    (tmp_path / ".sigmelt").mkdir()
+    (marker := tmp_path / ".sigmelt/solver.held").write_text("another-node")
+    with pytest.raises(InputError, match="not quiet"), supervising(tmp_path, refuse):
+        pass
+    marker.write_text(marker.read_text().replace("another-node", os.uname().nodename))
+    with supervising(tmp_path, refuse):
+        assert not marker.exists()
+
+
+def test_a_last_number_at_full_precision_is_not_taken_as_cut():
+    assert not ends_in_mid_number(["0.012345678901234567\n", "-0.01234567890123457"])
+    assert ends_in_mid_number(["0.01234567\n", "-0.012"])

@@ -4,7 +4,7 @@ import fcntl
 import os
 import subprocess
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -13,16 +13,20 @@ import psutil
 from libsigio.activity import lock_marker, solver_lock, supervisor_lock
 from libsigio.errors import InputError
 from libsigio.files import STATE_FOLDER
+from libsigio.locks import check_held
 
 _GRACE_S = 5
 
 
 @contextmanager
-def supervising(folder: Path) -> Iterator[None]:
+def supervising(folder: Path, check_quiet: Callable[[], None]) -> Iterator[None]:
     (folder / STATE_FOLDER).mkdir(exist_ok=True)
     with supervisor_lock(folder):
-        # Whoever made it is dead, or we would not have the lock.
-        lock_marker(solver_lock(folder)).unlink(missing_ok=True)
+        # Whoever made it is dead, or we would not have the lock. On another machine, its solver may not be.
+        marker = lock_marker(solver_lock(folder))
+        if marker.exists() and marker.read_text() not in ("", os.uname().nodename):
+            check_quiet()
+        marker.unlink(missing_ok=True)
         yield
 
 
@@ -39,14 +43,19 @@ def solving(folder: Path) -> Iterator[int]:
                 time.sleep(0.01)
                 continue
             except OSError:
-                lock_marker(path).touch()
-                held.callback(lock_marker(path).unlink, missing_ok=True)
+                lock_marker(path).write_text(os.uname().nodename)
+                held.callback(_unmark, path)
             else:
                 # Explicitly, since an MPI daemon may outlive the solver with the descriptor open.
                 held.callback(fcntl.flock, stream, fcntl.LOCK_UN)
             yield stream.fileno()
             return
         raise InputError(folder, "a solver is at work here", "Wait for it to end")
+
+
+def _unmark(path: Path) -> None:
+    check_held()  # if not, the marker is our successor's
+    lock_marker(path).unlink(missing_ok=True)
 
 
 class Solver:

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 
-from libsigio.activity import is_locked, require_idle, solver_lock
+from libsigio.activity import is_locked, require_idle, require_quiet, solver_lock
 from libsigio.changes import changing, settle
 from libsigio.cli import STOP_SIGNALS
 from libsigio.codes.registry import Code, code_of
 from libsigio.convergence import Rule, judge, residual, worth_stopping
 from libsigio.errors import InputError
+from libsigio.locks import check_held
 from libsigio.runs import History, Job
 
 from .process import Solver, solving, supervising
@@ -22,7 +23,6 @@ _KILLED = {-number for number in (*STOP_SIGNALS, signal.SIGKILL, signal.SIGHUP)}
 _SOLVER_DEFAULTS = {
     # Otherwise each job, and each of its MPI ranks, would start a thread on every processor.
     "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
     # ABINIT's NetCDF output aborts where locks fail, and the folder has only one writer anyway.
     "HDF5_USE_FILE_LOCKING": "FALSE",
 }
@@ -57,7 +57,7 @@ def supervise(folder: Path, plan: Plan) -> Outcome:
     ours = solver_lock(folder).exists() and os.access(folder, os.W_OK)
     if not (ours or is_locked(solver_lock(folder))) and _finished(folder, code, plan):
         return outcome
-    with supervising(folder):
+    with supervising(folder, lambda: require_quiet(folder, code.read_history(folder), plan.assume_idle)):
         # This waits for a sig-init that is at work. A later one sees our lock.
         with changing(folder):
             job = code.open_job(folder)
@@ -114,6 +114,7 @@ def _launch(folder: Path, job: Job, plan: Plan, outcome: Outcome) -> bool:
             finally:
                 solver.kill()
     finally:
+        check_held()
         job.finish()
     outcome.cpu_s += solver.cpu_s
     progressed = len(job.poll().solves) > before
@@ -135,6 +136,7 @@ def _watch(
     began, seen = time.monotonic(), None if adopted else job.poll()
     asked = ever = False
     while True:
+        check_held()
         running, history = alive(), job.poll()
         if history.failure:
             return ever, history.failure

@@ -79,7 +79,9 @@ def main(
     if job.shard[1] > 1 and surrogate == "self":
         cli.say("every shard repeats the whole fit; make it once with --save FILE --fit-only")
     reasons, outliers = [], []
-    with open_journal(checkpoint, asdict(job)) if checkpoint else nullcontext() as journal:
+    # Only the keys that a user can choose tell one run from another.
+    options = {**asdict(job), "keys": job.keys[:3]}
+    with open_journal(checkpoint, options) if checkpoint else nullcontext() as journal:
         if fit_only:
             Corrector(frames, job, journal, save)
             return tally.exit_code()
