@@ -83,7 +83,9 @@ def ends_in_mid_number(lines: Sequence[str]) -> bool:
     if len(lines) < 2 or lines[-1].endswith("\n") or not lines[-2].endswith("\n"):
         return False
     *others, last = (len("".join(line.split()[-1:]).partition(".")[2]) for line in lines)
-    return last < min(*others, 12) and min(others) == max(others) > 5
+    # Numbers at full precision differ in length. Such a cut loses nothing, unless it loses an exponent.
+    harmless = last >= 12 and "".join(lines[-2].split()[-1:]).partition(".")[2].isdecimal()
+    return last < min(others) == max(others) > 5 and not harmless
 
 
 def is_hdf5(path: str | Path) -> bool:
