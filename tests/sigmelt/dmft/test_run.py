@@ -8,6 +8,7 @@ import subprocess
 import time
 
 import numpy as np
+import psutil
 import pytest
 from scipy.spatial.transform import Rotation
 
@@ -58,17 +59,28 @@ def test_a_warm_edmft_run_stops_early_and_is_not_run_twice(tmp_path):
     assert "finish = 30  # outer cycles" in (tmp_path / "warm/params.dat").read_text()
 
 
+def to_a_worker(pid, number):
+    """After a suspension, whichever thread wakes first takes the signal."""
+    os.kill(max(thread.id for thread in psutil.Process(pid).threads() if thread.id != pid), number)
+
+
 @pytest.mark.parametrize(
     ("send", "number", "status"),
-    [(os.kill, signal.SIGTERM, 75), (os.killpg, signal.SIGKILL, -9), (os.kill, signal.SIGKILL, -9)],
-    ids=["asked", "all killed", "solver orphaned"],
+    [
+        (os.kill, signal.SIGTERM, 75),
+        (to_a_worker, signal.SIGUSR1, 75),
+        (os.killpg, signal.SIGKILL, -9),
+        (os.kill, signal.SIGKILL, -9),
+    ],
+    ids=["asked", "asked in a worker", "all killed", "solver orphaned"],
 )
 def test_an_interrupted_run_resumes(tmp_path, send, number, status):
     process = started(FAKE_RUN, write_run(tmp_path, finished=False, finish=30), edmft, 1)
     send(process.pid, number)
     assert process.wait() == status
     (verdict,) = records_of(f"{FAKE_RUN} {tmp_path}")
-    assert verdict["converged"] and verdict["solves"] < 12
+    # An orphan goes on solving until the next command has started, however long that takes.
+    assert verdict["converged"] and verdict["solves"] < (30 if (send, number) == (os.kill, 9) else 12)
 
 
 def test_a_running_job_is_left_alone(tmp_path):

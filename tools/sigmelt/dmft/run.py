@@ -29,7 +29,7 @@ def main(
 
     After an interruption the exit status is 75, and the same command resumes.
     """
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import ThreadPoolExecutor, wait
 
     from libsigio.convergence import Rule
     from libsigio.files import check_outputs, check_text_name
@@ -57,6 +57,9 @@ def main(
     tally, found, interrupted = cli.Tally(), [], False
     with ThreadPoolExecutor(jobs) as pool:
         for folder, future in [(folder, pool.submit(work, folder)) for folder in folders]:
+            # A signal that reaches a worker is handled only once this thread wakes.
+            while not future.done():
+                wait([future], timeout=0.1)
             with tally.item():
                 outcome = future.result()
                 if outcome.interrupted:
