@@ -57,7 +57,8 @@ def _run(words, data):
         streams = [stack.enter_context(os.fdopen(n, mode, closefd=False)) for n, mode in enumerate("rww")]
         names = dict(zip(("stdin", "stdout", "stderr"), streams, strict=True))
         stack.enter_context(mock.patch.multiple(sys, argv=words, **names))
-        stack.enter_context(mock.patch.dict(os.environ, PATH=ENVIRONMENT["PATH"]))
+        for environment in (os.environ, cli.USER_ENVIRONMENT):
+            stack.enter_context(mock.patch.dict(environment, PATH=ENVIRONMENT["PATH"]))
         try:
             _scripts()[words[0]].load()()
         except SystemExit as end:

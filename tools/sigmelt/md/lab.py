@@ -26,6 +26,7 @@ from .dynamics import Conditions, Means, Pace, State, advance
 from .material import Material, NoResult, attached
 from .order import bond_order
 
+# Stored blocks are replayed through the protocol, so a change to any stage needs a new version.
 FORMAT = "md-checkpoint/1"
 # In radians of the material's vibration.
 BLOCK, LONGEST_STEP, _PISTON = 10.0, 0.2, 40.0
