@@ -67,17 +67,13 @@ def write_eam_table(
 def read_eam_table(path: str | Path) -> EamTable:
     """Read any of the three styles. Names and endings are often wrong, so the data decide."""
     misfits = []
-    for skipped, read in (
-        (3, lambda reader: reader.table(per_receiver=True)),
-        (3, lambda reader: reader.table(per_receiver=False)),
-        (1, lambda reader: reader.single()),
-    ):
+    for style in ("eam/fs", "eam/alloy", "eam"):
         try:
-            table: EamTable = read(_Reader(path, skipped))
+            if style == "eam":
+                return _Reader(path, 1).single()
+            return _Reader(path, 3).table(per_receiver=style == "eam/fs")
         except _Misfit as misfit:
             misfits.append(misfit.args)
-        else:
-            return table
     # The reading that came furthest is the one that was meant.
     line, cause = max(misfits)
     raise InputError(f"{path}:{line}", cause, _REMEDY)
