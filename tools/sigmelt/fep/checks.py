@@ -51,8 +51,7 @@ def lattice_objections(solid: Ensemble, lattice: str | None) -> Iterator[str]:
     """Another lattice has another melting point."""
     if lattice not in _RATIOS:
         return
-    frames = solid.sampled[:: -(-len(solid.sampled) // 20)]
-    vectors = np.vstack([bond_order(Cell(frame.cell_A, frame.positions_A)).vectors for frame in frames])
+    vectors = np.vstack([bond_order(Cell(frame.cell_A, frame.positions_A)).vectors for frame in solid.probed])
     q4, q6 = (np.linalg.norm(vectors[:, degree], axis=1).mean() for degree in DEGREES)
     misses = {name: abs(q4 / q6 - ratio) for name, ratio in _RATIOS.items()}
     if misses[lattice] > misses[nearest := min(misses, key=misses.__getitem__)] + 0.04:

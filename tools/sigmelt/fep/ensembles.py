@@ -14,7 +14,10 @@ from libsigio.labelled import LabelKeys, Labelled, Unusable, read_labelled
 from libsigio.units import Floats, Ints
 from sigmelt.potentials.labelling import relabelled
 
+from .estimators import Noise, merged_replicas
+
 MAX_FRAMES, MAX_ATOMS = 10_000, 20_000
+_PROBED = 20
 # Single precision alone gives about a tenth of this.
 _SAME_EV_PER_ATOM = 2e-5
 
@@ -33,6 +36,11 @@ class Ensemble:
         return len(self.sampled[0].numbers)
 
     @property
+    def probed(self) -> list[Labelled]:
+        """A few structures, evenly spread, for what is costly and needs no precision."""
+        return self.sampled[:: -(-len(self.sampled) // _PROBED)]
+
+    @cached_property
     def volumes_A3(self) -> Floats:
         return np.array([frame.volume_A3 for frame in self.sampled])
 
@@ -51,6 +59,10 @@ class Ensemble:
     @cached_property
     def gaps_eV(self) -> Floats:
         return energies_eV(self.targets) - energies_eV(self.sampled)[self.structures]
+
+    @cached_property
+    def noise(self) -> Noise:
+        return merged_replicas(self.gaps_eV, self.structures)
 
     def pressure_gaps(self) -> Floats | None:
         """Return, for each structure, the target's pressure less the sampled one, in eV/Å³."""

@@ -1,23 +1,16 @@
 """How the sampled potential answers small changes to its frames."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from ase.calculators.calculator import BaseCalculator
 
-from libsigio.labelled import Labelled
 from libsigio.units import BOLTZMANN_EV_PER_K
 from sigmelt.potentials.labelling import relabelled
 
 from .ensembles import Ensemble, virial_pressures
 
-_PROBED = 20
 _NUDGE_A, _SQUEEZE = 2e-3, 1e-3
-
-
-def _some(frames: Sequence[Labelled]) -> Sequence[Labelled]:
-    return frames[:: -(-len(frames) // _PROBED)]
 
 
 def configurational_temperature_K(
@@ -25,7 +18,7 @@ def configurational_temperature_K(
 ) -> tuple[float, float] | None:
     """Return <|F|²> / <∇²U> over k, with its error. If this potential made the frames, it is their T."""
     ratios = []
-    for frame in _some(ensemble.sampled):
+    for frame in ensemble.probed:
         # Random signs estimate the trace of the Hessian (Hutchinson 1990).
         signs = rng.choice([-1.0, 1.0], frame.positions_A.shape)
         moved = relabelled(replace(frame, positions_A=frame.positions_A + _NUDGE_A * signs), calculator)
@@ -41,7 +34,7 @@ def configurational_temperature_K(
 
 def bulk_modulus(ensemble: Ensemble, calculator: BaseCalculator, kt_eV: float) -> float | None:
     """Return the isothermal one in eV/Å³: the response to a squeeze, less what fluctuations give back."""
-    frames, scale = _some(ensemble.sampled), np.exp(-_SQUEEZE / 3)
+    frames, scale = ensemble.probed, np.exp(-_SQUEEZE / 3)
     squeezed = [replace(f, cell_A=f.cell_A * scale, positions_A=f.positions_A * scale) for f in frames]
     after = virial_pressures([relabelled(frame, calculator) for frame in squeezed])
     before, everywhere = virial_pressures(frames), virial_pressures(ensemble.sampled)

@@ -28,29 +28,22 @@ def interval_meV(draws_eV: Floats) -> list[float]:
 
 def measure_both(ensembles: Sequence[Ensemble], kt_eV: float, rng: np.random.Generator) -> list[Measured]:
     """A set without replicas borrows the other's noise. Correcting one alone would bias their difference."""
-    noises = [estimators.merged_replicas(e.gaps_eV, e.structures) for e in ensembles]
-    known = [
-        (n.variance_eV2 / e.n_atoms, n.freedoms) for e, n in zip(ensembles, noises, strict=True) if n.freedoms
-    ]
+    known = [(e.noise.variance_eV2 / e.n_atoms, e.noise.freedoms) for e in ensembles if e.noise.freedoms]
     borrowed_eV2, freedoms = known[0] if known else (0.0, 1)
     return [
-        _measure(e, noise, noise.variance_eV2, (2 / noise.freedoms) ** 0.5, kt_eV, rng)
-        if noise.freedoms
-        else _measure(e, noise, borrowed_eV2 * e.n_atoms, (2 / freedoms + 0.25) ** 0.5, kt_eV, rng)
-        for e, noise in zip(ensembles, noises, strict=True)
+        _measure(e, e.noise.variance_eV2, (2 / e.noise.freedoms) ** 0.5, kt_eV, rng)
+        if e.noise.freedoms
+        else _measure(e, borrowed_eV2 * e.n_atoms, (2 / freedoms + 0.25) ** 0.5, kt_eV, rng)
+        for e in ensembles
     ]
 
 
 def _measure(
-    ensemble: Ensemble,
-    noise: estimators.Noise,
-    label_eV2: float,
-    relative_doubt: float,
-    kt_eV: float,
-    rng: np.random.Generator,
+    ensemble: Ensemble, label_eV2: float, relative_doubt: float, kt_eV: float, rng: np.random.Generator
 ) -> Measured:
     """`label_eV2` is the variance of one label's noise, known to within `relative_doubt`."""
-    gaps_eV, picks, n_atoms = noise.means_eV, estimators.resampled(noise.means_eV, rng), ensemble.n_atoms
+    noise, n_atoms = ensemble.noise, ensemble.n_atoms
+    gaps_eV, picks = noise.means_eV, estimators.resampled(noise.means_eV, rng)
     # Noise widens the gaps, and width lowers both estimates. It cannot be more than the whole width.
     noise_eV2 = min(label_eV2 * noise.share_kept, float(gaps_eV.var(ddof=1)))
     bias_eV = noise_eV2 / (2 * kt_eV)
@@ -95,7 +88,7 @@ def at_pressure(
     own, gaps = ensemble.pressures(kt_eV), ensemble.pressure_gaps()
     if own is None or gaps is None:
         return measured
-    gaps_eV = estimators.merged_replicas(ensemble.gaps_eV, ensemble.structures).means_eV
+    gaps_eV = ensemble.noise.means_eV
     volume_A3 = float(ensemble.volumes_A3.mean()) / ensemble.n_atoms
 
     def shift_and_term(picks: Ints) -> tuple[Floats, Floats]:
