@@ -5,12 +5,16 @@ import sys
 
 import numpy as np
 from ase import Atoms
+from ase.data import atomic_numbers
 
 import fake_edmft
 
-# What to give dmft-run as its command. A further argument sets the seconds per step.
+# What to give dmft-run as its command. A further argument sets the seconds per step, or is `paced`.
 FAKE_COMMAND = [sys.executable, fake_edmft.__file__]
 NOMINAL_EV = 25.175  # of U = 5, J = 0.93 and nf0 = 6
+
+QUARTER_TURN = np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]])
+SCREW_AXES = np.array([[0, 0.6, 0.8], [0, -0.8, 0.6], [1, 0, 0]])
 
 _R = 0.70710679
 # z^2, x^2-y^2, xz, yz and xy over the complex harmonics m = -2..2.
@@ -33,17 +37,42 @@ def iron(n_atoms=1, volume_A3_per_atom=12.0):
 def struct_text(atoms):
     """Return a struct file in which no two atoms are equivalent."""
     cell = atoms.cell.cellpar() / ([fake_edmft.BOHR_A] * 3 + [1] * 3)
-    text = f"made up\nP   LATTICE,NONEQUIV.ATOMS:{len(atoms):3}\nMODE OF CALC=RELA unit=bohr\n"
+    sites = zip(atoms.symbols, atoms.get_scaled_positions(), strict=True)
+    kinds = [(symbol, [fractions], np.eye(3)) for symbol, fractions in sites]
+    return symmetric_struct_text("P", cell, kinds, [(np.eye(3), np.zeros(3))])
+
+
+def symmetric_struct_text(lattice, cell, kinds, operations=()):
+    """Return a struct file. `cell` is three lengths in bohr and three angles.
+
+    Each of `kinds` is an element, the fractions of its equivalent atoms, and the first one's local axes as
+    rows. Each of `operations` is a rotation and a translation, which act on fractions.
+    """
+    text = f"made up\n{lattice:4}LATTICE,NONEQUIV.ATOMS:{len(kinds):3}\nMODE OF CALC=RELA unit=bohr\n"
     text += "".join(f"{value:10.6f}" for value in cell) + "\n"
-    for number, (atom, (x, y, z)) in enumerate(zip(atoms, atoms.get_scaled_positions(), strict=True), 1):
-        text += (
-            f"ATOM{-number:4}: X={x:10.8f} Y={y:10.8f} Z={z:10.8f}\n          MULT= 1          ISPLIT= 8\n"
-        )
-        text += f"{atom.symbol:10} NPT=  781  R0=0.00005000 RMT=    1.8000   Z:{atom.number:5.1f}\n"
-        for label, row in zip(["LOCAL ROT MATRIX:", "", ""], np.eye(3), strict=True):
+    for number, (symbol, fractions, axes) in enumerate(kinds, 1):
+        first, *others = (f"{-number:4}: X={x:10.8f} Y={y:10.8f} Z={z:10.8f}\n" for x, y, z in fractions)
+        text += f"ATOM{first}          MULT={len(fractions):2}          ISPLIT= 8\n"
+        text += "".join(f"    {line}" for line in others)
+        text += f"{symbol:10} NPT=  781  R0=0.00005000 RMT=    1.8000   Z:{atomic_numbers[symbol]:5.1f}\n"
+        for label, row in zip(["LOCAL ROT MATRIX:", "", ""], np.transpose(axes), strict=True):
             text += f"{label:20}" + "".join(f"{value:10.7f}" for value in row) + "\n"
-    identity = " 1 0 0 0.00000000\n 0 1 0 0.00000000\n 0 0 1 0.00000000\n       1\n"
-    return text + "   1      NUMBER OF SYMMETRY OPERATIONS\n" + identity
+    text += f"{len(operations):4}      NUMBER OF SYMMETRY OPERATIONS\n"
+    for number, (rotation, translation) in enumerate(operations, 1):
+        for (a, b, c), shift in zip(np.array(rotation, int), translation, strict=True):
+            text += f"{a:2}{b:2}{c:2}{shift:11.8f}\n"
+        text += f"{number:8}\n"
+    return text
+
+
+def screw_struct_text():
+    """Return P4₁ with four Fe on a general position: atom k is the first after k quarter turns about z.
+
+    The first has the local axes SCREW_AXES.
+    """
+    operations = [(np.linalg.matrix_power(QUARTER_TURN, k), [0, 0, k / 4]) for k in range(4)]
+    fractions = [(rotation @ [0.1, 0.3, 0.05] + shift) % 1 for rotation, shift in operations]
+    return symmetric_struct_text("P", [8, 8, 12, 90, 90, 90], [("Fe", fractions, SCREW_AXES)], operations)
 
 
 def matrix_text(matrix):
@@ -118,5 +147,5 @@ def write_run(
     cold_eV = np.full((numbers.max(), len(omega_eV)), NOMINAL_EV + 0j)
     fake_edmft.write_sig_inp(folder / "sig.inp", omega_eV, cold_eV, [NOMINAL_EV] * len(cold_eV))
     if finished:
-        fake_edmft.run(folder, step_s=0)
+        fake_edmft.run(folder)
     return folder

@@ -1,7 +1,10 @@
 """A stand-in for eDMFT's run_dmft.py: the same loop and files, with a toy in place of the physics.
 
-Run it in a folder from `edmft_fixtures.write_run`: `python fake_edmft.py [SECONDS_PER_STEP]`.
+Run it in a folder from `edmft_fixtures.write_run`: `python fake_edmft.py [SECONDS_PER_STEP | paced]`.
 Each solve leaves 30% of the distance to `exact_sigma_eV`, which depends on the volume per atom.
+
+A paced job takes no time and waits for others, so that it cannot outrun them on a busy machine. After a
+solve it waits while its folder has a file named `hold`, and once it has converged, until it is asked to stop.
 """
 
 import ast
@@ -14,6 +17,10 @@ import numpy as np
 
 DEFAULTS = {"finish": 50, "max_dmft_iterations": 1, "max_lda_iterations": 1, "recomputeEF": 1}
 BOHR_A = 0.529177210903
+# Three solves in a row with |n_imp - n_lat| below this meet dmft-run's default rule.
+TOLERANCE = 0.05
+# Only a failing test waits this long, and its job should not be left behind.
+PATIENCE_S = 600
 
 
 def exact_sigma_eV(omega_eV, n_components, volume_A3_per_atom):
@@ -47,7 +54,18 @@ def append(path, text):
         stream.write(text)
 
 
-def run(folder, step_s=0.05):
+def waiting(condition, what):
+    """Yield 1, 2, ... at intervals, until `condition` holds."""
+    deadline, count = time.monotonic() + PATIENCE_S, 0
+    while not condition():
+        if time.monotonic() > deadline:
+            sys.exit(f"gave up waiting for {what}")
+        time.sleep(0.05)
+        yield (count := count + 1)
+
+
+def run(folder, pause=lambda: None, paced=False):
+    """Run one job. `pause` is called wherever the real one would spend time."""
     struct = next(folder.glob("*.struct"))
     lines = struct.read_text().split("\n")
     n_atoms, cell = int(lines[1][27:30]), [float(lines[3][i : i + 10]) for i in range(0, 60, 10)]
@@ -61,6 +79,13 @@ def run(folder, step_s=0.05):
     def refresh():  # a name that has left the file keeps its last value
         exec((folder / "params.dat").read_text(), {}, settings)
 
+    def log_row(step, values):
+        append(log, f"{row:3} {cycle:3}.{step:4} " + "".join(f"{v:12.6f} " for v in values) + "\n")
+
+    def asked_to_stop():
+        refresh()
+        return settings["finish"] <= cycle + 1
+
     scf.unlink(missing_ok=True)
     struct.with_suffix(".dayfile").write_text("Calculating\n")
     refresh()
@@ -72,10 +97,10 @@ def run(folder, step_s=0.05):
     shutil.copy2(sig_inp, folder / "sig.inp.0")
     if settings["finish"] <= 1:
         sys.exit("the first DFT step was skipped, so there are no eigenvectors")
-    time.sleep(step_s)
+    pause()
     omega_eV, sigma_eV, counted_eV = read_sig_inp(sig_inp)
     exact_eV = exact_sigma_eV(omega_eV, len(sigma_eV), volume)
-    cycle = row = 0
+    cycle = row = passes = 0
     while cycle < settings["finish"]:
         if settings.get("GoodGuess"):
             settings["max_dmft_iterations"] = {0: 0, 1: 2}.get(cycle, 1)
@@ -83,7 +108,7 @@ def run(folder, step_s=0.05):
         while len(occupancies) < settings["max_dmft_iterations"]:
             refresh()
             append(struct.with_suffix(".dayfile"), ">impurity\n")
-            time.sleep(step_s)
+            pause()
             occupancies.append(6.5 + 0.5 * abs(sigma_eV - exact_eV)[:, 0].max())
             sigma_eV = exact_eV + 0.3 * (sigma_eV - exact_eV)
             write_sig_inp(sig_inp, omega_eV, sigma_eV, counted_eV)
@@ -105,11 +130,24 @@ def run(folder, step_s=0.05):
             append(scf, text)
             values = [mu_eV, counted_eV[0], energy_Ry, energy_Ry - 0.01, energy_Ry - 0.02]
             values += [6.5, np.mean(occupancies or [0]), -0.2, -0.8] * n_impurities
-            append(log, f"{row:3} {cycle:3}.{step:4} " + "".join(f"{v:12.6f} " for v in values) + "\n")
+            log_row(step, values)
             row += 1
-            time.sleep(step_s)
+            pause()
+        if paced and occupancies:
+            for _ in waiting(lambda: not (folder / "hold").exists(), "the end of the hold"):
+                pass
+            passes = passes + 1 if np.mean(occupancies) - 6.5 < TOLERANCE else 0
+            if passes >= 3:
+                # dmft-run acts when the log changes, and its first look may have come after all these rows.
+                for extra in waiting(asked_to_stop, "a request to stop"):
+                    log_row(step + extra, [mu_eV + 1e-6 * extra, *values[1:]])
+                    row += 1
         cycle += 1
 
 
 if __name__ == "__main__":
-    run(Path.cwd(), *map(float, sys.argv[1:]))
+    if sys.argv[1:] == ["paced"]:
+        run(Path.cwd(), paced=True)
+    else:
+        step_s = float(sys.argv[1]) if sys.argv[1:] else 0.05
+        run(Path.cwd(), lambda: time.sleep(step_s))

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from unittest import mock
 
 import ase.io
 import numpy as np
@@ -128,11 +129,14 @@ def hasty(monkeypatch):
 @pytest.mark.parametrize("flock", [fcntl.flock, no_flock])
 def test_a_live_holder_is_respected_and_a_dead_one_is_succeeded_at_once(tmp_path, monkeypatch, hasty, flock):
     monkeypatch.setattr(fcntl, "flock", flock)
-    began = time.monotonic()
+    monkeypatch.setattr(locks, "time", clock := mock.Mock(wraps=time))
     die_within(writer_lock(tmp_path / "a"))
-    with writer_lock(tmp_path / "a"), pytest.raises(InputError, match="another job is writing"):
-        writer_lock(tmp_path / "a").__enter__()
-    assert time.monotonic() - began < locks._SILENCE_S and not list(tmp_path.iterdir())
+    with writer_lock(tmp_path / "a"):
+        # One look removes the dead holder's token, where waiting out its silence would take many.
+        assert clock.sleep.call_count <= 1
+        with pytest.raises(InputError, match="another job is writing"):
+            writer_lock(tmp_path / "a").__enter__()
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_silent_holder_loses_its_lock_and_then_writes_nothing(tmp_path, monkeypatch):
@@ -211,7 +215,7 @@ class Unlucky:
 
 def main():
     Unlucky()
-    time.sleep(20)
+    time.sleep(600)  # the signal ends it, however late that comes
 
 cli.run_command(main)
 """

@@ -47,8 +47,9 @@ def test_any_id_comes_back(identity):
         CLEAN.rstrip().encode(),
         CLEAN.upper().encode(),
         CLEAN.replace("1.25", "0.125D+01").replace("Fe ", "Fe\t").encode(),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
     ],
+    ids=["windows", "byte-order mark", "blank lines", "no line end", "upper", "fortran", "gzip"],
 )
 def test_files_as_people_save_them(tmp_path, content):
     (tmp_path / "a.xyz").write_bytes(content)

@@ -71,8 +71,8 @@ def test_solves_are_counted_as_the_solver_was_called(tmp_path, good_guess, per_c
         params.read_text().replace("max_dmft_iterations = 1", f"{per_cycle}\nGoodGuess={good_guess}")
     )
     assert edmft.read_history(tmp_path).solves == []
-    fake_edmft.run(tmp_path, 0)
-    fake_edmft.run(tmp_path, 0)
+    fake_edmft.run(tmp_path)
+    fake_edmft.run(tmp_path)
     found = edmft.read_history(tmp_path)
     assert found.solves[-1].number == 2 * (tmp_path / "case.dayfile").read_text().count(">impurity")
     assert (len(found.solves), len(found.solves[0].n_imp), found.n_sites) == (8 - 2 * good_guess, 2, 2)
@@ -104,3 +104,20 @@ def test_forces_need_to_be_complete_and_from_the_final_step(tmp_path):
     labels = edmft.read_labels(other)
     assert labels.forces_eV_per_A is None
     assert "does not end with the step" in labels.forces_note
+
+
+def test_each_column_of_the_last_row_reaches_the_solve_and_the_labels(tmp_path):
+    (tmp_path / "info.iterate").write_text(HEADER + row(0, n_lat=5) + row(1))
+    last, labels = edmft.read_history(tmp_path).solves[-1], edmft.read_labels(tmp_path)
+    assert (last.number, last.mu_eV, last.n_lat, last.n_imp) == (2, 9, (6,), (6.1,))
+    energies_eV = [last.energy_eV, labels.energy_eV, *labels.other_energies_eV.values()]
+    assert energies_eV == pytest.approx(np.array([-100, -100, -101, -102]) * RY)
+    assert (labels.energy_kind, labels.structure, labels.forces_eV_per_A) == ("internal", None, None)
+
+
+def test_an_scf_file_gives_labels_only_beside_a_dmft_log(tmp_path):
+    scf = write_run(tmp_path, finish=2) / "case.scf"
+    assert edmft.read_labels(scf).energy_eV == edmft.read_history(tmp_path).solves[-1].energy_eV
+    (tmp_path / "info.iterate").unlink()
+    with pytest.raises(InputError, match="no results of a DMFT run"):
+        edmft.read_labels(scf)

@@ -1,9 +1,8 @@
 import os
-import subprocess
-import time
 
 import pytest
 
+import fake_edmft
 from edmft_fixtures import FAKE_COMMAND, write_run
 from libsigio.codes import edmft
 from libsigio.codes.edmft.params import need_params
@@ -11,23 +10,23 @@ from libsigio.errors import InputError
 
 
 def drive(folder, stop_when=lambda count: False):
-    """Run one job as dmft-run does, and return its number of solves."""
+    """Run one job as dmft-run does, looking at it after each of its steps. Return its number of solves."""
     job, wanted = edmft.open_job(folder), False
-    command, _ = job.prepare([*FAKE_COMMAND, "0.08"])
-    with subprocess.Popen(command, cwd=folder) as process:
-        while process.poll() is None:
-            if stop_when(len(job.poll().solves)) != wanted:
-                job.request_stop(wanted := not wanted)
-            time.sleep(0.005)
+
+    def look():
+        nonlocal wanted
+        if stop_when(len(job.poll().solves)) != wanted:
+            job.request_stop(wanted := not wanted)
+
+    assert job.prepare(FAKE_COMMAND)[0] == FAKE_COMMAND
+    fake_edmft.run(folder, look)
     job.finish()
-    assert process.returncode == 0
     return job.poll().solves[-1].number
 
 
 def test_a_stop_ends_the_job_cleanly_and_a_resume_spends_only_the_rest(tmp_path):
     params = (write_run(tmp_path, finished=False, finish=6) / "params.dat").read_bytes()
-    # A re-read that comes too early for the stop costs one more cycle.
-    assert drive(tmp_path, lambda count: count >= 2) in (2, 3)
+    assert drive(tmp_path, lambda count: count >= 2) == 2
     scf = (tmp_path / "case.scf").read_bytes()
     assert drive(tmp_path) == 6
     assert (tmp_path / "params.dat").read_bytes() == params
@@ -111,7 +110,7 @@ def test_half_written_files_are_recovered_from_the_newest_copy(tmp_path):
     with (tmp_path / "params.dat").open("a") as stream:
         stream.write("finish = 9\n")
     # As after a restart, whose first cycle is newer than the third of the job before it.
-    os.utime(tmp_path / "sig.inp.1.1", (time.time() + 9,) * 2)
+    os.utime(tmp_path / "sig.inp.1.1", ((tmp_path / "sig.inp.3.1").stat().st_mtime + 9,) * 2)
     (tmp_path / "sig.inp").write_text("".join((tmp_path / "sig.inp").read_text().splitlines(True)[:99]))
     (tmp_path / "EF.dat").write_text("")
     edmft.open_job(tmp_path).prepare(FAKE_COMMAND)

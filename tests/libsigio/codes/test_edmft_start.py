@@ -31,7 +31,7 @@ def test_a_warm_start_is_at_its_answer_from_the_first_solve(tmp_path):
     assert "max_lda_iterations is raised" in notes
     assert abs(fake_edmft.read_sig_inp(tmp_path / "sig.inp")[1] - sigma_eV).max() < 1e-13
     assert not np.loadtxt(tmp_path / "sig.inp")[-1, 1::2].any()
-    fake_edmft.run(tmp_path, 0)
+    fake_edmft.run(tmp_path)
     solves = edmft.read_history(tmp_path).solves
     assert [solve.number for solve in solves] == [1, 2]
     assert solves[0].n_imp == pytest.approx(solves[0].n_lat, abs=1e-5)
@@ -126,3 +126,26 @@ def test_static_shifts_and_projected_out_orbitals_survive(tmp_path):
     header = {}
     exec(b"\n".join(line[1:].strip() for line in files["sig.inp"].splitlines()[:2]), {}, header)
     assert header == {"s_oo": [9, sigma_eV[0, -1].real, -2000], "Edc": [8, pytest.approx(NOMINAL_EV), -2000]}
+
+
+def test_a_folder_with_a_log_or_a_saved_solve_is_left_alone(tmp_path):
+    write_run(tmp_path, finish=2)
+    for sign in ("info.iterate", "sig.inp.1.1", "sig.inp.2.1"):
+        with pytest.raises(InputError, match=rf"there is {sign}\), so it is left alone"):
+            edmft.read_target(tmp_path)
+        (tmp_path / sign).unlink()
+    assert edmft.read_target(tmp_path).setup == edmft.read_setup(tmp_path)
+
+
+def test_an_exact_double_counting_is_the_files_own_and_a_result_is_written_back_unchanged(tmp_path):
+    write_run(tmp_path, finished=False, degenerate=True, settings="DCs = 'exactd'\n")
+    omega_eV = (2 * np.arange(50) + 1) * np.pi / 5
+    sigma_eV = fake_edmft.exact_sigma_eV(omega_eV, 2, 12)
+    fake_edmft.write_sig_inp(tmp_path / "sig.inp", omega_eV, sigma_eV, [23.5, 24.25])
+    target = edmft.read_target(tmp_path)
+    assert (target.setup.double_counting, target.setup.interaction) == ("exactd", "ising")
+    assert (target.double_counting_eV.tolist(), target.double_counting_fixed) == ([23.5, 24.25], False)
+    files, _ = target.files(Start(sigma_eV, target.double_counting_eV, None), False)
+    ours, theirs = files["sig.inp"].splitlines(), (tmp_path / "sig.inp").read_bytes().splitlines()
+    assert ours[:2] == theirs[:2] and abs(np.loadtxt(ours) - np.loadtxt(theirs)).max() < 1e-13
+    assert files["params.dat"] == (tmp_path / "params.dat").read_bytes()

@@ -21,7 +21,7 @@ from libsigio.codes.abinit.job import find_program
 from libsigio.records import read_sigmas
 from libsigio.structure import Structure
 
-FAKE_RUN = f"dmft-run --command {shlex.quote(shlex.join([*FAKE_COMMAND, '0.1']))}"
+FAKE_RUN = f"dmft-run --command {shlex.quote(shlex.join([*FAKE_COMMAND, 'paced']))}"
 # For the tests that do not compare with the example's finished runs.
 COARSE = "ngkpt 3 3 3", "ngkpt 2 2 2"
 NO_LOCKS = """
@@ -37,12 +37,22 @@ needs_abinit = pytest.mark.skipif(
 
 def started(command, folder, code, solves):
     """Return a dmft-run whose job in `folder` has logged so many solves."""
-    words, deadline = [*shlex.split(command), str(folder)], time.monotonic() + 120
+    words = [*shlex.split(command), str(folder)]
     process = subprocess.Popen(words, env=ENVIRONMENT, start_new_session=True, stdout=subprocess.DEVNULL)
     while len(code.read_history(folder).solves) < solves:
-        assert process.poll() is None and time.monotonic() < deadline
+        assert process.poll() is None
         time.sleep(0.05)
     return process
+
+
+def held(command, folder):
+    """Return a dmft-run whose stand-in stays at its first solve until `release`."""
+    (folder / "hold").touch()
+    return started(command, folder, edmft, 1)
+
+
+def release(folder):
+    (folder / "hold").unlink()
 
 
 def test_a_warm_edmft_run_stops_early_and_is_not_run_twice(tmp_path):
@@ -75,16 +85,16 @@ def to_a_worker(pid, number):
     ids=["asked", "asked in a worker", "all killed", "solver orphaned"],
 )
 def test_an_interrupted_run_resumes(tmp_path, send, number, status):
-    process = started(FAKE_RUN, write_run(tmp_path, finished=False, finish=30), edmft, 1)
+    process = held(FAKE_RUN, write_run(tmp_path, finished=False, finish=30))
     send(process.pid, number)
     assert process.wait() == status
+    release(tmp_path)
     (verdict,) = records_of(f"{FAKE_RUN} {tmp_path}")
-    # An orphan goes on solving until the next command has started, however long that takes.
-    assert verdict["converged"] and verdict["solves"] < (30 if (send, number) == (os.kill, 9) else 12)
+    assert verdict["converged"] and verdict["solves"] < 12
 
 
 def test_a_running_job_is_left_alone(tmp_path):
-    process = started(f"{FAKE_RUN} --fixed", write_run(tmp_path, finished=False, finish=900), edmft, 1)
+    process = held(f"{FAKE_RUN} --fixed", write_run(tmp_path, finished=False))
     try:
         assert "at work here" in shell(f"{FAKE_RUN} --fixed .", tmp_path, ok=(2,)).stderr
         assert "left alone" in shell("sig-init --cold --into .", tmp_path, ok=(2,)).stderr
@@ -97,15 +107,16 @@ def test_a_running_job_is_left_alone(tmp_path):
 def test_without_file_locks_a_run_is_still_guarded_and_resumes_after_a_kill(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(NO_LOCKS)
     monkeypatch.setitem(ENVIRONMENT, "PYTHONPATH", str(tmp_path))
-    folder = write_run(tmp_path / "run", finished=False, finish=900)
-    process = started(f"{FAKE_RUN} --fixed", folder, edmft, 1)
+    folder = write_run(tmp_path / "run", finished=False, finish=30)
+    process = held(f"{FAKE_RUN} --fixed", folder)
     try:
         assert "at work here" in shell(f"{FAKE_RUN} --fixed .", folder, ok=(2,)).stderr
     finally:
         os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+    release(folder)
     # No process is to be seen, as from another machine.
-    assert records_of("dmft-converged .", folder, ok=(0, 4))[0]["running"]
+    assert records_of("dmft-converged .", folder, ok=(4,))[0]["running"]
     (verdict,) = records_of(f"{FAKE_RUN} .", folder)
     assert verdict["converged"] and not verdict["running"]
 

@@ -1,5 +1,6 @@
 """rhea-correct as a command."""
 
+import os
 import signal
 import subprocess
 import time
@@ -24,7 +25,9 @@ class Slow(EMT):
     def calculate(self, *arguments):
         print("chatter")
         open("calls", "a").write(".")
-        time.sleep(float(os.environ.get("PAUSE", 0)))
+        # After three frames, wait for the signal of the test that asked for it, while that test lives.
+        while os.environ.get("HELD_BY") == str(os.getppid()) and len(list(open("a.jsonl.checkpoint"))) > 3:
+            time.sleep(0.01)
         super().calculate(*arguments)
 """
 UNTRAINED_MACE = """
@@ -107,7 +110,7 @@ def test_a_stopped_run_resumes_and_refuses_changes(copper_gold, tmp_path, number
         "rhea-correct a.extxyz --surrogate slow.py:Slow -o a.jsonl",
         tmp_path / "a.jsonl.checkpoint",
     )
-    job = subprocess.Popen(command.split(), cwd=tmp_path, env={**ENVIRONMENT, "PAUSE": "0.01"})
+    job = subprocess.Popen(command.split(), cwd=tmp_path, env={**ENVIRONMENT, "HELD_BY": str(os.getpid())})
     while job.poll() is None and not (checkpoint.exists() and checkpoint.read_text().count("\n") > 3):
         time.sleep(0.01)
     job.send_signal(number)
