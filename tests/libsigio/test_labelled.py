@@ -86,3 +86,14 @@ def test_a_cut_off_archive_keeps_its_whole_frames(tmp_path):
 def test_keys_keep_their_meaning_in_json():
     texts = ["007", "12", "-1.5e3", "1 2.5", "T", "nan", "1e999", "MoTa-1", ""]
     assert list(map(typed, texts)) == ["007", 12, -1500, [1, 2.5], True, "nan", "1e999", "MoTa-1", ""]
+
+
+def test_atomic_numbers_and_prefixed_labels_are_read(tmp_path):
+    keys = 'Properties=Z:I:1:pos:R:3:vasp_force:R:3 vasp_energy=-2.5 vasp_virial="-8 0 0 0 -16 0 0 0 4"'
+    (tmp_path / "a.xyz").write_text(
+        f'2\nLattice="2 0 0 0 2 0 0 0 2" {keys}\n47 0 0 0 1 2 3\n46 1 1 1 4 5 6\n'
+    )
+    (frame,) = read_labelled(tmp_path / "a.xyz")
+    assert (frame.symbols, frame.energy_eV) == (["Ag", "Pd"], -2.5)
+    assert frame.forces_eV_per_A.tolist() == [[1, 2, 3], [4, 5, 6]]
+    np.testing.assert_allclose(frame.stress_eV_per_A3, np.diag([1, 2, -0.5]))

@@ -12,7 +12,7 @@ from commands import EXAMPLE
 from crystals import rattled_feo
 from libsigio.codes import abinit
 from libsigio.codes.abinit.geometry import with_structure
-from libsigio.codes.abinit.log import LogReader
+from libsigio.codes.abinit.log import SETTLED_DENSITY_RESIDUAL, LogReader
 from libsigio.codes.abinit.selfenergy import format_self_file, read_self_file
 from libsigio.codes.abinit.settings import frequencies_eV, setup_of
 from libsigio.codes.abinit.start import with_frozen_stage
@@ -127,3 +127,67 @@ def test_the_latest_main_output_is_read(finished):
 def test_a_template_without_atoms_has_a_state():
     template, run = abinit.read_setup(EXAMPLE / "run.abi"), abinit.read_setup(DONE)
     assert template.structure is None and same_state(state_of(template), state_of(run))
+
+
+BANNER = ".Version 10.0.3 of ABINIT\n"
+
+
+def step_text(number, n_lat, n_imp):
+    """One solve between occupancies that are neither's. The energy is -10 - number Ha and μ is 0.25 Ha."""
+
+    def occupancies(values, axis="w"):
+        return "".join(
+            f" For Correlated Atom {site}\n Nb of Corr. elec. from G({axis}) is: {value:.6f}\n"
+            for site, value in enumerate(values, 1)
+        )
+
+    return (
+        occupancies([1.0] * len(n_lat))
+        + occupancies(n_lat)
+        + " ===  Solve impurity model\n"
+        + occupancies(n_imp, "tau")
+        + occupancies([2.0] * len(n_lat))
+        + " Final  value for Fermi level 0.250000\n"
+        + f" ETOT {number} {-10.0 - number:.6f} 1.000E-03 2.000E-09 4.000E-02\n"
+    )
+
+
+def warning(message):
+    return f"--- !WARNING\nmessage: |\n    {message}\n...\n\n"
+
+
+def test_a_log_of_two_sites_gives_the_occupancies_on_either_side_of_each_solve(tmp_path):
+    steps = step_text(1, [6.1, 6.2], [6.3, 6.4]) + step_text(2, [6.5, 6.6], [6.7, 6.8])
+    (tmp_path / "run.log").write_text(BANNER + steps)
+    history = abinit.read_history(tmp_path / "run.log")
+    assert (history.n_sites, history.ended, history.failure) == (2, False, None)
+    assert [(s.number, s.n_lat, s.n_imp) for s in history.solves] == [
+        (1, (6.1, 6.2), (6.3, 6.4)),
+        (2, (6.5, 6.6), (6.7, 6.8)),
+    ]
+    last = history.solves[-1]
+    assert (last.energy_eV, last.mu_eV) == pytest.approx((-12 * HARTREE_EV, 0.25 * HARTREE_EV))
+    assert last.density_residual == pytest.approx(0.04 / SETTLED_DENSITY_RESIDUAL)
+
+
+def test_a_missing_start_is_a_cold_one_and_no_failure():
+    reader = LogReader([])
+    text = BANNER + warning("Self file does not exist or is incomplete") + "    File does not exist\n"
+    # What tells it from an incomplete file may come with the next piece.
+    for line in (text + step_text(1, [6.1], [6.3])).encode().splitlines(keepends=True):
+        reader.feed(line)
+    reader.feed(b"", last=True)
+    assert (reader.started_cold, reader.history().failure, len(reader.solves)) == (True, None, 1)
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ("Dimensions in self are not correct", "has the wrong dimensions"),
+        ("Self file does not exist or is incomplete", "is incomplete"),
+    ],
+)
+def test_a_run_that_misread_its_start_has_no_results(tmp_path, message, cause):
+    (tmp_path / "run.log").write_text(BANNER + warning(message))
+    with pytest.raises(InputError, match=f"misread its start: the self-energy file {cause}"):
+        abinit.read_sigma(tmp_path / "run.log")

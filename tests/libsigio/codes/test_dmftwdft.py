@@ -189,3 +189,10 @@ def test_labels_hold_the_solvers_energy_and_no_forces(run):
 def test_runs_cannot_be_started(run, function):
     with pytest.raises(InputError, match="DMFTwDFT"):
         function(run)
+
+
+def test_the_header_gives_the_double_counting_and_temperature_and_a_numbered_copy_has_no_mu(run):
+    (run / "sig.inp.1.1").write_text(sigma_text())
+    sigma = dmftwdft.read_sigma(run / "sig.inp.1.1")
+    assert (sigma.double_counting_eV.tolist(), sigma.setup.beta_per_eV) == ([29, 29], 10)
+    assert (sigma.mu_eV, sigma.setup.blocks) == (None, [])

@@ -5,7 +5,15 @@ import shutil
 import numpy as np
 import pytest
 
-from edmft_fixtures import D_ORBITALS, indmfl_text, write_run
+from edmft_fixtures import (
+    D_ORBITALS,
+    QUARTER_TURN,
+    SCREW_AXES,
+    indmfl_text,
+    matrix_text,
+    screw_struct_text,
+    write_run,
+)
 from fake_edmft import exact_mu_eV, exact_sigma_eV, write_sig_inp
 from libsigio.codes import edmft
 from libsigio.errors import InputError
@@ -232,3 +240,117 @@ def test_only_a_runs_final_file_stands_for_the_run(tmp_path):
     write_sig_inp(tmp_path / "sig.inp", np.array([1.0, 3, 5]), np.zeros((1, 3), complex), [0])
     paths = [run, run / "sig.inp", run / "sig.inp.1.1", tmp_path / "sig.inp", tmp_path]
     assert [edmft.run_of(path) for path in paths] == [run, run, None, None, None]
+
+
+# All 95 frequencies below 300 eV at beta = 2.
+OMEGA_EV = (2 * np.arange(95) + 1) * np.pi / 2
+SIGMA_EV = exact_sigma_eV(OMEGA_EV, 2, 12)
+STATIC_EV, COUNTED_EV = SIGMA_EV[:, -1:].real, np.array([[24.0], [25.5]])
+HEADER = f"s_oo= {STATIC_EV.ravel().tolist()}\nEdc= {COUNTED_EV.ravel().tolist()}"
+SOLVER_HEADER = "nf=6.1 mu=30.5 T=0.5 mom=[3.0,3.1,]"
+
+
+def write_table(path, columns_eV, header="", omega_eV=OMEGA_EV):
+    np.savetxt(path, np.column_stack([omega_eV, columns_eV.T.copy().view(float)]), header=header)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "removed_eV", "header"),
+    [
+        ("sig.inp", STATIC_EV, HEADER),
+        ("7_sig.dat", STATIC_EV, HEADER),
+        ("sig.out", COUNTED_EV, HEADER),
+        ("Sig.out.3.1", 0, SOLVER_HEADER),
+    ],
+    ids=["sig.inp", "any name", "sig.out", "Sig.out"],
+)
+def test_a_lone_file_of_each_convention_gives_the_whole_self_energy(tmp_path, name, removed_eV, header):
+    found = edmft.read_sigma(path := write_table(tmp_path / name, SIGMA_EV - removed_eV, header))
+    assert abs(found.sigma_eV - SIGMA_EV).max() < 1e-12
+    assert (found.setup.beta_per_eV, found.setup.blocks, found.setup.structure) == (2, [], None)
+    assert (found.mu_eV, edmft.run_of(path), edmft.read_setup(path)) == (None, None, found.setup)
+    if header == HEADER:
+        assert found.double_counting_eV.tolist() == [24, 25.5]
+    else:
+        assert found.double_counting_eV is None
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "omega_eV", "words"),
+    [
+        ("Sig.out", SOLVER_HEADER, np.linspace(-4, 6, 95), r"real axis \(-4 to 6 eV"),
+        ("sig.inp1", "", [*OMEGA_EV[:-1], 5000], "scratch copy"),
+        ("sig.inp", f"# {SOLVER_HEADER}", OMEGA_EV, "no static part"),
+        ("table", "", OMEGA_EV, "no static part"),
+    ],
+    ids=["real axis", "scratch copy", "solver's header", "no header"],
+)
+def test_a_table_that_only_looks_like_a_self_energy_is_refused(tmp_path, name, header, omega_eV, words):
+    path = write_table(tmp_path / name, SIGMA_EV - STATIC_EV, header, omega_eV)
+    assert edmft.claims(path)
+    with pytest.raises(InputError, match=words):
+        edmft.read_sigma(path)
+
+
+def test_arrays_of_dynamic_parts_are_told_from_others_and_refused_with_the_remedy(tmp_path):
+    np.savez(tmp_path / "a.npz", id=[0], omega=OMEGA_EV, sigma=(SIGMA_EV - STATIC_EV)[None, None])
+    np.savez(tmp_path / "b.npz", omega=OMEGA_EV)
+    assert edmft.claims(tmp_path / "a.npz") and not edmft.claims(tmp_path / "b.npz")
+    with pytest.raises(InputError, match=r"(?s)no static part.*--dynamic"):
+        edmft.read_sigma(tmp_path / "a.npz")
+
+
+def test_a_runs_other_files_say_what_they_are(tmp_path):
+    write_run(tmp_path, finish=2)
+    for name, kind in {
+        "info.iterate": "iteration log",
+        "case.struct": "WIEN2k structure",
+        "case.scf": "energies and forces",
+        "case.indmfl": "correlated orbitals",
+        "params.dat": "settings",
+        "EF.dat": "chemical potential",
+        "case.in2": "working files",
+    }.items():
+        with pytest.raises(InputError, match=f"{kind}, it holds no self-energy"):
+            edmft.read_sigma(tmp_path / name)
+    copy = edmft.read_sigma(tmp_path / "sig.inp.1.1")
+    assert (copy.mu_eV, copy.setup) == (None, edmft.read_setup(tmp_path))
+
+
+GIVEN_AXES = np.array([[0.8, 0, -0.6], [0, 1, 0], [0.6, 0, 0.8]])
+
+
+@pytest.mark.parametrize(
+    ("locrot", "lines", "first_axes"),
+    [
+        (0, "", SCREW_AXES),
+        (-1, matrix_text(GIVEN_AXES), GIVEN_AXES),
+        (-2, matrix_text(GIVEN_AXES), GIVEN_AXES),
+        (-3, "1 0 0\n", SCREW_AXES),
+        (-4, matrix_text(GIVEN_AXES) + "1 0 0\n", GIVEN_AXES),
+    ],
+    ids=["the struct file's", "per atom", "per shell", "shifted", "per atom and shifted"],
+)
+def test_local_axes_turn_with_each_equivalent_atom(tmp_path, locrot, lines, first_axes):
+    (tmp_path / "case.struct").write_text(screw_struct_text())
+    text = indmfl_text(range(4), [np.diag([1, 2, 3, 4, 5])] * 4)
+    (tmp_path / "case.indmfl").write_text(re.sub(r" 1 0\n(2 2 \d\n)", rf" 1 {locrot}\n\g<1>{lines}", text))
+    blocks = edmft.read_setup(tmp_path).blocks
+    assert [(b.atoms, b.element, b.orbitals) for b in blocks] == [([k], "Fe", D_NAMES) for k in range(4)]
+    for turns, block in enumerate(blocks):
+        assert block.axes == pytest.approx(first_axes @ np.linalg.matrix_power(QUARTER_TURN, turns).T)
+        assert np.abs(block.harmonics) == pytest.approx(np.eye(5)[[2, 4, 3, 1, 0]])
+
+
+def test_a_cluster_without_a_struct_file_numbers_its_own_atoms(tmp_path):
+    """Atoms 5 and 9 share a block, in which only the second orbital of each has a self-energy."""
+    sigind = np.zeros((10, 10), int)
+    sigind[np.ix_([1, 6], [1, 6])] = [[1, 2], [2, 1]]
+    text = "5 30 1 5\n1\n2\n5 1 0\n2 2 1\n9 1 0\n2 2 1\n1 10 2\n1 10 2\n'on site' 'bond'\n"
+    transformation = np.kron(np.eye(2), D_ORBITALS).view(float)
+    (tmp_path / "case.indmfl").write_text(text + matrix_text(sigind) + matrix_text(transformation))
+    write_table(tmp_path / "sig.inp", SIGMA_EV - STATIC_EV, HEADER)
+    (block,) = edmft.read_sigma(tmp_path).setup.blocks
+    assert (block.atoms, block.components, block.orbitals) == ([0, 1], [[1, 2], [2, 1]], ["on site"] * 2)
+    assert (block.element, block.harmonics, block.axes, block.U_eV) == (None,) * 4

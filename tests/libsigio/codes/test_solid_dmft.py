@@ -238,3 +238,67 @@ def test_a_convergence_table_gives_only_the_count(tmp_path):
     file.write_text(" it | δμ | δocc orb | δimp occ\n  1 | 0.0 | 1e-3 | 1e-3\n", encoding="utf-8")
     assert solid_dmft.claims(file) and solid_dmft.run_of(file) is None
     assert [(s.number, s.n_imp, s.n_lat) for s in solid_dmft.read_history(file).solves] == [(1, (), ())]
+
+
+MESHES = [f"DMFT_results/last_iter/Sigma_freq_0/{name}/mesh" for name in ("up_0", "down_0")]
+
+
+def test_an_archive_of_an_old_triqs_reads_as_a_new_one(run):
+    """It keeps beta in the mesh's domain, and has other names for the type attribute and for lists."""
+
+    def rename(_, node):
+        if name := node.attrs.pop("Format", None):
+            node.attrs["TRIQS_HDF5_data_scheme"] = np.bytes_(name.replace("List", "PythonListWrap"))
+
+    new = solid_dmft.read_sigma(run)
+    for mesh in MESHES:
+        change(run, {f"{mesh}/domain": {"beta": 10.0, "statistic": "F"}}, remove=[f"{mesh}/beta"])
+    with h5py.File(run / "out/model.h5", "a") as archive:
+        archive.visititems(rename)
+    old = solid_dmft.read_sigma(run)
+    assert old.omega_eV == pytest.approx((2 * np.arange(200) + 1) * np.pi / 10)
+    assert old.sigma_eV[0] == pytest.approx(fixtures.sigma_eV(old.omega_eV)[:, 0, 0])
+    assert (old.setup, old.double_counting_eV.tolist()) == (new.setup, [2] * 6)
+
+
+@pytest.mark.parametrize(("dc_type", "name"), [(0, "FLL"), (1, "Held")])
+def test_the_setup_of_a_finished_run_is_its_archives_and_not_its_configs(run, dc_type, name):
+    change(run, {"DMFT_input/general_params/dc_type": [dc_type], "DMFT_input/general_params/U": [7.0]})
+    setup = solid_dmft.read_setup(run)
+    assert (setup.double_counting, setup.blocks[0].U_eV, setup.subspace) == (name, 7, "3 Wannier orbitals")
+    assert setup == solid_dmft.read_sigma(run).setup
+
+
+@pytest.mark.parametrize(("kind", "words"), [("MeshReFreq", "the real axis"), ("MeshImTime", "a MeshImTime")])
+def test_a_self_energy_on_another_mesh_is_refused(run, kind, words):
+    change(run, {mesh: {"Format": kind, "min": -5.0, "max": 5.0, "size": 400} for mesh in MESHES})
+    with pytest.raises(InputError, match=f"is on {words}"):
+        solid_dmft.read_sigma(run)
+
+
+def test_the_converters_archive_has_no_self_energy(tmp_path):
+    with pytest.raises(InputError, match="no iteration has stored a self-energy"):
+        solid_dmft.read_sigma(fixtures.write_prepared(tmp_path) / "model.h5")
+
+
+def test_the_tables_of_two_impurities_give_solves_and_a_label_but_no_self_energy(tmp_path):
+    (tmp_path / "observables_imp0.dat").write_text(TABLE)
+    (tmp_path / "observables_imp1.dat").write_text(TABLE.replace("| 0.75 |", "| 1.25 |"))
+    history = solid_dmft.read_history(tmp_path / "observables_imp1.dat")
+    assert ([s.n_imp for s in history.solves], history.n_sites) == ([(0.5, 0.5), (0.75, 1.25)], 2)
+    assert solid_dmft.read_labels(tmp_path).energy_eV == -7.5
+    with pytest.raises(InputError, match="only the HDF5 archive"):
+        solid_dmft.read_sigma(tmp_path)
+
+
+def test_a_run_without_energies_has_solves_and_no_label(run, tmp_path):
+    table = tmp_path / "observables_imp0.dat"
+    table.write_text("".join("|".join(line.split("|")[:5]) + "\n" for line in TABLE.splitlines()))
+    # The observables stand for the run, whichever of its tables is named.
+    (tmp_path / "conv_imp0.dat").write_text(" it | δμ | δimp occ\n  1 | 0.0 | 1e-3\n", encoding="utf-8")
+    solves = solid_dmft.read_history(tmp_path / "conv_imp0.dat").solves
+    assert [(s.mu_eV, s.n_imp, s.energy_eV) for s in solves] == [(1, (0.5,), None), (1.5, (0.75,), None)]
+    change(run, {"DMFT_results/observables/E_corr_en": [0.0] * 9})
+    for path in (table, run):
+        with pytest.raises(InputError, match="calc_energies"):
+            solid_dmft.read_labels(path)

@@ -93,6 +93,16 @@ def test_the_blocks_are_those_that_the_job_would_find(tmp_path, config, line, co
     assert np.sign(target.setup.blocks[0].components[0]).tolist() == coupled
 
 
+def test_the_blocks_are_found_in_the_shells_local_basis(tmp_path):
+    fixtures.write_prepared(tmp_path, general="enforce_off_diag = false")
+    # The columns are the local orbitals: the coupled 0 and 2 become 1 and 0, and the lone 1 becomes 2.
+    rotation = np.eye(3, dtype=complex)[:, [2, 0, 1]]
+    with h5py.File(tmp_path / "model.h5", "a") as archive:
+        fixtures.put(archive["dft_input"], {"use_rotations": 1, "rot_mat": [rotation]})
+    components = solid_dmft.read_target(tmp_path).setup.blocks[0].components
+    assert np.sign(components).tolist() == [[1, 1, 0], [1, 1, 0], [0, 0, 1]]
+
+
 @pytest.mark.parametrize(
     ("name", "lines"),
     [

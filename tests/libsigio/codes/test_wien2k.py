@@ -7,7 +7,8 @@ from ase import Atoms
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edmft_fixtures import struct_text
+from edmft_fixtures import QUARTER_TURN, SCREW_AXES, screw_struct_text, struct_text, symmetric_struct_text
+from fake_edmft import BOHR_A
 from libsigio.codes.wien2k import read_last_step, read_struct
 from libsigio.errors import InputError
 from libsigio.structure import frame_axes
@@ -150,3 +151,123 @@ def test_a_bad_line_is_named(tmp_path, old, new, line):
     )
     with pytest.raises(InputError, match=f"a.struct:{line}: expected"):
         read_struct(path)
+
+
+def crystal_of(tmp_path, text):
+    (tmp_path / "a.struct").write_text(text)
+    return read_struct(tmp_path / "a.struct")
+
+
+@pytest.mark.parametrize(
+    ("lattice", "gamma", "centres"),
+    [
+        ("F", 90, [[0, 1, 1], [1, 0, 1], [1, 1, 0]]),
+        ("B", 90, [[1, 1, 1]]),
+        ("CXY", 90, [[1, 1, 0]]),
+        ("CYZ", 90, [[0, 1, 1]]),
+        ("CXZ", 90, [[1, 0, 1]]),
+        ("CXZ", 105, [[1, 0, 1]]),
+    ],
+)
+def test_a_centred_lattice_gives_its_primitive_cell(tmp_path, lattice, gamma, centres):
+    kinds = [("Fe", [[0.1, 0.2, 0.3]], np.eye(3))]
+    structure = crystal_of(
+        tmp_path, symmetric_struct_text(lattice, [6, 7, 8, 90, 90, gamma], kinds)
+    ).structure
+    angle = np.radians(gamma)
+    whole_A = BOHR_A * np.array([[6 * np.sin(angle), 6 * np.cos(angle), 0], [0, 7, 0], [0, 0, 8]])
+    assert structure.positions[0] == pytest.approx([0.1, 0.2, 0.3] @ whole_A)
+    # A cell of this volume that has the edges and the centres as lattice points is a primitive one.
+    assert np.linalg.det(structure.cell) == pytest.approx(np.linalg.det(whole_A) / (1 + len(centres)))
+    steps = np.vstack([np.eye(3), np.array(centres) / 2]) @ whole_A @ np.linalg.inv(structure.cell)
+    assert steps == pytest.approx(steps.round(), abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("lattice", "angles", "cell_bohr"),
+    [
+        ("P", [0, 0, 0], [[6, 0, 0], [0, 6, 0], [0, 0, 15]]),
+        ("H", [0, 90, 120], [[27**0.5, -3, 0], [0, 6, 0], [0, 0, 15]]),
+        ("H", [90, 90, 90], [[27**0.5, -3, 0], [0, 6, 0], [0, 0, 15]]),
+        ("R", [90, 90, 120], [[3**0.5, -3, 5], [3**0.5, 3, 5], [-(12**0.5), 0, 5]]),
+    ],
+)
+def test_the_lattice_type_settles_the_angles(tmp_path, lattice, angles, cell_bohr):
+    text = symmetric_struct_text(lattice, [6, 6, 15, *angles], [("Fe", [[0.1, 0.2, 0.3]], np.eye(3))])
+    structure = crystal_of(tmp_path, text).structure
+    assert structure.cell == pytest.approx(BOHR_A * np.array(cell_bohr))
+    assert structure.fractional[0] == pytest.approx([0.1, 0.2, 0.3])
+
+
+def test_a_screw_axis_turns_each_equivalent_atom_a_quarter_further(tmp_path):
+    crystal = crystal_of(tmp_path, screw_struct_text())
+    assert (crystal.structure.symbols, crystal.kinds) == (["Fe"] * 4, [0] * 4)
+    assert crystal.structure.fractional[1] == pytest.approx([0.7, 0.1, 0.3])
+    assert crystal.local_axes[0] == pytest.approx(SCREW_AXES)
+    for atom in range(4):
+        assert crystal.rotation(atom) == pytest.approx(np.linalg.matrix_power(QUARTER_TURN, atom))
+
+
+def test_a_rotation_is_cartesian_where_the_operation_acts_on_oblique_fractions(tmp_path):
+    third = np.array([[0, -1, 0], [1, -1, 0], [0, 0, 1]])
+    operations = [(np.linalg.matrix_power(third, k), np.zeros(3)) for k in range(3)]
+    kinds = [("O", [rotation @ [0.1, 0.4, 0] % 1 for rotation, _ in operations], np.eye(3))]
+    crystal = crystal_of(tmp_path, symmetric_struct_text("H", [9, 9, 7, 90, 90, 120], kinds, operations))
+    sine = 3**0.5 / 2
+    assert crystal.rotation(1) == pytest.approx(np.array([[-0.5, -sine, 0], [sine, -0.5, 0], [0, 0, 1]]))
+
+
+def mirrored_pair(tmp_path, *diagonals):
+    """Two atoms on the x axis, which any operation that reverses x exchanges."""
+    kinds = [("O", [[0.2, 0, 0], [0.8, 0, 0]], np.eye(3))]
+    operations = [(np.diag(diagonal), np.zeros(3)) for diagonal in diagonals]
+    return crystal_of(tmp_path, symmetric_struct_text("P", [8, 9, 10, 90, 90, 90], kinds, operations))
+
+
+def test_the_first_operation_changes_places_with_the_identity_before_the_search(tmp_path):
+    crystal = mirrored_pair(tmp_path, [-1, -1, -1], [-1, 1, 1], [1, 1, 1], [1, -1, -1])
+    assert crystal.rotation(1) == pytest.approx(np.diag([-1, 1, 1]))
+
+
+@pytest.mark.parametrize("diagonals", [[], [[1, 1, 1], [1, -1, -1]]], ids=["none", "others"])
+def test_equivalent_atoms_that_no_operation_joins_are_refused(tmp_path, diagonals):
+    with pytest.raises(InputError, match="no symmetry operation maps atom 1 onto atom 2"):
+        mirrored_pair(tmp_path, *diagonals).rotation(1)
+
+
+SCREW_STEP = """:ITE002:  2. ITERATION
+:POS001: ATOM   -1 X,Y,Z = 0.10000 0.30000 0.05000  MULT= 4  ZZ= 26.000  Fe
+:ENE  : ********** TOTAL ENERGY IN Ry =         -100.25000000
+:FOR001:   1.ATOM          3.742          3.600          0.200          1.000 total forces
+:FCA001:   1.ATOM                         1.000          2.000          3.000 total forces
+"""
+
+
+def last_step(tmp_path, text):
+    """Read `text` between a whole step with other numbers and one that has only begun."""
+    earlier = SCREW_STEP.replace("-100.25", "-99.75").replace("2.000", "7.000")
+    (tmp_path / "a.scf").write_text(f"{earlier}{text}:ITE003:  3. ITERATION\n")
+    return read_last_step(tmp_path / "a.scf", crystal_of(tmp_path, screw_struct_text()))
+
+
+def test_the_last_whole_steps_force_turns_with_the_screw_axis(tmp_path):
+    step = last_step(tmp_path, SCREW_STEP)
+    assert (step.energy_eV, step.forces_note) == (pytest.approx(-100.25 * 13.605693123), None)
+    turned = np.array([[1, 2, 3], [-2, 1, 3], [-1, -2, 3], [2, -1, 3]])
+    assert step.forces_eV_per_A == pytest.approx(turned * MRY_PER_BOHR, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "note"),
+    [
+        ("total", "partial", "partial forces only"),
+        (":FCA001", ":OTHER", "no forces"),
+        (":FCA001", ":FCA002", "one total force for each"),
+        ("2.000", "*****", "one total force for each"),
+        ("0.30000", "0.30100", "other positions"),
+    ],
+)
+def test_a_step_with_unusable_forces_keeps_its_energy(tmp_path, old, new, note):
+    step = last_step(tmp_path, SCREW_STEP.replace(old, new))
+    assert step.forces_eV_per_A is None and note in step.forces_note
+    assert step.energy_eV == pytest.approx(-100.25 * 13.605693123)

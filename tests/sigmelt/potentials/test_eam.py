@@ -31,7 +31,8 @@ def test_a_dimer_has_its_closed_form():
 def test_ase_reads_our_table_and_gets_our_forces(tmp_path, form):
     write_eam_table(path := tmp_path / "table", table := toy_table(per_receiver=form == "fs"))
     read = read_eam_table(path)
-    assert read.style == f"eam/{form}" and all(map(np.array_equal, astuple(read), astuple(table)))
+    assert read.style == f"eam/{form}"
+    assert all(map(np.array_equal, astuple(read), astuple(table), strict=True))
     atoms, theirs = attached(alloy((2, 1, 1)), read), EAM(potential=str(path), form=form)
     # The two interpolate differently.
     assert atoms.get_potential_energy() == pytest.approx(theirs.get_potential_energy(atoms), abs=1e-6)
@@ -125,3 +126,24 @@ def test_a_table_of_effective_charges_gives_its_closed_form(tmp_path):
     (tmp_path / "Cu.eam").write_text("\n".join([*rows, ""]))
     dimer = Atoms("Cu2", [[0, 0, 0], [2, 0, 0]], calculator=load_potential(str(tmp_path / "Cu.eam")))
     assert dimer.get_potential_energy() == pytest.approx(27.2 * 0.529 * 0.3**2 / 2 - 2 * 0.9**2)
+
+
+def test_a_table_from_windows_with_long_exponents_and_a_short_cutoff_gives_its_closed_form(tmp_path):
+    def rows(values):
+        words = [f"{value:.14E}".replace("E+", "E+00").replace("E-", "E-00") for value in values]
+        return ["  ".join(words[start : start + 5]) + "  " for start in range(0, len(words), 5)]
+
+    grid = np.arange(500) * 0.01
+    lines = [
+        "one",
+        "two",
+        "three",
+        "1  Fe  ",
+        "500  1.0E-0002  500  1.0E-0002  4.0E+0000",
+        "26  55.8  2.8  bcc",
+    ]
+    lines += [*rows(-(grid**2)), *rows((5 - grid) ** 2 / 10), *rows(0.1 * (5 - grid))]
+    (tmp_path / "Fe.eam").write_text("\n".join([*lines, ""]), newline="\r\n")
+    calculator = load_potential(str(tmp_path / "Fe.eam"))
+    near, far = (calculator.get_potential_energy(Atoms("Fe2", [[0, 0, 0], [r, 0, 0]])) for r in (2, 4.2))
+    assert (near, far) == pytest.approx((0.3 / 2 - 2 * 0.9**2, 0))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 import fake_edmft
 import toy
 from commands import EXAMPLE, records_of, shell
-from crystals import rattled_fe
+from crystals import rattled_fe, rattled_feo
 from edmft_fixtures import write_run
 from libsigio.archive import Archive
 from libsigio.errors import InputError
@@ -75,6 +75,24 @@ def test_the_coefficients_are_those_of_triqs(shared):
 def test_what_cannot_be_read_is_refused_with_the_true_reason(shared, source, cause):
     with pytest.raises(InputError, match=cause):
         encode([shared / source])
+
+
+def test_each_frame_gets_the_self_energy_of_its_own_file_and_its_own_mu(tmp_path):
+    omega_eV, text = toy.OMEGA_EV[:110], ""
+    exact_eV = {
+        name: fake_edmft.exact_sigma_eV(omega_eV, 5, volume) for name, volume in (("a", 9), ("b", 14))
+    }
+    for k, (name, sigma_eV) in enumerate(exact_eV.items()):
+        fake_edmft.write_sig_inp(tmp_path / f"{name}.dat", omega_eV, sigma_eV, [25.0] * 5)
+        text += toy.format_frame(rattled_feo(k), {"id": name, "sig_file": f"{name}.dat", "EF": 12.5 + k})
+    (tmp_path / "a.extxyz").write_text(text)
+    records = records_of(f"sig-encode {tmp_path}/a.extxyz | sig-view --matsubara 110")
+    assert [(record["id"], record["mu_eV"]) for record in records] == [("a", 12.5), ("b", 13.5)]
+    for record, sigma_eV in zip(records, exact_eV.values(), strict=True):
+        ours_eV = np.array(record["matsubara"]["real_eV"]) + 1j * np.array(record["matsubara"]["imag_eV"])
+        error = np.linalg.norm(ours_eV - sigma_eV) / np.linalg.norm(sigma_eV - sigma_eV[:, -1:].real)
+        # The default target of the fit is 1e-3.
+        assert error < 1.1e-3 and record["reconstruction_error"] == pytest.approx(error, rel=0.1)
 
 
 def test_one_crystal_state_and_branch_is_stored_once(tmp_path):
