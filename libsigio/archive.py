@@ -115,7 +115,7 @@ class Group:
         ):
             raise ValueError("its index does not fit its records")
 
-    def subset(self, mask: Any) -> "Group":
+    def subset(self, mask: Any) -> Group:
         return Group(self.key, *(values[mask] for name, values in vars(self).items() if name != "key"))
 
 

@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import h5py
 import msgspec
@@ -13,7 +13,6 @@ import numpy as np
 from .errors import InputError
 from .files import write_bytes
 
-T = TypeVar("T")
 # We do not compress, but h5repack may have.
 _MOST_COMPRESSION = 100
 
@@ -41,7 +40,7 @@ def write_bundle(path: str | Path, format_name: str, tree: object) -> None:
         file.create_dataset("json", data=text, fletcher32=True)
 
 
-def read_bundle(path: str | Path, format_name: str, kind: type[T], remedy: str) -> T:
+def read_bundle[T](path: str | Path, format_name: str, kind: type[T], remedy: str) -> T:
     room = _MOST_COMPRESSION * Path(path).stat().st_size
 
     def array(name: str) -> Any:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from .bundle import read_bundle
 from .errors import InputError
@@ -15,10 +14,9 @@ class Checkpoint:
     identity: dict[str, str]
 
 
-C = TypeVar("C", bound=Checkpoint)
-
-
-def read_checkpoint(path: Path, format_name: str, kind: type[C], identity: Mapping[str, str]) -> C:
+def read_checkpoint[C: Checkpoint](
+    path: Path, format_name: str, kind: type[C], identity: Mapping[str, str]
+) -> C:
     saved = read_bundle(path, format_name, kind, "Delete it to start again")
     if changed := [name for name, value in identity.items() if saved.identity.get(name) != value]:
         remedy = "Repeat the first command to resume, or delete this file to start again"

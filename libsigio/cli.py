@@ -13,17 +13,15 @@ from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
 from threading import Event
-from typing import Annotated, Any, NoReturn, TypeVar, get_args, get_type_hints
+from typing import Annotated, Any, NoReturn
 
 import typer
 from typer.completion import completion_init  # type: ignore[attr-defined]
-from typer.core import TyperArgument, TyperCommand
 
 from .errors import Exit, InputError
 from .files import as_text
 from .version import VERSION
 
-T = TypeVar("T")
 # As it was before `run_command` limited our own threads.
 USER_ENVIRONMENT = dict(os.environ)
 # What asks a long job to stop where it can resume.
@@ -44,10 +42,10 @@ def positive(value: float | None) -> float | None:
 
 Output = Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="Write here; - is stdout.")]
 Structures = Annotated[
-    str, typer.Argument(metavar="[STRUCTURES]", help="Extended XYZ, or any file that ASE reads; - is stdin.")
+    str, typer.Argument(metavar="STRUCTURES", help="Extended XYZ, or any file that ASE reads; - is stdin.")
 ]
 Runs = Annotated[
-    list[Path] | None, typer.Argument(metavar="[RUN]...", help="Run folders; else one per line on stdin.")
+    list[Path] | None, typer.Argument(metavar="RUN", help="Run folders; else one per line on stdin.")
 ]
 AssumeIdle = Annotated[
     bool, typer.Option("--assume-idle", help="Trust that a job whose log changed lately is over.")
@@ -61,7 +59,7 @@ EnergyTolerance = Annotated[
 ]
 FrameFiles = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[FRAMES]...", help="Extended XYZ, or any files that ASE reads; - is stdin."),
+    typer.Argument(metavar="FRAMES", help="Extended XYZ, or any files that ASE reads; - is stdin."),
 ]
 EnergyKey = Annotated[str | None, typer.Option(metavar="KEY", help="Where frames have several energies.")]
 ForcesKey = Annotated[str | None, typer.Option(metavar="KEY", help="Likewise for forces; none ignores them.")]
@@ -97,7 +95,7 @@ def provenance(inputs: Iterable[Path] | None = None) -> dict[str, Any]:
     }
 
 
-def progress(items: Iterable[T], unit: str) -> Iterable[T]:
+def progress[T](items: Iterable[T], unit: str) -> Iterable[T]:
     """Show a bar for work that takes over a second, on a terminal only."""
     if not sys.stderr.isatty():
         return items
@@ -185,21 +183,11 @@ def new_app() -> typer.Typer:
     )
 
 
-class _Command(TyperCommand):
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        # click 8.5 blanks the help that typer 0.21 gives to arguments.
-        hints = get_type_hints(self.callback, include_extras=True)
-        for parameter in self.params:
-            if isinstance(parameter, TyperArgument):
-                parameter.help = get_args(hints[str(parameter.name)])[-1].help
-        super().format_options(ctx, formatter)
-
-
 def app_of(main: Callable[..., Exit | None] | typer.Typer) -> typer.Typer:
     if isinstance(main, typer.Typer):
         return main
     app = new_app()
-    app.command(cls=_Command)(_exiting(main))
+    app.command()(_exiting(main))
     return app
 
 
@@ -218,6 +206,13 @@ def _repeat_lost_signal(lost: Any) -> None:
     _thread.start_new_thread(repeat, ())
 
 
+def skip_last_collection() -> None:
+    """At exit our files are closed, and searching numba for garbage is a fifth of a short command."""
+    # triton, which the CUDA build of torch loads, lists as leaked whatever is not collected.
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def run_command(main: Callable[..., Exit | None] | typer.Typer) -> NoReturn:
     """Run a command function, which may return an exit code, and end the process."""
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
@@ -226,8 +221,7 @@ def run_command(main: Callable[..., Exit | None] | typer.Typer) -> NoReturn:
     sys.unraisablehook = _repeat_lost_signal
     # The matrices are small: starting threads costs more than they save.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Our files are closed by then, and searching numba or torch for garbage is a fifth of a short command.
-    atexit.register(gc.freeze)
+    atexit.register(skip_last_collection)
     # Answers the shell, without the two options that `add_completion` would give every tool.
     completion_init()
     app = app_of(main)

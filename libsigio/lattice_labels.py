@@ -143,6 +143,6 @@ def read_labels(
     shared = dict[Any, Any]().setdefault
     for path in paths or ["-"]:
         for label in parse_lines(read_lines(path), display_name(path), label_from_dict, on_error, on_empty):
-            label.symbols = list(map(shared, label.symbols, label.symbols))
-            label.sites = list(map(shared, label.sites, label.sites))
+            label.symbols = list(map(shared, label.symbols, label.symbols, strict=True))
+            label.sites = list(map(shared, label.sites, label.sites, strict=True))
             yield label

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -15,7 +15,6 @@ from .sigma import SIGMA_FORMAT, Sigma
 # Far below where writing the record out again would overflow the stack.
 MAX_NESTING = 64
 
-R = TypeVar("R", bound=msgspec.Struct)
 OnError = Callable[[InputError | OSError], None]
 
 
@@ -34,7 +33,9 @@ def to_line(record: msgspec.Struct) -> bytes:
     return msgspec.json.encode(to_dict(record)) + b"\n"
 
 
-def record_from_dict(fields: Any, where: str, kind: type[R], format_name: str, writers: str) -> R:
+def record_from_dict[R: msgspec.Struct](
+    fields: Any, where: str, kind: type[R], format_name: str, writers: str
+) -> R:
     """Check the fields of one line, and keep those that we do not know in `extra`."""
     found = fields.get("format") if isinstance(fields, dict) else None
     if found != format_name:
@@ -46,12 +47,16 @@ def record_from_dict(fields: Any, where: str, kind: type[R], format_name: str, w
     known = set(kind.__struct_fields__) - {"extra"}
     extra = {name: value for name, value in fields.items() if name not in known}
     if _nested_beyond([extra, fields.get("info"), fields.get("history")], MAX_NESTING):
-        raise InputError(where, f"a field is nested over {MAX_NESTING} deep", "Remove that field")
+        raise _too_deep(where)
     try:
         return msgspec.convert({**fields, "extra": extra}, kind)
     except msgspec.ValidationError as error:
         remedy = f"Correct the record; formats/{format_name.partition('/')[0]}.md has its fields"
         raise InputError(f"{where} (id {fields.get('id')!r})", str(error), remedy) from None
+
+
+def _too_deep(where: str) -> InputError:
+    return InputError(where, f"a field is nested over {MAX_NESTING} deep", "Remove that field")
 
 
 def _nested_beyond(value: Any, depth: int) -> bool:
@@ -82,7 +87,7 @@ def parse_sigmas(text: str, name: str, on_error: OnError = raise_error) -> Itera
     yield from parse_lines(text.split("\n"), name, sigma_from_dict, on_error)
 
 
-def parse_lines(
+def parse_lines[R: msgspec.Struct](
     lines: Iterable[str],
     name: str,
     from_dict: Callable[[Any, str], R],
@@ -97,7 +102,9 @@ def parse_lines(
         empty = False
         try:
             yield from_dict(msgspec.json.decode(line), f"{name}:{number}")
-        except (msgspec.DecodeError, RecursionError) as error:
+        except RecursionError:
+            on_error(_too_deep(f"{name}:{number}"))
+        except msgspec.DecodeError as error:
             remedy = "Each line must be one whole record; write the file again if it was cut off"
             on_error(InputError(f"{name}:{number}", f"the line is not JSON ({error})", remedy))
         except InputError as error:

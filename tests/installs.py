@@ -20,7 +20,6 @@ from bench.common import run_parts, table
 from commands import ROOT
 from libsigio.codes.abinit.job import find_program
 
-PINS = ROOT / ".ci" / "constraints.txt"
 # For each example: what makes it small, and what it must leave.
 EXAMPLES = {
     "warmstart": ("all predicted.jsonl RUNS=runs/new-warm", "labels.extxyz residuals.png predicted.jsonl"),
@@ -48,18 +47,21 @@ class User:
         }
         self.step("environment", f"'{Path(sys.executable).resolve()}' -m venv env")
 
-    def step(self, name, command):
+    def step(self, name, command, only_ours=False):
         start, before = time.perf_counter(), _cpu_seconds()
         options = {"cwd": self.folder, "env": self.environment, "stdin": subprocess.DEVNULL, "text": True}
         done = subprocess.run(["bash", "-eo", "pipefail", "-c", command], capture_output=True, **options)
         if done.returncode:
             sys.exit(f"{command}\nexit status {done.returncode}\n{done.stdout}{done.stderr}")
+        if only_ours and (others := [line for line in done.stderr.splitlines() if not OURS.match(line)]):
+            sys.exit("\n".join([f"{command}\nwrote more than our own messages:", *others]))
         self.rows.append([name, f"{time.perf_counter() - start:.0f}", f"{_cpu_seconds() - before:.0f}"])
         print("{}: {} s, {} CPU s".format(*self.rows[-1]), file=sys.stderr)
         return done.stdout
 
-    def install(self, requirement, constraints):
-        self.step("install", f"env/bin/pip install -q --no-compile -c '{constraints}' '{requirement}'")
+    def install(self, requirement):
+        """By plain pip, so with the newest dependencies that our ranges allow."""
+        self.step("install", f"env/bin/pip install -q --no-compile '{requirement}'")
         # As pip would have, for our own files.
         self.step("compile", "env/bin/python -m compileall -q env/lib/*/site-packages/{libsigio,sigmelt}")
 
@@ -72,7 +74,8 @@ class User:
         for name, (variables, results) in EXAMPLES.items():
             self.step(f"write {name}", f"env/bin/sigmelt example {name} {name}")
             _require(not list((self.folder / name).rglob("__pycache__")), f"{name} came with __pycache__")
-            self.step(f"make {name}", f"make -C {name} {variables}; cd {name}; ls {results}")
+            self.step(f"make {name}", f"make -C {name} {variables}; cd {name}; ls {results}", True)
+        self.step("NequIP", NEQUIP, True)
         for name in ("warmstart/verdicts.jsonl", "melting/curve.jsonl", "melting/audit.jsonl"):
             record = json.loads((self.folder / name).read_text())
             print(name, {key: record[key] for key in ("solves", "tm_K", "delta_tm_K") if key in record})
@@ -81,6 +84,14 @@ class User:
         print(f"The environment has {size / 1e9:.2f} GB.\n")
 
 
+NEQUIP = """
+env/bin/mlip-train labels/frames.extxyz --epochs 2 -o taw.nequip.zip
+for engine in fused stock; do
+  env/bin/mlip-eval labels/frames.extxyz --potential taw.nequip.zip --engine $engine -o $engine.extxyz
+done
+"""
+# A message starts with its command's name, and its later lines are indented.
+OURS = re.compile(r"(sigmelt|(sig|dmft|rhea|mlip|coex|fep|abinitio)-[a-z]+): |  |$")
 COMPLETE = """
 PATH=$PWD/env/bin:$PATH
 eval "$(sigmelt completion bash)"
@@ -100,7 +111,6 @@ def _require(condition, message):
 
 
 def wheel():
-    """With the newest dependencies that our ranges allow, but for torch, whose newest is gigabytes."""
     with TemporaryDirectory() as folder:
         user = User(Path(folder))
         user.step("build", f"git clone -q '{ROOT}' source; env/bin/pip wheel -q --no-deps ./source")
@@ -110,17 +120,14 @@ def wheel():
         odd = packed ^ {name.removeprefix("tools/") for name in names}
         _require(not odd, f"in only one of the wheel and the repository: {sorted(odd)}")
         print(f"{built.name} has {len(packed)} files in {built.stat().st_size / 1e6:.2f} MB.")
-        (user.folder / "torch.txt").write_text(re.search(r"^torch==.*", PINS.read_text(), re.MULTILINE)[0])
-        user.install(f"{built}[paw]", "torch.txt")
+        user.install(f"{built}[paw]")
         user.use()
 
 
 def git():
-    """With the pinned dependencies."""
     with TemporaryDirectory() as folder:
         user = User(Path(folder))
-        # The pip that comes with Python 3.11 refuses a URL without a host.
-        user.install(f"sigmelt[paw] @ git+{ROOT.as_uri().replace('//', '//localhost', 1)}", PINS)
+        user.install(f"sigmelt[paw] @ git+{ROOT.as_uri()}")
         user.use()
 
 

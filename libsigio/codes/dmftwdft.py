@@ -209,7 +209,7 @@ def _literal_table(source: str) -> dict[str, Any] | None:
             if isinstance(name, ast.Constant) and name.value in _Input.__struct_fields__:
                 try:
                     table[str(name.value)] = ast.literal_eval(node)
-                except (ValueError, TypeError):
+                except ValueError, TypeError:
                     return None
     return table if table.keys() >= {"cor_at", "cor_orb", "U", "J"} else None
 

@@ -72,5 +72,5 @@ class Lines:
             yield
         except EOFError:
             raise InputError(where, f"it is cut off before {what}", "Copy it again") from None
-        except (ValueError, LookupError, OverflowError):
+        except ValueError, LookupError, OverflowError:
             raise InputError(f"{where}:{self._number}", f"expected {what}", "Correct the line") from None

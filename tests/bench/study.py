@@ -56,7 +56,7 @@ def one_number(record):
 def prepare(case, folder):
     make, (low_A3, high_A3) = MATERIALS[case.material].make, case.volumes_A3
     volumes_A3 = [np.random.default_rng([seed, 1]).uniform(low_A3, high_A3) for seed in case.seeds]
-    toy.save(folder / "targets.extxyz", list(map(make, case.seeds, volumes_A3)))
+    toy.save(folder / "targets.extxyz", list(map(make, case.seeds, volumes_A3, strict=True)))
     shell(f"cp {EXAMPLE}/corpus/*.json{{,.sha256}} .", folder)
     shell(f"sig-encode {EXAMPLE}/corpus/{case.material}.jsonl.gz -o a.h5", folder)
     shell(f"sig-retrieve targets.extxyz --archive a.h5 {case.holdout} -o donor", folder)

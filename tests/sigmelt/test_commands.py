@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import sys
+import sysconfig
 import tomllib
 
 import pytest
@@ -42,6 +44,43 @@ def test_help_imports_nothing_heavy(tool):
     done = shell(f"PYTHONPROFILEIMPORTTIME=1 {tool} --help && {tool} --version")
     assert done.stdout.startswith(f"Usage: {tool}") and done.stdout.endswith(f"{tool} {VERSION}\n")
     assert "typer" in done.stderr and not re.search(r"\| +(torch|numba|ase|numpy|h5py|rich)\b", done.stderr)
+
+
+def test_a_command_that_loads_torch_ends_without_chatter():
+    """With the CUDA build, triton lists what the last collection of garbage did not free."""
+    script = "from libsigio import cli; cli.run_command(lambda: __import__('torch._dynamo') and None)"
+    assert shell(f'python -c "{script}"').stderr == ""
+
+
+def test_one_version_of_python_is_required_everywhere():
+    version = (ROOT / ".python-version").read_text().strip()
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    assert project["project"]["requires-python"].startswith(f">={version},")
+    assert project["tool"]["mypy"]["python_version"] == version
+    assert project["tool"]["ruff"]["target-version"] == "py" + version.replace(".", "")
+    assert f"Python {version}" in (ROOT / "README.md").read_text()
+
+
+@pytest.mark.parametrize("source", ["path", "conda", "none"])
+def test_make_finds_the_python_of_the_project(tmp_path, source):
+    for name in ("Makefile", ".python-version"):
+        shutil.copy(ROOT / name, tmp_path)
+    (programs := tmp_path / "bin").mkdir()
+    for name in ("bash", "cat", "make", "mkdir", "ln"):
+        (programs / name).symlink_to(shutil.which(name))
+    ours = f'[ "$1" = -c ] && exec {sys.executable} "$@"; echo "$0 $*"'
+    scripts = {"python3": "exit 1", f"python{sysconfig.get_python_version()}": "exit 127", "ours": ours}
+    if source == "path":
+        scripts["python"] = ours
+    if source == "conda":
+        scripts["conda"] = f'echo "$*"; mkdir -p .python/bin; ln -s {programs}/ours .python/bin/python'
+    for name, text in scripts.items():
+        (programs / name).write_text(f"#!/bin/sh\n{text}\n")
+        (programs / name).chmod(0o755)
+    done = shell(f"MAKEFLAGS= PATH={programs} make -s venv", tmp_path, ok=(2,) if source == "none" else (0,))
+    assert done.stdout.endswith("python -m venv --clear .venv\n") == (source != "none")
+    assert ("conda-forge" in done.stdout) == (source == "conda")
+    assert done.stderr.startswith(f"Python {sysconfig.get_python_version()} is needed") == (source == "none")
 
 
 def test_help_describes_the_arguments():

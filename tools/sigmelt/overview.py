@@ -67,7 +67,10 @@ def main(context: typer.Context, version: cli.Version = False) -> None:
 
 
 @app.command()
-def example(name: Example, folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+def example(
+    name: Annotated[Example, typer.Argument(metavar="NAME")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+) -> None:
     """Write a small campaign that `make` runs."""
     from .campaigns import write_example
 
@@ -76,7 +79,7 @@ def example(name: Example, folder: Annotated[Path, typer.Argument(metavar="DIR")
 
 
 @app.command()
-def completion(shell: Shell) -> None:
+def completion(shell: Annotated[Shell, typer.Argument(metavar="SHELL")]) -> None:
     """Print the shell code that completes every command.
 
     \b

@@ -60,7 +60,7 @@ class Input:
                 current.end = token.end()
 
     @classmethod
-    def read(cls, path: Path) -> "Input":
+    def read(cls, path: Path) -> Input:
         return cls(read_input(path), path)
 
     def _error(self, variable: Variable, cause: str, remedy: str) -> InputError:
@@ -82,7 +82,7 @@ class Input:
                 if word not in _UNITS and len(values) < count:
                     repeat, star, value = word.rpartition("*")
                     values += [_number(value)] * min(int(repeat or count) if star else 1, count)
-        except (ValueError, ZeroDivisionError, RecursionError):
+        except ValueError, ZeroDivisionError, RecursionError:
             values = []
         if len(values) < count or not all_finite(values):
             raise self._error(variable, f"{name} needs {count} number{'s' * (count > 1)}", "Correct it")
@@ -106,7 +106,7 @@ class Input:
             return self.numbers("jdtset", 0, count).astype(int).tolist()  # type: ignore[no-any-return]
         return list(range(1, count + 1)) or [0]
 
-    def edited(self, settings: Mapping[str, object], note: str, remove: Iterable[str] = ()) -> "Input":
+    def edited(self, settings: Mapping[str, object], note: str, remove: Iterable[str] = ()) -> Input:
         """Return the input with `settings` (names with their dataset number) at its end, under `note`.
 
         Those that it had before go, and so do the variables named in `remove`, for every dataset.

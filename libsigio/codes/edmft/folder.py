@@ -66,7 +66,7 @@ def _starts_like_matsubara_table(head: str) -> bool:
         rows = [words for line in head.split("\n") if (words := line.partition("#")[0].split())]
         first, second = (list(map(to_float, words)) for words in rows[:2])
         return len(first) > 2 and len(first) % 2 == 1 and abs(second[0] / first[0] - 3) < 1e-3
-    except (ValueError, IndexError, ZeroDivisionError):
+    except ValueError, IndexError, ZeroDivisionError:
         return False
 
 

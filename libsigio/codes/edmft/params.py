@@ -189,7 +189,7 @@ class Params:
             content += line + b"\n" if content.endswith(b"\n") else b"\n" + line
         return content
 
-    def undone(self, tool: str) -> "Params":
+    def undone(self, tool: str) -> Params:
         """Return the settings without that tool's edits. A value that the user has changed since stays."""
 
         def restore(match: re.Match[bytes]) -> bytes:

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from ...datasets import backed
 from ...errors import InputError
 
-Group: TypeAlias = Any  # h5py.Group, which is slow to import and has no type hints
+type Group = Any  # h5py.Group, which is slow to import and has no type hints
 # Any member can be missing or of another type, and h5py reports damage under several of these.
 _DAMAGE = (
     OSError,

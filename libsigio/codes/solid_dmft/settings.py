@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
@@ -16,7 +16,6 @@ from ...sigma import BETA_RANGE
 from ..text import read_input
 from .hdf import Group, load
 
-T = TypeVar("T")
 Positive = Annotated[int, Meta(gt=0)]
 
 
@@ -63,7 +62,7 @@ _BY_LOWER_CASE = {name.lower(): name for name in Settings.__struct_fields__}
 _PER_IMPURITY = {name for name in Settings.__struct_fields__ if isinstance(getattr(Settings(), name), list)}
 
 
-def of_impurity(values: Sequence[T], impurity: int) -> T | None:
+def of_impurity[T](values: Sequence[T], impurity: int) -> T | None:
     if len(values) == 1:
         return values[0]
     return values[impurity] if impurity < len(values) else None

@@ -1,4 +1,6 @@
 import os
+from importlib.metadata import requires
+from operator import attrgetter
 
 import pytest
 
@@ -28,6 +30,31 @@ def test_kernels_are_kept_by_jobs_that_start_together_and_renewed_when_a_callee_
     assert shell(run, tmp_path).stdout == "41 0\n"
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "caching.NullCache.load_overload",
+        "caching.NullCache.save_overload",
+        "cgutils.alloca_once_value",
+        "cgutils.for_range_slice",
+        "cgutils.get_or_insert_function",
+        "compiler.CompileResult._rebuild",
+        "compiler.CompileResult._reduce",
+        "registry.cpu_target.target_context.codegen",
+        "runtime.rtsys.initialize",
+        "serialize.dumps",
+    ],
+)
+def test_numba_still_has_the_private_parts_that_we_use(name):
+    assert callable(attrgetter(name)(jit.numba.core))
+
+
+def test_pip_may_bring_no_later_series_of_numba_than_the_one_tested():
+    major, minor = map(int, jit.numba.__version__.split(".")[:2])
+    (requirement,) = (line for line in requires("sigmelt") if line.startswith("numba"))
+    assert f"<{major}.{minor + 1}" in requirement
+
+
 def test_a_damaged_or_misnamed_entry_is_ignored(tmp_path, monkeypatch):
     monkeypatch.setenv("SIGMELT_CACHE", str(tmp_path))
     cache.store("a", b"content")
@@ -53,6 +80,6 @@ def test_without_a_writable_home_the_temporary_folder_serves_and_without_either_
     ("asked", "count"), [("", 4), ("2", 2), ("3,1", 3), ("64", 4), ("0", 4), ("many", 4)]
 )
 def test_the_thread_count_respects_affinity_and_the_environment(monkeypatch, asked, count):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 2, 4, 6}, raising=False)
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 4)
     monkeypatch.setenv("OMP_NUM_THREADS", asked)
     assert jit.thread_count() == count

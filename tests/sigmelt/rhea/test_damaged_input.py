@@ -109,7 +109,7 @@ def test_a_label_with_impossible_values_is_refused(fitted, change):
 def test_deep_json_is_refused(fitted, tmp_path, depth):
     line = to_line(fitted[1][0])
     (tmp_path / "a").write_bytes(line.replace(b"{", b'{"mine":' + b"[" * depth + b"]" * depth + b",", 1))
-    with pytest.raises(InputError, match=r"a:1: .*(nested|recursion)"):
+    with pytest.raises(InputError, match=r"a:1: .*nested over"):
         list(read_labels([tmp_path / "a"]))
 
 

@@ -22,7 +22,7 @@ def main(
     ],
     files: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[POINTS]...", help="Results or folders of coex-run; - is stdin."),
+        typer.Argument(metavar="POINTS", help="Results or folders of coex-run; - is stdin."),
     ] = None,
     p0: Annotated[
         float | None,

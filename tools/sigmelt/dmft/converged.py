@@ -12,7 +12,7 @@ from libsigio.errors import Exit
 def main(
     runs: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[RUN_OR_LOG]...", help="Run folders or logs; else read from stdin."),
+        typer.Argument(metavar="RUN_OR_LOG", help="Run folders or logs; else read from stdin."),
     ] = None,
     tolerance: cli.Tolerance = defaults.TOLERANCE,
     energy_tolerance: cli.EnergyTolerance = defaults.ENERGY_TOLERANCE_EV_PER_SITE,

@@ -52,7 +52,7 @@ class State:
     strain_rates: np.ndarray  # (3,), in ASE's units
 
     @classmethod
-    def at_rest(cls, cell: Cell) -> "State":
+    def at_rest(cls, cell: Cell) -> State:
         return cls(cell, np.zeros((len(cell), 3)), np.zeros(3))
 
 

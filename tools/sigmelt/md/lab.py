@@ -129,7 +129,7 @@ class Lab:
         """Return the steps in a block. They are shortened to fit it."""
         return math.ceil(self.block_fs / step_fs - 1e-6)
 
-    def leg(self, name: str, start: State | Cell) -> "Leg":
+    def leg(self, name: str, start: State | Cell) -> Leg:
         state = start if isinstance(start, State) else State.at_rest(start)
         return Leg(self, name, self.logs.setdefault(name, Log(state)), state.cell)
 

@@ -34,7 +34,7 @@ class Order(NamedTuple):
     def is_solid(self) -> Ints:
         return (self.coherence > _SOLID_COHERENCE).astype(np.int8)
 
-    def foreign_share(self, crystal: "Order") -> float:
+    def foreign_share(self, crystal: Order) -> float:
         """Return the share of the solid's interior that has another structure or orientation."""
         sites = np.unique(_directions(crystal.vectors).round(2), axis=0)
         likeness = (_directions(self.vectors) @ sites.T).max(axis=1)

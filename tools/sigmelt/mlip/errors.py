@@ -75,5 +75,8 @@ def error_table(groups: Mapping[str, Errors]) -> str:
         cells = ("-" if v is None else f"{v:.{d}f}" for v, d in zip(values, (2, 2, 2, 4, 4, 3), strict=True))
         rows.append([name, str(errors.frames), *cells])
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = ("  ".join(["", name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows)
+    lines = (
+        "  ".join(["", name.ljust(first), *map(str.rjust, cells, widths, strict=True)])
+        for name, *cells in rows
+    )
     return "\n".join(line.rstrip() for line in lines)

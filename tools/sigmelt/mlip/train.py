@@ -177,7 +177,7 @@ def _check_names(
     check_outputs([output, plot, test_frames], [*files, *needed])
 
 
-def _report(sets: "Split", predicted: "list[list[Labelled]]", plot: Path, test_frames: Path | None) -> None:
+def _report(sets: Split, predicted: list[list[Labelled]], plot: Path, test_frames: Path | None) -> None:
     from libsigio.labelled import format_labelled
 
     from .errors import error_table

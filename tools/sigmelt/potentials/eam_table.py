@@ -120,7 +120,7 @@ class _Reader:
             words = list(takewhile(_is_number, self._words()))
             # An eam/he table has a sixth number, and another meaning.
             n_densities, density_step, n_distances, step_A, cutoff_A = to_floats(words).tolist()
-        except (ValueError, _Misfit):
+        except ValueError, _Misfit:
             raise _Misfit(self._line, _OTHER_START) from None
         if not (
             all(size.is_integer() and size >= _FEWEST_POINTS for size in (n_densities, n_distances))
@@ -136,7 +136,7 @@ class _Reader:
             count, *elements = self._words()
             if not 0 < int(count) == len(elements):
                 raise ValueError
-        except (ValueError, _Misfit):
+        except ValueError, _Misfit:
             raise _Misfit(self._line, _OTHER_START) from None
         n, embedding, density = len(elements), [], []
         n_densities, n_distances, steps = self._grids(n)

@@ -66,7 +66,7 @@ class ForeignCalculator(Calculator):
         return json.loads(line)
 
 
-def _stop(process: "subprocess.Popen[str]") -> None:
+def _stop(process: subprocess.Popen[str]) -> None:
     process.terminate()
     with suppress(OSError):
         process.communicate()

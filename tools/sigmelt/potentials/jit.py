@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
@@ -27,9 +27,6 @@ from .cache import digest, fetch, store
 # Its annotations leave out the parts that a cache needs.
 numba: Any = import_module("numba")
 
-F = TypeVar("F", bound=Callable[..., Any])
-T = TypeVar("T")
-R = TypeVar("R")
 
 # An unsigned index spares numba the test for a negative one.
 U = np.uint64
@@ -37,7 +34,7 @@ U = np.uint64
 _FAST_MATH = {"contract", "reassoc", "arcp", "nsz"}
 
 
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile on first use, or load from the cache. A closure's name must tell what it closes over."""
     compiled = numba.njit(nogil=True, error_model="numpy", fastmath=_FAST_MATH, no_cfunc_wrapper=True)(
         function
@@ -81,12 +78,12 @@ def aligned(values: Floats) -> Floats:
 
 def thread_count() -> int:
     """Return the number of processors that this process may use, or OMP_NUM_THREADS if that is fewer."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allowed = os.process_cpu_count() or 1
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return min(allowed, int(asked)) if asked.isdecimal() and int(asked) else allowed
 
 
-def in_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def in_threads[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Return `function` of each item, with one thread per item. Make at most `thread_count()` items."""
     if len(items) < 2:
         return [function(item) for item in items]

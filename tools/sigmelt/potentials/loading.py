@@ -1,12 +1,12 @@
 """POTENTIAL, as the commands take it, to an ASE calculator."""
 
 import atexit
-import gc
 import hashlib
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from libsigio.cli import skip_last_collection
 from libsigio.errors import InputError
 from libsigio.files import as_text, read_head
 
@@ -17,7 +17,7 @@ ENGINES = ("fused", "stock")
 _FACTORY = re.compile(r"(.+\.py|[\w.]+):[\w.]+")
 
 
-def load_potential(name: str, engine: str = "fused", device: str = "cpu") -> "BaseCalculator":
+def load_potential(name: str, engine: str = "fused", device: str = "cpu") -> BaseCalculator:
     """Load a NequIP package, an EAM table, `module:factory`, `file.py:factory` or `PYTHON::module:factory`.
 
     `engine` and `device` concern NequIP packages. All but a table run code: never load a record's name.
@@ -56,11 +56,11 @@ def potential_name(name: str) -> str:
     return as_text(Path(name).name if Path(name).is_file() else name)
 
 
-def _from_factory(name: str) -> "BaseCalculator":
+def _from_factory(name: str) -> BaseCalculator:
     from .foreign_server import make_calculator
 
     # The user's code may leave files open, which only the last collection of garbage flushes.
-    atexit.unregister(gc.freeze)
+    atexit.unregister(skip_last_collection)
     try:
         calculator: BaseCalculator = make_calculator(name)
     except InputError:

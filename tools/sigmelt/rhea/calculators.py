@@ -49,7 +49,7 @@ class _Results(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
 def _stored_results(path: Path) -> dict[str, _Results]:
     try:
         return dict(map(msgspec.json.Decoder(tuple[str, _Results]).decode, whole_lines(path)))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise damaged(path) from None
 
 

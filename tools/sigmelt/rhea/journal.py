@@ -81,7 +81,7 @@ class Journal:
     def _next(self) -> Label:
         try:
             return label_from_dict(msgspec.json.decode(self._done[-1]), str(self.path))
-        except (ValueError, RecursionError, InputError):
+        except ValueError, RecursionError, InputError:
             raise damaged(self.path) from None
 
     def _changed(self, how: str) -> InputError:

@@ -17,7 +17,7 @@ class LatticeName(StrEnum):
 
 
 Labels = Annotated[
-    list[str] | None, typer.Argument(metavar="[LABELS]...", help="Records of rhea-correct; - is stdin.")
+    list[str] | None, typer.Argument(metavar="LABELS", help="Records of rhea-correct; - is stdin.")
 ]
 OneLattice = Annotated[LatticeName | None, typer.Option(help="Use only the labels on this lattice.")]
 Pool = Annotated[bool, typer.Option("--pool", help="The inputs share one DFT setup, whatever they say.")]

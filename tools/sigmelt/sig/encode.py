@@ -18,7 +18,7 @@ def main(
     sources: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="[SOURCE]...",
+            metavar="SOURCE",
             help="Run folders, self-energy files, extended XYZ with sig_file or EF, records or archives.",
         ),
     ] = None,
@@ -115,7 +115,7 @@ def main(
     return tally.exit_code()
 
 
-def _store(records: "list[Sigma]", path: str, include_unconverged: bool, tally: cli.Tally) -> Exit:
+def _store(records: list[Sigma], path: str, include_unconverged: bool, tally: cli.Tally) -> Exit:
     from .collection import entry_of, extend_archive
 
     entries, unchecked, unplaced = [], 0, 0

@@ -19,7 +19,7 @@ def main(
     ],
     source: Annotated[
         str | None,
-        typer.Argument(metavar="[RECORDS]", help="Sigma records or, with --cold, structures; - is stdin."),
+        typer.Argument(metavar="RECORDS", help="Sigma records or, with --cold, structures; - is stdin."),
     ] = None,
     template: Annotated[
         Path | None, typer.Option(metavar="INPUT", help="An ABINIT input from which the folders are created.")

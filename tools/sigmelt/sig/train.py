@@ -14,7 +14,7 @@ from .options import Device, Like, Manifest, Network
 def main(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
     archives: Annotated[
-        list[Path] | None, typer.Argument(metavar="[ARCHIVE]...", help="Archives or records; - is stdin.")
+        list[Path] | None, typer.Argument(metavar="ARCHIVE", help="Archives or records; - is stdin.")
     ] = None,
     like: Like = None,
     manifest: Manifest = None,

@@ -9,7 +9,7 @@ from libsigio.errors import Exit
 
 
 def main(
-    source: Annotated[str, typer.Argument(metavar="[FILE]", help="An archive or records; - is stdin.")] = "-",
+    source: Annotated[str, typer.Argument(metavar="FILE", help="An archive or records; - is stdin.")] = "-",
     matsubara: Annotated[
         int | None,
         typer.Option(metavar="N", min=1, max=200_000, help="Add the full Σ at the first N frequencies."),

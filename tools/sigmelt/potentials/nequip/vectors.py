@@ -4,12 +4,10 @@ numba has no vector type, and it takes minutes to type the thousands of operatio
 `a * b + c` on Vectors appends instructions to an LLVM function instead of computing anything.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils as _cgutils
@@ -19,7 +17,7 @@ from ..jit import emit_prefetch
 
 cgutils: Any = _cgutils  # it has no annotations
 _FLOAT, _INT32, _INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
-Index: TypeAlias = Any  # an int, or an LLVM value of 64 bits
+type Index = Any  # an int, or an LLVM value of 64 bits
 
 
 def processor_lanes() -> int:
@@ -84,7 +82,7 @@ class Vector:
         return whole, Vector(self.code, builder.bitcast(bits, self.value.type))
 
 
-Term: TypeAlias = Vector | float
+type Term = Vector | float
 
 
 def _is(term: Term, number: float) -> bool:

@@ -21,7 +21,7 @@ class Equations:
         self.n_rows = 0
 
     @classmethod
-    def of(cls, frames: Sequence[Rows], n_elements: int, n_features: int) -> "Equations":
+    def of(cls, frames: Sequence[Rows], n_elements: int, n_features: int) -> Equations:
         found = cls(n_elements, n_features)
         weights = np.concatenate([rows.weights for rows in frames])
         used = weights > 0
@@ -46,7 +46,7 @@ class Equations:
     def span(self, element: int) -> slice:
         return slice(element * self.n_features, (element + 1) * self.n_features)
 
-    def add(self, other: "Equations", sign: int = 1) -> None:
+    def add(self, other: Equations, sign: int = 1) -> None:
         combine = np.add if sign > 0 else np.subtract
         for pair, block in other.blocks.items():
             own = self.blocks.setdefault(pair, np.zeros(block.shape))

@@ -53,10 +53,10 @@ class Shapes:
         # Independent rattles correlate by chance, by about 1 / sqrt(freedoms).
         return cls(np.array(layouts), rattles, np.clip(5 / np.sqrt(freedoms), 0.5, 0.98), invariants)
 
-    def take(self, rows: Ints) -> "Shapes":
+    def take(self, rows: Ints) -> Shapes:
         return Shapes(*(getattr(self, field.name)[rows] for field in fields(self)))
 
-    def near(self, frames: "Shapes") -> NDArray[np.bool_]:
+    def near(self, frames: Shapes) -> NDArray[np.bool_]:
         """Return (n_frames, n_own): one rattle at any volume, a symmetric copy, or twins."""
         width = min(self.rattles.shape[1], frames.rattles.shape[1])
         alike = frames.rattles[:, :width] @ self.rattles[:, :width].T > self.least_correlations

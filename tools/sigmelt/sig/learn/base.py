@@ -56,7 +56,7 @@ class Estimates:
     mu_eV: Floats | None = None
     mu_variance: Floats | None = None
 
-    def __add__(self, correction: "Estimates") -> "Estimates":
+    def __add__(self, correction: Estimates) -> Estimates:
         sites = {element: dict(own) for element, own in self.sites.items()}
         for element, own in sites.items():
             for name in own.keys() & correction.sites.get(element, {}).keys():

@@ -32,7 +32,7 @@ _JUDGED_BY = {DYNAMIC: "band_eV", LEVEL: "sigma_inf_eV", MU: "mu_error_eV"}
 
 
 def add_network(
-    fitted: Fitted, examples: Sequence[Example], folds: Ints, settings: "Settings"
+    fitted: Fitted, examples: Sequence[Example], folds: Ints, settings: Settings
 ) -> tuple[Fitted, list[Trial], list[Errors]] | None:
     """Return the model with a network, its held-out trials and their baseline; None if it does not help.
 
@@ -125,7 +125,7 @@ class _Batch:
 
 
 def _train(
-    plain: Fitted, seen: Sequence[Example], unseen: Sequence[Example], settings: "Settings"
+    plain: Fitted, seen: Sequence[Example], unseen: Sequence[Example], settings: Settings
 ) -> Corrector:
     device, random = device_of(settings.device), np.random.default_rng(settings.seed)
     torch.manual_seed(settings.seed)

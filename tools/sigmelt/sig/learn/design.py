@@ -107,7 +107,7 @@ class Design:
         return cls(*scaling, landmarks, 8 * (vectors / np.sqrt(values + 1e-6))[:, -_BUMPS:])
 
     def same_as(self, other: Self) -> bool:
-        return all(map(np.array_equal, vars(self).values(), vars(other).values()))
+        return all(map(np.array_equal, vars(self).values(), vars(other).values(), strict=True))
 
     def scalars(self, sites: Sites) -> tuple[Floats, Ints]:
         """Return the invariant columns (n_sites, n_columns), and their groups."""

@@ -25,7 +25,7 @@ class Sample:
     vectors_A: Floats  # (n_pairs, 3)
 
     @classmethod
-    def of(cls, frame: Labelled, types: Ints, cutoff_A: float) -> "Sample":
+    def of(cls, frame: Labelled, types: Ints, cutoff_A: float) -> Sample:
         centres, others, vectors_A = find_pairs(frame.positions_A, frame.cell_A, cutoff_A, half=True)
         return cls(frame, types, np.stack([centres, others], 1, dtype=np.int32), vectors_A)
 

@@ -22,7 +22,7 @@ class Graph:
     shifts: Ints  # (n_edges, 3), the neighbour's image
 
     @classmethod
-    def of(cls, frame: Labelled, cutoff_A: float) -> "Graph":
+    def of(cls, frame: Labelled, cutoff_A: float) -> Graph:
         centres, others, vectors_A = find_pairs(frame.positions_A, frame.cell_A, cutoff_A)
         shifts = (vectors_A - frame.positions_A[others] + frame.positions_A[centres]) @ np.linalg.inv(
             frame.cell_A

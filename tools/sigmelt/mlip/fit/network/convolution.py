@@ -31,7 +31,7 @@ class Edges:
     samples: Tensor  # (n_samples, 1), the distances over the cutoff at which to evaluate a radial function
 
     @classmethod
-    def of(cls, n_atoms: int, edge_index: Tensor, reduced_length: Tensor) -> "Edges":
+    def of(cls, n_atoms: int, edge_index: Tensor, reduced_length: Tensor) -> Edges:
         # Pairs with a cutoff of their own reach past 1, where every radial function is zero.
         place = reduced_length.detach().view(-1).double().mul(INTERVALS).clamp(max=INTERVALS + 3)
         interval = place.long()

@@ -31,7 +31,7 @@ class Residuals(NamedTuple):
     virials_eV: Tensor  # (n_stresses, 9), per atom
 
     @classmethod
-    def of(cls, frames: Sequence[Labelled], output: dict[str, Tensor]) -> "Residuals":
+    def of(cls, frames: Sequence[Labelled], output: dict[str, Tensor]) -> Residuals:
         sizes = [len(frame.numbers) for frame in frames]
         energies, forces, stresses = (
             output[Keys.TOTAL_ENERGY_KEY],
