@@ -4,6 +4,7 @@ import _thread
 import atexit
 import gc
 import os
+import re
 import signal
 import sys
 import time
@@ -66,11 +67,25 @@ ForcesKey = Annotated[str | None, typer.Option(metavar="KEY", help="Likewise for
 StressKey = Annotated[
     str | None, typer.Option(metavar="KEY", help="Likewise for the stress or virial; none ignores it.")
 ]
+Shard = Annotated[str, typer.Option(metavar="I/N", help="Every Nth frame. I counts from 0 or from 1.")]
+Checkpoint = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Finished work, for a resume.  [default: beside -o]")
+]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
 StructureFile = Annotated[
     Path | None,
     typer.Option("--structure", metavar="FILE", help="The structure, for sources that do not store one."),
 ]
+
+
+def shard_of(text: str) -> tuple[int, int]:
+    """Return the remainder and the divisor of the indices that `--shard` takes."""
+    found = re.fullmatch(r"(\d{1,9})/([1-9]\d{0,8})", text.strip())
+    if not found or int(found[1]) > int(found[2]):
+        raise typer.BadParameter(
+            "write it as I/N, with I from 0 to N − 1 or from 1 to N", param_hint="--shard"
+        )
+    return int(found[1]) % int(found[2]), int(found[2])
 
 
 def tool_name() -> str:

@@ -4,9 +4,10 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from .errors import InputError
-from .labelled import Labelled, Unusable
+from .labelled import SIGMA0_KEY, Labelled, Unusable
 
 _KEYS = ("labelled_by", "energy_kind", "electronic_temperature_K", "state")
+_REMEDY = "Give frames of one source, or pass --pool if their energies share one zero and method"
 
 
 def label_source(frame: Labelled) -> dict[str, str]:
@@ -22,18 +23,28 @@ def label_source(frame: Labelled) -> dict[str, str]:
 
 def of_one_source(frames: Iterable[Labelled | Unusable]) -> Iterator[Labelled | Unusable]:
     """Pass the frames on, and raise InputError at the first whose labels have another source."""
-    first = None
+    first: dict[str, tuple[str, str]] = {}
     for frame in frames:
         if isinstance(frame, Labelled) and (frame.energy_eV is not None or frame.forces_eV_per_A is not None):
-            source = label_source(frame)
-            where, expected = first = first or (frame.where, source)
-            if key := next((key for key in _KEYS if source[key] != expected[key]), None):
-                cause = f"its {key} is {source[key]}, and that of {where} is {expected[key]}"
-                remedy = (
-                    "Give frames of one source, or pass --pool if their energies share one zero and method"
-                )
-                raise InputError(frame.where, cause, remedy)
+            for key, value in (label_source(frame) | _where_known(frame)).items():
+                where, expected = first.get(key) or first.setdefault(key, (frame.where, value))
+                if value != expected:
+                    cause = f"its {key} is {value}, and that of {where} is {expected}"
+                    raise InputError(frame.where, cause, _REMEDY)
         yield frame
+
+
+def _where_known(frame: Labelled) -> dict[str, str]:
+    """Return what must agree only among the frames that show it."""
+    known = {}
+    if settings := frame.key("calculator_settings"):
+        known["calculator_settings"] = settings
+    if frame.energy_key and not frame.key("energy_kind"):
+        if "free" not in frame.energy_key.lower():
+            known["energy"] = "not named as a free energy"
+        elif SIGMA0_KEY in frame.info:
+            known["energy"] = "the free energy"
+    return known
 
 
 def check_one_source(frames: Iterable[Labelled]) -> None:

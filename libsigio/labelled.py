@@ -22,6 +22,7 @@ from .units import Floats, Ints
 MAX_LENGTH_A, MAX_LABEL = 1e6, 1e12
 # The product of a cell's edges over its volume. Reducing a cell more skewed than this loses its digits.
 MAX_SKEW = 1e6
+SIGMA0_KEY = "energy_sigma0_eV"
 _METHOD = r"([_-](dft|ref|vasp|qe|pbe|lda|scan|r2scan|ev))?"
 _NAMES = {
     "energy": re.compile(rf"(.*[_-]|tot|total)?energy{_METHOD}|toten|etot"),
@@ -40,8 +41,9 @@ class LabelKeys(NamedTuple):
     energy: str | None = None
     forces: str | None = None
     stress: str | None = None
-    # Of ASE's pair, which is meant where no key is chosen.
-    usual_energy: str = "energy"
+    # Where occupations were smeared and no key is chosen: the free energy, whose gradient the forces are,
+    # or else the energy extrapolated to no smearing.
+    free: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,10 @@ class Labelled:
     @property
     def where(self) -> str:
         return f"{self.source} (id {self.id!r})"
+
+    def key(self, name: str) -> str | None:
+        """Return the value of one of the other keys, in any letter case."""
+        return next((value for key, value in self.info.items() if key.lower() == name.lower()), None)
 
     @property
     def symbols(self) -> list[str]:
@@ -119,7 +125,7 @@ def read_labelled(path: str | Path, keys: LabelKeys = LabelKeys()) -> Iterator[L
         position += 1
     if not position:
         raise InputError(name, "there are no frames", "Check the command that wrote the file")
-    for label, chosen in zip(("energy", "forces", "stress"), keys, strict=False):
+    for label, chosen in zip(("energy", "forces", "stress"), keys[:3], strict=True):
         if chosen and offered[label] and chosen.lower() not in {"none", *map(str.lower, offered[label])}:
             remedy = f"Give --{label}-key one of {', '.join(sorted(offered[label]))}, or none"
             raise InputError(name, f"no frame has {chosen}", remedy)
@@ -175,9 +181,7 @@ def _parse(
         damaged = False
         volume_A3 = _checked_volume_A3(symbols, cell_A, positions_A)
         damaged = True
-        energy_key, energy = _take(
-            info, "energy", chosen.energy, where, offered, _energy_eV, chosen.usual_energy
-        )
+        energy_key, energy = _take_energy(info, chosen, where, offered)
         _, forces = _take(columns, "forces", chosen.forces, where, offered, _forces_eV_per_A)
         _, stress = _take(
             info, "stress", chosen.stress, where, offered, lambda k, v: _stress(k, v, volume_A3)
@@ -240,7 +244,6 @@ def _take(
     where: str,
     offered: dict[str, set[str]],
     convert: Callable[[str, Any], Floats],
-    usual: str | None = None,
 ) -> tuple[str | None, Floats | None]:
     """Remove every candidate for `label` from `entries`, and return the name and value of the right one."""
     names = {entry: extxyz.column_name(entry).lower() for entry in entries}
@@ -251,8 +254,6 @@ def _take(
         if name == wanted or _is_named(label, name)
     }
     offered[label].update(found)
-    if not wanted and {name.lower() for name in found} == {"energy", "free_energy"}:
-        wanted = usual
     values = {name: convert(name, value) for name, value in found.items() if wanted in (None, name.lower())}
     if not values:
         return None, None
@@ -263,6 +264,25 @@ def _take(
         cause = f"it has several candidates for the {label}, which differ: {', '.join(values)}"
         raise InputError(where, cause, f"Choose one, as in --{label}-key {name}")
     return name, first
+
+
+def _take_energy(
+    info: dict[str, str], chosen: LabelKeys, where: str, offered: dict[str, set[str]]
+) -> tuple[str | None, Floats | None]:
+    """With smearing there are two energies. Where the free one is taken, `info` keeps the other."""
+    names = {key.lower(): key for key in info if _is_named("energy", key.lower())}
+    pair = sorted(names, key=len)
+    is_pair = len(pair) == 2 and pair[1].replace("free_", "") == pair[0]
+    wanted = chosen.energy
+    if is_pair and not wanted:
+        wanted = pair[chosen.free]
+        if chosen.free and info[names[pair[0]]] != info[names[pair[1]]]:
+            info.setdefault(SIGMA0_KEY, info[names[pair[0]]])
+    name, energy = _take(info, "energy", wanted, where, offered, _energy_eV)
+    if energy is not None and SIGMA0_KEY in info and not (chosen.energy or chosen.free):
+        info["energy_kind"] = "sigma0"
+        return SIGMA0_KEY, _energy_eV(SIGMA0_KEY, info.pop(SIGMA0_KEY))
+    return name, energy
 
 
 def _energy_eV(name: str, value: str) -> Floats:

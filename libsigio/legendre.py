@@ -50,7 +50,7 @@ def basis(n: Ints, n_legendre: int) -> Complexes:
 def _cached_basis(indices: bytes, n_legendre: int) -> Complexes:
     n, orders = np.frombuffer(indices, np.int64), np.arange(n_legendre)
     phases = np.array([1j, -1, -1j, 1])[orders % 4] * np.sqrt(2 * orders + 1)
-    matrix = np.column_stack([np.ones(len(n)), _bessel_table(n, n_legendre).T * phases])
+    matrix = np.asarray(np.column_stack([np.ones(len(n)), _bessel_table(n, n_legendre).T * phases]), complex)
     matrix.flags.writeable = False
     return matrix
 

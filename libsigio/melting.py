@@ -15,6 +15,15 @@ Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Error = Annotated[float, Meta(ge=0, le=1e9)]
 
 
+class BudgetLine(Struct):
+    """The first line's shift is the melting point that the others move."""
+
+    name: str
+    shift_K: float
+    error_K: Error
+    statistical: bool
+
+
 class Point(Struct, kw_only=True):
     format: Literal["melting-point/1"] = "melting-point/1"
     status: str = "ok"
@@ -46,6 +55,9 @@ class Point(Struct, kw_only=True):
     relaxation_ps: float | None = None
     duration_ps: float | None = None
     discarded_ps: float | None = None
+    tm_statistical_error_K: Error | None = None
+    error_budget: list[BudgetLine] | None = None
+    n_labels: int | None = None
     warnings: list[str] = []
     source: str | None = None
     history: list[dict[str, Any]] = []

@@ -94,7 +94,9 @@ def test_every_script_is_listed_and_under_the_import_rules():
     assert modules in [rule.get("protected_modules") for rule in project["tool"]["importlinter"]["contracts"]]
 
 
-@pytest.mark.parametrize("tool", sorted(set(TOOLS) - {"coex-run", "mlip-sample"}))
+@pytest.mark.parametrize(
+    "tool", sorted(set(TOOLS) - {"coex-run", "mlip-sample", "abinitio-next", "abinitio-melt"})
+)
 def test_empty_input_is_an_error(folder, tool):
     done = shell(f"{tool} {NEEDS.get(tool, '')}", folder, ok=(2,))
     assert done.stderr.startswith(f"{tool}: error: <stdin>: ") and not done.stdout

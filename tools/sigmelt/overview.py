@@ -34,6 +34,8 @@ TOOLS = (
     "coex-run",
     "coex-fit",
     "fep-audit",
+    "abinitio-next",
+    "abinitio-melt",
 )
 app = cli.new_app()
 
@@ -42,6 +44,7 @@ class Example(StrEnum):
     warmstart = "warmstart"
     labels = "labels"
     melting = "melting"
+    abinitio = "abinitio"
 
 
 class Shell(StrEnum):

@@ -10,6 +10,7 @@ import pytest
 
 import soft_spheres
 from in_process import records_of, shell
+from libsigio.units import BOLTZMANN_EV_PER_K
 from schemas import schema_of
 from sigmelt.fep.records import Audit
 from soft_spheres import CRYSTAL, MELTING_GPA, MELTING_K
@@ -17,6 +18,19 @@ from soft_spheres import CRYSTAL, MELTING_GPA, MELTING_K
 pytestmark = pytest.mark.xdist_group("audit")
 SAMPLE, STRENGTH = f"mlip-sample --potential soft.eam.fs {CRYSTAL}", 1.06
 AUDIT = f"fep-audit --sampled soft.eam.fs --temperature {MELTING_K}"
+
+SMEARED = """
+from ase.calculators.mixing import SumCalculator
+from sigmelt.potentials.loading import load_potential
+
+class Smeared(SumCalculator):
+    def calculate(self, atoms, properties, changes):
+        super().calculate(atoms, ["energy", "free_energy", "forces", "stress"], changes)
+        self.results["energy"] *= 1.1
+
+def make():
+    return Smeared([load_potential("hard.eam.fs")])
+"""
 
 
 @pytest.fixture(scope="module")
@@ -105,6 +119,7 @@ def test_inputs_that_do_not_belong_together_are_refused(folder, arguments, messa
         (("kind=potential", "kind=internal"), "", "lack electronic entropy"),
         (("kind=potential", "kind=free_without_impurity_entropy"), "--energy-kind free", "lack electronic"),
         (("kind=potential", "kind=free electronic_temperature_K=300"), "", "electrons are at 300 K"),
+        (("kind=potential", "kind=smeared"), "", "not known to be Fermi-Dirac"),
         (("energy_kind=potential", ""), "", "do not say"),
         (("kind=potential", "kind=free"), "--energy-kind internal", "lack electronic entropy"),
         ((r"sampled_at_K=\S+", ""), "--temperature 1500", "no ensemble of the sampled potential"),
@@ -113,6 +128,28 @@ def test_inputs_that_do_not_belong_together_are_refused(folder, arguments, messa
 )
 def test_an_unjustified_shift_is_withheld(folder, change, options, reason):
     assert reason in withheld(f"{AUDIT} {edited(folder, change)} {options}", folder)["withheld_reason"]
+
+
+def test_a_target_with_hotter_electrons_is_carried_to_its_melting_point(folder):
+    def with_entropy(per_cell_kB):
+        minus_ts_eV = -per_cell_kB * BOLTZMANN_EV_PER_K * 1300
+        return "kind=potential", f"kind=free electronic_temperature_K=1300 minus_ts_eV={minus_ts_eV}"
+
+    solid = edited(folder, with_entropy(108 * 1.0), names=["hard-solid.xyz"])
+    liquid = edited(folder, with_entropy(120 * 1.1), names=["hard-liquid.xyz"])
+    (plain,) = records_of(f"{AUDIT} hard-solid.xyz hard-liquid.xyz --coex point.jsonl", folder)
+    (record,) = records_of(f"{AUDIT} {solid} {liquid} --coex point.jsonl", folder)
+    assert record["electronic_entropy_of_melting_kB"] == pytest.approx(0.1)
+    ionic = plain["entropy_of_melting_kB"] * (record["tm_K"] - plain["tm_K"])
+    assert ionic == pytest.approx(0.1 * (1300**2 - record["tm_K"] ** 2) / (2 * 1300), abs=0.03) and ionic > 20
+
+
+def test_a_calculator_as_the_target_gives_its_free_energy(folder):
+    (folder / "dft.py").write_text(SMEARED)
+    command = f"{AUDIT} solid.xyz liquid.xyz --coex point.jsonl --target"
+    assert "Fermi-Dirac" in withheld(f"{command} dft.py:make", folder)["withheld_reason"]
+    (smeared,) = records_of(f"{command} dft.py:make --energy-kind free", folder)
+    assert smeared["tm_K"] == pytest.approx(records_of(f"{command} hard.eam.fs", folder)[0]["tm_K"], abs=0.02)
 
 
 def rewritten(folder, name, change, first="solid.xyz"):

@@ -2,6 +2,7 @@ import io
 import json
 import re
 from dataclasses import replace
+from functools import partial
 
 import ase.io
 import jsonschema
@@ -116,7 +117,9 @@ class EnergyOnly(LennardJones):
 def test_the_bulk_modulus_of_a_nearest_neighbour_crystal(kind):
     """With x = V0 / V, E = 6 ε (x⁴ - 2 x²) per atom, and V0 = 8 Å³."""
     curve, _ = equation_of_state(
-        frame_of(bulk("Ar", "fcc", 3.0)), kind(sigma=2.0, rc=2.6), np.linspace(7, 9.5, 4)
+        frame_of(bulk("Ar", "fcc", 3.0)),
+        partial(relabelled, calculator=kind(sigma=2.0, rc=2.6)),
+        np.linspace(7, 9.5, 4),
     )
     x = 8 / curve.volumes_A3_per_atom
     np.testing.assert_allclose(curve.pressures_GPa * GPa, 3 * (x**5 - x**3), rtol=2e-4)

@@ -77,7 +77,7 @@ def _wandering(temperatures_K: Floats, expected_K2: float) -> tuple[float, float
     n = temperatures_K.shape[1] // _BIN
     bins_K = temperatures_K[:, -n * _BIN :].reshape(len(temperatures_K), n, _BIN).mean(axis=2)
     # At constant volume it is less than expected.
-    variance_K2 = min(expected_K2, 3 * bins_K.var())
+    variance_K2 = min(expected_K2, 3 * float(bins_K.var()))
     first_K2 = np.mean(np.diff(bins_K) ** 2) / 2
     lag, share = 2, 0.0
     for lag in range(2, n // 2 + 1):

@@ -10,10 +10,8 @@ from sigmelt.md.dynamics import Conditions, Piston, State
 from sigmelt.md.lab import LONGEST_STEP, Lab
 from sigmelt.md.material import NoResult
 from sigmelt.md.phases import WHOLE, has_changed, liquid_cube, settle, structure_changed
+from sigmelt.md.superheating import SMALL_CRYSTAL_ATOMS, melting_guess_K
 
-_ATOMS, _TRIAL_BLOCKS = 256, 12
-# Within one trial, a perfect crystal melts at about this multiple of its melting point.
-_SUPERHEATING = 1.33
 # In kT per atom and block. The release takes the gain out again, up to the second limit.
 _SMALL_DRIFT, _MOST_DRIFT = 2e-4, 1e-2
 _SHORTEST_STEP = LONGEST_STEP / 5
@@ -30,8 +28,8 @@ class Survey(NamedTuple):
 
 def survey(lab: Lab, pressure_GPa: float) -> Survey:
     lab.announce("looking for the temperature at which a small crystal gives way")
-    cell = supercell(lab.material.crystal, _ATOMS)
-    guess_K, solid_A3 = _standing(lab, cell, pressure_GPa, _limit_K(lab, cell, pressure_GPa) / _SUPERHEATING)
+    cell = supercell(lab.material.crystal, SMALL_CRYSTAL_ATOMS)
+    guess_K, solid_A3 = _standing(lab, cell, pressure_GPa, melting_guess_K(lab, pressure_GPa))
     leg = lab.leg("small liquid", liquid_cube(lab, "small melt", len(cell), guess_K))
     # A little warmer, lest a liquid below its melting point freeze.
     settle(leg, conditions := Conditions(1.05 * guess_K, Piston.VOLUME, pressure_GPa))
@@ -40,33 +38,6 @@ def survey(lab: Lab, pressure_GPa: float) -> Survey:
     step_fs = _step_fs(lab, leg.state, pressure_GPa, lab.step_fs or longest_fs)
     crystal = lab.material.crystal.stretched((solid_A3 / cell.volume_A3_per_atom) ** (1 / 3))
     return Survey(guess_K, crystal, liquid.volume_A3.mean() / solid_A3, leg.state, step_fs)
-
-
-def _limit_K(lab: Lab, cell: Cell, pressure_GPa: float) -> float:
-    """Bracket and bisect. Each trial starts anew, since some crystals are stable only when hot."""
-    stands_K, melts_K, trial_K = 0.0, np.inf, _SUPERHEATING * lab.material.lindemann_K
-    for number in range(1, 16):
-        leg = lab.leg(f"trial {number}", cell)
-        try:
-            blocks = (
-                leg.advance(Conditions(trial_K, Piston.LENGTHS, pressure_GPa)) for _ in range(_TRIAL_BLOCKS)
-            )
-            gone = any(block.solid < 0.5 for block in blocks)
-        except NoResult:
-            # Far above the melting point a potential may fail, or the liquid boil.
-            if number > 8:
-                raise
-            gone = True
-        stands_K, melts_K = (stands_K, trial_K) if gone else (trial_K, melts_K)
-        if melts_K < 1.07 * stands_K:
-            return float(np.sqrt(stands_K * melts_K))
-        if stands_K and melts_K < np.inf:
-            trial_K = np.sqrt(stands_K * melts_K)
-        else:
-            trial_K *= 0.8 if gone else 1.25
-    if stands_K:
-        raise NoResult("no_coexistence", f"the crystal does not melt, even at {stands_K:.0f} K")
-    raise NoResult("no_coexistence", f"the crystal loses its order even at {melts_K:.0f} K")
 
 
 def _standing(lab: Lab, cell: Cell, pressure_GPa: float, guess_K: float) -> tuple[float, float]:

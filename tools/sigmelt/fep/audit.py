@@ -60,7 +60,7 @@ def main(
 
     paths = [solid, liquid] if liquid else [solid]
     check_outputs([output], [*paths, sampled, target, coex])
-    own = LabelKeys(energy_key, None if survey else "none", stress_key, usual_energy="free_energy")
+    own = LabelKeys(energy_key, None if survey else "none", stress_key, free=True)
     keys = LabelKeys("none", "none", "none") if target else own
     with open_output(output) as stream:
         record = Job(paths, keys, sampled, target, engine.value, device, energy_kind).run(

@@ -25,7 +25,6 @@ _STRAYS = 0.1
 _RATIOS = {"fcc": 0.3, "hcp": 0.19, "bcc": 0.11}
 # A phase may be this far from the volume that it has at the pressure in question.
 _LARGEST_STRAIN = 0.01
-_ENTROPY_TOLERANCE = 0.05
 WITH_ENTROPY = ("free", "potential")
 
 
@@ -90,31 +89,29 @@ def overlap_objections(record: Shift, name: str) -> Iterator[str]:
         )
 
 
-def key_of(frame: Labelled, name: str) -> str | None:
-    return next((value for key, value in frame.info.items() if key.lower() == name.lower()), None)
-
-
 def energy_kind(frame: Labelled, claimed: str | None) -> str | None:
     """ASE writes a free_energy whatever the smearing was, so that name alone is not enough."""
-    if claimed == "internal":
+    stated = frame.key("energy_kind")
+    if claimed == "internal" or (claimed and stated == "smeared"):
         return claimed
-    free = "free" in (frame.energy_key or "").lower() and key_of(frame, "electronic_temperature_K")
-    return key_of(frame, "energy_kind") or ("free" if free else claimed)
+    free = "free" in (frame.energy_key or "").lower() and frame.key("electronic_temperature_K")
+    return stated or ("free" if free else claimed)
 
 
-def entropy_objections(frame: Labelled, kind: str | None, temperature_K: float) -> Iterator[str]:
-    """`frame` is any one of those that the target labelled."""
-    stated = key_of(frame, "electronic_temperature_K")
+def entropy_objections(kind: str | None) -> Iterator[str]:
     if kind is None:
         yield (
             "the frames do not say whether their energies include the electronic entropy;"
             " if they are free energies with Fermi smearing at this temperature, or come from a potential,"
             " pass --energy-kind free"
         )
+    elif kind == "smeared":
+        yield (
+            "the target's smearing is not known to be Fermi-Dirac, so its energies may lack the electronic"
+            " entropy; if they have it, or it is negligible, pass --energy-kind free"
+        )
     elif kind.lower() not in WITH_ENTROPY:
         yield f"the target's energies ({kind}) lack electronic entropy, which differs between the phases"
-    elif stated and kind.lower() == "free" and not is_near(stated, temperature_K, _ENTROPY_TOLERANCE):
-        yield f"the target's electrons are at {stated} K, and the ions at {temperature_K:.0f} K"
 
 
 def is_near(text: str, value: float, tolerance: float) -> bool:

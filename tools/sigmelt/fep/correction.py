@@ -12,6 +12,7 @@ from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3
 from sigmelt.md.series import standard_error
 
 from . import checks
+from .electrons import Electrons, electrons_of
 from .ensembles import Ensemble, energies_eV
 from .response import bulk_modulus, configurational_temperature_K
 from .shifts import Measured, at_pressure, interval_meV, measure_both
@@ -62,6 +63,12 @@ def audit(
     if not against and state.point:
         against += checks.lattice_objections(ensembles[0], state.point.lattice)
     against += objections
+    electrons = electrons_of(ensembles, state.kt_eV)
+    if electrons and not objections and not electrons.reach(state.temperature_K):
+        against.append(
+            f"the target's electrons are at {electrons.temperature_K:.0f} K, and the ions at"
+            f" {state.temperature_K:.0f} K"
+        )
     for name, ensemble, one in zip(PHASES, ensembles, measured, strict=True):
         against += checks.overlap_objections(one.record, name)
         against += _sampling_objections(ensemble, one, name, state, rng)
@@ -73,7 +80,7 @@ def audit(
             if fixed:
                 modulus = bulk_modulus(ensemble, state.calculator, state.kt_eV)
             else:
-                modulus = state.kt_eV * ensemble.volumes_A3.mean() / ensemble.volumes_A3.var()
+                modulus = state.kt_eV * float(ensemble.volumes_A3.mean() / ensemble.volumes_A3.var())
             against += checks.pressure_objections(ensemble, name, state.kt_eV, pressure, modulus)
             if fixed and modulus:
                 measured[n] = at_pressure(measured[n], ensemble, state.kt_eV, pressure, modulus, n == 0)
@@ -86,7 +93,7 @@ def audit(
     fields["pressure_GPa"] = None if pressure is None else round(pressure / GPA_EV_PER_A3, 4)
     heat = None if against else _latent_heat(ensembles, state, pressure)
     if heat and heat.latent_eV > 5 * heat.error_eV:
-        shift = _shift_fields(fields, heat, state)
+        shift = _shift_fields(fields, heat, state, electrons)
         if abs(shift["delta_tm_K"]) <= _LARGEST_SHIFT * state.temperature_K:
             return fields | shift | {"kind": "correction", "warnings": warnings}
         against.append(
@@ -132,7 +139,9 @@ def _latent_heat(ensembles: Sequence[Ensemble], state: State, pressure: float | 
     return Heat(float(liquid.mean() - solid.mean()), error_eV, "ensembles")
 
 
-def _shift_fields(fields: dict[str, Any], heat: Heat, state: State) -> dict[str, Any]:
+def _shift_fields(
+    fields: dict[str, Any], heat: Heat, state: State, electrons: Electrons | None
+) -> dict[str, Any]:
     """A liquid that the target raises more than the solid melts later."""
     per_meV_K = state.temperature_K / heat.latent_eV / 1000
     shift_K = fields["difference_meV_per_atom"] * per_meV_K
@@ -143,13 +152,23 @@ def _shift_fields(fields: dict[str, Any], heat: Heat, state: State) -> dict[str,
         shift_K**2 / state.temperature_K,
     ]
     error_K, point = float(np.linalg.norm(errors_K)), state.point
-    return {
+    entropy_kB, electronic = heat.latent_eV / state.kt_eV, {}
+    if electrons:
+        carried = electrons.carry(((point and point.tm_K) or state.temperature_K) + shift_K, entropy_kB)
+        shift_K, error_K = shift_K + carried.shift_K, float(np.hypot(error_K, carried.error_K))
+        electronic = {
+            "electronic_temperature_K": electrons.temperature_K,
+            "electronic_entropy_of_melting_kB": electrons.entropy_kB and round(electrons.entropy_kB, 4),
+            "electronic_shift_K": round(carried.shift_K, 2),
+            "electronic_shift_error_K": round(carried.error_K, 2),
+        }
+    return electronic | {
         "delta_tm_K": round(shift_K, 2),
         "delta_tm_error_K": round(error_K, 2),
         "tm_K": round(point.tm_K + shift_K, 2) if point and point.tm_K else None,
         "tm_error_K": round(float(np.hypot(point.tm_error_K, error_K)), 2)
         if point and point.tm_error_K
         else None,
-        "entropy_of_melting_kB": round(heat.latent_eV / state.kt_eV, 4),
+        "entropy_of_melting_kB": round(entropy_kB, 4),
         "entropy_from": heat.origin,
     }

@@ -11,6 +11,7 @@ from libsigio.label_sources import check_one_source
 from libsigio.labelled import LabelKeys, Labelled
 from libsigio.melting import Point, read_one_point
 from sigmelt.potentials.loading import load_potential, potential_identity, potential_name
+from sigmelt.potentials.programs import own_folder
 
 from . import checks
 from .correction import PHASES, State, audit
@@ -37,19 +38,21 @@ class Job:
             raise InputError("--temperature", "it is missing", "Give that of the frames, or --coex")
         sets = [read_frames(path, self.keys, needs_energies=not self.target) for path in self.paths]
         frames, rng = [frame for frames in sets for frame in frames], np.random.default_rng(seed)
-        kind: str | None = "potential"
         if not self.target:
             check_one_source(frames)
-            kind = checks.energy_kind(frames[0], self.energy_kind)
         calculator = load_potential(self.sampled, self.engine, self.device)
         if len(sets) == 2:
             _check_origin(frames, identity, temperature_K)
             if coex and point:
                 _check_point(coex, point, frames[0], identity, temperature_K)
         target = load_potential(self.target, self.engine, self.device) if self.target else None
-        ensembles = [ensemble_of(*pair, calculator, target) for pair in zip(self.paths, sets, strict=True)]
+        with own_folder(target):
+            ensembles = [
+                ensemble_of(*pair, calculator, target) for pair in zip(self.paths, sets, strict=True)
+            ]
+        kind = checks.energy_kind(ensembles[0].targets[0], self.energy_kind)
         if len(sets) == 2:
-            objections = list(checks.entropy_objections(frames[0], kind, temperature_K))
+            objections = list(checks.entropy_objections(kind))
             if len({number for frame in frames for number in frame.numbers.tolist()}) > 1:
                 objections.append("the frames have several elements, and a mixture melts over a range")
             fields = audit(ensembles, State(temperature_K, calculator, point), objections, rng)
@@ -61,7 +64,7 @@ class Job:
             **fields,
             sampled=potential_name(self.sampled),
             sampled_identity=identity,
-            target=potential_name(self.target) if self.target else checks.key_of(frames[0], "labelled_by"),
+            target=potential_name(self.target) if self.target else frames[0].key("labelled_by"),
             target_energy_kind=kind and str(kind),
             history=[cli.provenance()],
         )
@@ -74,10 +77,10 @@ def _differ(stated: str | None, identity: str) -> bool:
 
 def _check_origin(frames: list[Labelled], identity: str, temperature_K: float) -> None:
     for frame in frames:
-        if _differ(checks.key_of(frame, "sampled_by"), identity):
+        if _differ(frame.key("sampled_by"), identity):
             cause = "it was sampled with another potential than --sampled"
             raise InputError(frame.where, cause, "Name the potential that mlip-sample was given")
-        stated = checks.key_of(frame, "sampled_at_K")
+        stated = frame.key("sampled_at_K")
         if stated and not checks.is_near(stated, temperature_K, _SAME_TEMPERATURE):
             cause = f"it was sampled at {stated} K, and the audit is at {temperature_K:g} K"
             raise InputError(frame.where, cause, "Sample at the melting point, with mlip-sample --coex")
@@ -113,4 +116,9 @@ def summary(record: Audit) -> list[str]:
         to = f", to {record.tm_K:.0f} ± {record.tm_error_K:.0f} K" if record.tm_error_K else ""
         shift_K = f"{record.delta_tm_K:+.1f} ± {record.delta_tm_error_K:.1f} K"
         lines.append(f"{difference} moves the melting point by {shift_K}{to}")
+        if record.electronic_shift_K is not None:
+            lines.append(
+                f"of that, {record.electronic_shift_K:+.1f} ± {record.electronic_shift_error_K:.1f} K"
+                f" comes from taking the electrons from {record.electronic_temperature_K:.0f} K to Tm"
+            )
     return [*lines, *(f"warning: {warning}" for warning in record.warnings)]

@@ -47,6 +47,10 @@ class Audit(Struct, kw_only=True):
     difference_interval_meV_per_atom: list[float]
     entropy_of_melting_kB: float | None = None
     entropy_from: Literal["coex", "ensembles"] | None = None
+    electronic_temperature_K: float | None = None
+    electronic_entropy_of_melting_kB: float | None = None
+    electronic_shift_K: float | None = None
+    electronic_shift_error_K: float | None = None
     solid: Shift
     liquid: Shift
     sampled: str

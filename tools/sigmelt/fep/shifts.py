@@ -62,7 +62,7 @@ def _measure(
         n_frames=len(gaps_eV),
         n_atoms=n_atoms,
         volume_A3_per_atom=round(float(ensemble.volumes_A3.mean()) / n_atoms, 5),
-        mean_gap_meV_per_atom=meV(gaps_eV.mean() / n_atoms),
+        mean_gap_meV_per_atom=meV(float(gaps_eV.mean()) / n_atoms),
         gap_spread_meV_per_atom=meV(spread_eV / n_atoms),
         gap_spread_kT=round(spread_eV / kt_eV, 4),
         exponential_meV_per_atom=meV(exponential_eV),

@@ -15,6 +15,7 @@ from ase.md.verlet import VelocityVerlet
 
 from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3, Floats, Ints
 from sigmelt.potentials.jit import kernel
+from sigmelt.potentials.labelling import free_energy_eV
 
 from .cells import Cell
 
@@ -142,10 +143,10 @@ class _System:
         # The forces have just been computed, so the calculator need not compare the atoms again.
         calculator = self.atoms.calc
         self.forces, self.volume = np.asarray(forces, float), self.atoms.cell.array.diagonal().prod()
-        self.potential_eV = calculator.get_property("energy")
+        self.potential_eV = free_energy_eV(calculator)
         stress = np.asarray(calculator.get_property("stress"), float)
         self.virials_eV = -self.volume * (stress.diagonal() if stress.ndim == 2 else stress[:3])
-        self.acceleration = _scaled_squares(self.forces, np.ones(3)).sum() / self.mass / self.freedoms
+        self.acceleration = float(_scaled_squares(self.forces, np.ones(3)).sum()) / self.mass / self.freedoms
         self._scale_momenta(slowing)
 
     def _scale_momenta(self, factors: Floats | float) -> None:

@@ -40,7 +40,9 @@ class Order(NamedTuple):
         likeness = (_directions(self.vectors) @ sites.T).max(axis=1)
         interior = self.coherence > _INTERIOR_COHERENCE
         # The last few atoms of a melting crystal say nothing.
-        return float(np.sum(likeness[interior] < _SAME_STRUCTURE) / max(interior.sum(), 0.15 * len(interior)))
+        return float(
+            np.sum(likeness[interior] < _SAME_STRUCTURE) / max(int(interior.sum()), 0.15 * len(interior))
+        )
 
 
 def bond_order(cell: Cell) -> Order:

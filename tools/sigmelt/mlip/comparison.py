@@ -1,22 +1,19 @@
 """Label frames, and keep account of how the new labels differ from the old."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-
-from ase.calculators.calculator import BaseCalculator
 
 from libsigio.errors import InputError
 from libsigio.labelled import Labelled
-from sigmelt.potentials.labelling import relabelled
 
 from .errors import Errors, error_table
 
 
 class Comparison:
-    def __init__(self, calculator: BaseCalculator, group_key: str | None, keep: bool) -> None:
+    def __init__(self, relabelled: Callable[[Labelled], Labelled], group_key: str | None, keep: bool) -> None:
         """`keep` holds the frames in memory, for a plot."""
-        self._calculator, self._group_key, self._keep = calculator, group_key, keep
+        self._relabelled, self._group_key, self._keep = relabelled, group_key, keep
         # By who made the old labels, whose errors are never pooled, and then by group.
         self._groups: dict[str, dict[str, Errors]] = defaultdict(lambda: defaultdict(Errors))
         self._totals: dict[str, Errors] = defaultdict(Errors)
@@ -24,7 +21,7 @@ class Comparison:
         self._count, self._flaws, self._key_seen = 0, list[str](), False
 
     def label(self, frame: Labelled) -> list[Labelled]:
-        new = relabelled(frame, self._calculator)
+        new = self._relabelled(frame)
         self._count += 1
         if frame.flaw:
             self._flaws.append(f"{frame.where}: {frame.flaw}, so it is left out of the errors")

@@ -1,16 +1,15 @@
 """The static equation of state: a frame scaled equally in all directions, with nothing relaxed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
-from ase.calculators.calculator import BaseCalculator
 from ase.units import GPa
 
 from libsigio.labelled import Labelled
 from libsigio.units import Floats
-from sigmelt.potentials.labelling import relabelled
 
 _DEFAULT_RANGE = (0.85, 1.15)
 # Relative, for differences in volume: far above single precision's noise, and the error is of its square.
@@ -34,14 +33,15 @@ class Curve:
 
 
 def equation_of_state(
-    frame: Labelled, calculator: BaseCalculator, volumes_A3: Floats
+    frame: Labelled, relabelled: Callable[[Labelled], Labelled], volumes_A3: Floats
 ) -> tuple[Curve, list[Labelled]]:
     """Return the curve over rising volumes per atom, and the labelled frame at each."""
 
+    @cache
     def at(volume_A3: float) -> Labelled:
         stretch = (volume_A3 * len(frame.numbers) / frame.volume_A3) ** (1 / 3)
         scaled = replace(frame, cell_A=frame.cell_A * stretch, positions_A=frame.positions_A * stretch)
-        return relabelled(scaled, calculator)
+        return relabelled(scaled)
 
     def energy_eV(volume_A3: float) -> float:
         return (at(volume_A3).energy_eV or 0.0) / len(frame.numbers)
@@ -54,7 +54,6 @@ def equation_of_state(
 
     frames, rows = [], []
     for number, volume_A3 in enumerate(volumes_A3.tolist()):
-        # The calculator remembers its last structure, so these three cost one evaluation.
         scaled, energy, pressure = at(volume_A3), energy_eV(volume_A3), pressure_GPa(volume_A3)
         info = {
             **scaled.info,
@@ -81,17 +80,17 @@ def equation_of_state(
 class Curves:
     """The equations of state of many frames, for mlip-eval."""
 
-    def __init__(self, calculator: BaseCalculator, range_A3: tuple[float, float] | None, points: int) -> None:
-        self._calculator, self._range_A3, self._points, self._curves = (
-            calculator,
-            range_A3,
-            points,
-            list[Curve](),
-        )
+    def __init__(
+        self, relabelled: Callable[[Labelled], Labelled], range_A3: tuple[float, float] | None, points: int
+    ) -> None:
+        self._relabelled = relabelled
+        self._range_A3 = range_A3
+        self._points = points
+        self._curves: list[Curve] = []
 
     def label(self, frame: Labelled) -> list[Labelled]:
         first, last = self._range_A3 or np.multiply(_DEFAULT_RANGE, frame.volume_A3 / len(frame.numbers))
-        curve, frames = equation_of_state(frame, self._calculator, np.linspace(first, last, self._points))
+        curve, frames = equation_of_state(frame, self._relabelled, np.linspace(first, last, self._points))
         self._curves.append(curve)
         return frames
 

@@ -1,5 +1,6 @@
 """mlip-eval"""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -41,44 +42,68 @@ def main(
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the equation of state, or else a parity plot.")
     ] = None,
+    shard: cli.Shard = "0/1",
+    checkpoint: cli.Checkpoint = None,
     energy_key: cli.EnergyKey = None,
     forces_key: cli.ForcesKey = None,
     stress_key: cli.StressKey = None,
     output: cli.Output = "-",
     version: cli.Version = False,
 ) -> Exit:
-    """Label frames with a potential's energy, forces and stress, and give its errors on the old labels."""
+    """Label frames with a potential's energy, forces and stress, and give its errors on the old labels.
+
+    With -o FILE each finished frame is kept in a checkpoint. If the run is interrupted the exit status is 75,
+    and the same command resumes.
+    """
+    remainder, n_shards = cli.shard_of(shard)
     range_A3 = None if volumes is None else _volumes(volumes)
     for path in set(files or []) - {"-"}:
         Path(path).stat()  # now, and not after the hours that the other files may take
 
-    from libsigio.files import check_image_name, check_outputs, open_output
-    from libsigio.labelled import LabelKeys, Unusable, read_each
-    from sigmelt.potentials.labelling import formatted, signature_of
-    from sigmelt.potentials.loading import load_potential
+    from contextlib import ExitStack
+    from functools import partial
+
+    from libsigio.files import check_image_name, check_outputs, is_plain_file, open_output
+    from libsigio.labelled import LabelKeys, Labelled, Unusable, read_each
+    from sigmelt.potentials.labelling import formatted, relabelled, signature_of
+    from sigmelt.potentials.loading import factory_digest, load_potential
+    from sigmelt.potentials.programs import own_folder
 
     from .comparison import Comparison
     from .eos import Curves
+    from .journal import open_journal
 
     check_image_name(plot)
-    check_outputs([output, plot], [*(files or []), potential])
-    signature = signature_of(potential, "mlip-eval")
+    if not checkpoint and is_plain_file(output):
+        checkpoint = Path(output + ".checkpoint")
+    check_outputs([output, plot, checkpoint], [*(files or []), potential])
     calculator = load_potential(potential, engine.value, device)
-    job: Curves | Comparison
-    if eos or range_A3:
-        job = Curves(calculator, range_A3, points)
-    else:
-        job = Comparison(calculator, group_by, keep=plot is not None)
-    tally, keys = cli.Tally(), LabelKeys(energy_key, forces_key, stress_key)
-    with open_output(output) as stream:
-        for frame in cli.progress(read_each(files or ["-"], keys, tally.fail), "frame"):
+    signature = signature_of(potential, calculator, "mlip-eval")
+    tally, keys = cli.Tally(), LabelKeys(energy_key, forces_key, stress_key, free=True)
+    with ExitStack() as stack:
+        label: Callable[[Labelled], Labelled] = partial(relabelled, calculator=calculator)
+        if checkpoint:
+            labeller = {
+                key: signature.get(key) for key in ("format", "potential_identity", "calculator_settings")
+            }
+            labeller["factory"] = factory_digest(potential)
+            label = stack.enter_context(open_journal(checkpoint, labeller, calculator, tally)).relabelled
+        job = Curves(label, range_A3, points) if eos or range_A3 else Comparison(label, group_by, bool(plot))
+        stack.enter_context(own_folder(calculator))
+        stream, in_other_shards = stack.enter_context(open_output(output)), 0
+        for index, frame in enumerate(cli.progress(read_each(files or ["-"], keys, tally.fail), "frame")):
+            # A file that cannot be read on may have held frames of every shard.
+            if index % n_shards != remainder and not (isinstance(frame, Unusable) and frame.ends_file):
+                in_other_shards += 1
+                continue
             results = []
             with tally.item():
                 if isinstance(frame, Unusable):
                     raise frame.error
                 results = job.label(frame)
             stream.writelines(formatted(result, signature).encode() for result in results)
-        tally.stop_if_none_good()
+        if tally.bad or not in_other_shards:
+            tally.stop_if_none_good()
     for note in job.report():
         cli.say(note)
     if plot:

@@ -56,22 +56,20 @@ class Sampler:
 
     def _write(self, output: str, storage: Storage, stop: Event) -> None:
         request, element, lattice = self.request, self.crystal.element, self.crystal.cell
-        signature, phase = (
-            signature_of(self.potential, "mlip-sample"),
-            "liquid" if request.liquid else "solid",
-        )
+        phase = "liquid" if request.liquid else "solid"
         if self.volume_A3:
             lattice = lattice.stretched(self.volume_A3 ** (1 / 3) / lattice.spacing_A)
-        # These keys outlast a relabelling, so that an audit can tell whose ensemble it was given.
-        keys = {
-            "phase": phase,
-            "config_type": phase,
-            "sampled_by": signature["potential_identity"],
-            "sampled_at_K": repr(request.temperature_K),
-            "source": f"{signature['labelled_by']}, seed {self.seed}",
-        }
         with open_output(output) as stream:
             calculator = load_potential(self.potential, self.engine, self.device)
+            signature = signature_of(self.potential, calculator, "mlip-sample")
+            # These keys outlast a relabelling, so that an audit can tell whose ensemble it was given.
+            keys = {
+                "phase": phase,
+                "config_type": phase,
+                "sampled_by": signature["potential_identity"],
+                "sampled_at_K": repr(request.temperature_K),
+                "source": f"{signature['labelled_by']}, seed {self.seed}",
+            }
             material = material_at(element, calculator, lattice, request.pressure_GPa)
             with Lab(material, self.seed, storage, stop, cli.say, self.step_fs) as lab:
                 found = sample(lab, request)

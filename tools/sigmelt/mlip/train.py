@@ -112,7 +112,8 @@ def main(
     from .fit.split import split_frames
 
     tally = cli.Tally()
-    frames = dataset.read_usable(files or ["-"], LabelKeys(energy_key, forces_key, stress_key), tally)
+    keys = LabelKeys(energy_key, forces_key, stress_key, free=True)
+    frames = dataset.read_usable(files or ["-"], keys, tally)
     if not pool:
         check_one_source(frames)
     frames = dataset.without_duplicates(frames, cli.say)

@@ -52,7 +52,11 @@ def _serve(spec: str) -> None:
         calculator = make_calculator(spec)
     except Exception as error:
         return refuse(error)
-    print(json.dumps({"properties": list(calculator.implemented_properties)}), file=replies)
+    traits = {
+        "properties": list(calculator.implemented_properties),
+        "electronic_temperature_K": float(getattr(calculator, "electronic_temperature_K", None) or 0),
+    }
+    print(json.dumps(traits), file=replies)
     for line in sys.stdin:
         try:
             print(json.dumps(_results(calculator, json.loads(line))), file=replies)

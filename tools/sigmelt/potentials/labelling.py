@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from ase import Atoms
@@ -11,18 +12,22 @@ from ase.calculators.calculator import BaseCalculator, PropertyNotImplementedErr
 
 from libsigio.errors import InputError
 from libsigio.labelled import Labelled, format_labelled
+from libsigio.smearing import smearing_keys
+from libsigio.units import Floats
 from libsigio.version import VERSION
 
 from .engine import Engine
 from .foreign import ProcessEnded
 from .loading import potential_identity, potential_name
 from .neighbours import check_apart
+from .programs import reason_of_failure, settings_of, smearing_after
 
-LABELS_FORMAT = "mlip-labels/1"
+LABELS_FORMAT = "mlip-labels/2"
 # Keys and columns that are results of the old calculation, or describe it.
 _STALE = re.compile(
     r"(.*_)?(energy|energies|entropy|stress|stresses|virials?|forces?)([_:].*)?"
-    r"|electronic_temperature_k|state|mu_ev|converged|solves|galitskii_migdal|static_pressure_gpa",
+    r"|electronic_temperature_k|state|mu_ev|converged|solves|galitskii_migdal|static_pressure_gpa"
+    r"|minus_ts_ev|calculator_settings",
     re.IGNORECASE,
 )
 
@@ -41,16 +46,33 @@ def failures_as_errors(calculator: BaseCalculator, where: str, *own: type[Except
     except Exception as error:  # the user's code fails with any type
         if isinstance(calculator, Engine):
             raise
-        cause = f"the calculator failed ({type(error).__name__}: {error})"
-        raise InputError(where, cause, "Check that it covers these elements and this cell") from None
+        cause = reason_of_failure(calculator) or f"the calculator failed ({type(error).__name__}: {error})"
+        raise InputError(where, cause, "Check that its settings cover these elements and this cell") from None
 
 
-def relabelled(frame: Labelled, calculator: BaseCalculator) -> Labelled:
-    """Return the frame with the calculator's energy, and its forces and stress if it has them."""
+class Labels(NamedTuple):
+    energy_eV: float
+    forces_eV_per_A: Floats | None  # (n_atoms, 3)
+    stress_eV_per_A3: Floats | None  # (3, 3)
+    # Those that say which energy it is.
+    keys: dict[str, str]
+
+
+def free_energy_eV(calculator: BaseCalculator, atoms: Atoms | None = None) -> float:
+    """Return the energy whose gradient the forces are. With no `atoms`, that of the last calculation."""
+    if "free_energy" in calculator.implemented_properties:
+        with suppress(PropertyNotImplementedError):
+            return float(calculator.get_property("free_energy", atoms))
+    return float(calculator.get_property("energy", atoms))
+
+
+def calculated(frame: Labelled, calculator: BaseCalculator) -> Labels:
+    """Return the calculator's free energy, and its forces and stress if it has them."""
     atoms = Atoms(frame.numbers, frame.positions_A, cell=frame.cell_A, pbc=True, calculator=calculator)
-    forces = stress = None
+    forces = stress = smearing = None
+    is_ours = isinstance(calculator, Engine)
     with failures_as_errors(calculator, frame.where):
-        if not isinstance(calculator, Engine):
+        if not is_ours:
             check_apart(frame.positions_A, frame.cell_A)
         # Most calculators give the rest for free with the first of these.
         with suppress(PropertyNotImplementedError):
@@ -58,21 +80,34 @@ def relabelled(frame: Labelled, calculator: BaseCalculator) -> Labelled:
         with suppress(PropertyNotImplementedError):
             forces = atoms.get_forces()
         energy_eV = float(atoms.get_potential_energy())
+        if not is_ours:
+            plain_eV, energy_eV = energy_eV, free_energy_eV(calculator, atoms)
+            smearing = smearing_after(calculator, plain_eV, energy_eV)
     if not all(np.isfinite(value).all() for value in (energy_eV, forces, stress) if value is not None):
         raise InputError(frame.where, "the potential gives a value that is not finite", "Check the structure")
-    info = {key: value for key, value in frame.info.items() if not _STALE.fullmatch(key)}
+    return Labels(energy_eV, forces, stress, smearing_keys(smearing, energy_eV))
+
+
+def with_labels(frame: Labelled, labels: Labels) -> Labelled:
+    info = {key: value for key, value in frame.info.items() if not _STALE.fullmatch(key)} | labels.keys
     columns = {name: words for name, words in frame.columns.items() if not _STALE.fullmatch(name)}
+    energy_eV, forces, stress, _ = labels
     bare = replace(frame, info=info, columns=columns, energy_key=None, flaw=None)
     return replace(bare, energy_eV=energy_eV, forces_eV_per_A=forces, stress_eV_per_A3=stress)
 
 
-def signature_of(potential: str, tool: str) -> dict[str, str]:
-    """Return the keys that say who made a frame's labels."""
+def relabelled(frame: Labelled, calculator: BaseCalculator) -> Labelled:
+    return with_labels(frame, calculated(frame, calculator))
+
+
+def signature_of(potential: str, calculator: BaseCalculator, tool: str) -> dict[str, str]:
+    """Return the keys that say who made a frame's labels. Call it before the calculator has run."""
+    settings = settings_of(calculator)
     return {
         "format": LABELS_FORMAT,
-        "energy_kind": "potential",
         "labelled_by": potential_name(potential),
         "potential_identity": potential_identity(potential),
+        **({"calculator_settings": settings} if settings else {}),
         "written_by": f"{tool} {VERSION}",
     }
 

@@ -51,6 +51,13 @@ def potential_identity(name: str) -> str:
         return "sha256:" + hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def factory_digest(name: str) -> str | None:
+    """Return the hash of a factory's own file, if that is named or is a module in the current folder."""
+    module = name.rpartition("::")[2].rpartition(":")[0]
+    path = Path(module if module.endswith(".py") else module.replace(".", "/") + ".py")
+    return potential_identity(str(path)) if module and path.is_file() else None
+
+
 def potential_name(name: str) -> str:
     """Return what records call the potential: a file's name without its folder, or the factory."""
     return as_text(Path(name).name if Path(name).is_file() else name)

@@ -10,13 +10,13 @@ from ase import Atoms
 
 from libsigio.errors import InputError
 from libsigio.files import append_bytes
+from libsigio.journal import damaged, whole_lines
 from libsigio.labelled import MAX_LABEL, Labelled, stress_matrix
 from libsigio.units import Floats, Ints
 from sigmelt.potentials.foreign import ProcessEnded
 from sigmelt.potentials.labelling import failures_as_errors
 from sigmelt.potentials.loading import load_potential, potential_identity
 
-from .journal import damaged, whole_lines
 from .mapping import Rejection
 from .relaxation import EnergyFunction
 from .samples import Sample, content_digest

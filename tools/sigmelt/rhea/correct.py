@@ -1,6 +1,5 @@
 """rhea-correct"""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -10,15 +9,6 @@ from libsigio import cli
 from libsigio.errors import Exit
 
 from . import options
-
-
-def _shard(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"(\d{1,9})/([1-9]\d{0,8})", text.strip())
-    if not found or int(found[1]) > int(found[2]):
-        raise typer.BadParameter(
-            "write it as I/N, with I from 0 to N − 1 or from 1 to N", param_hint="--shard"
-        )
-    return int(found[1]) % int(found[2]), int(found[2])
 
 
 def main(
@@ -37,9 +27,7 @@ def main(
     fit_only: Annotated[
         bool, typer.Option("--fit-only", help="Stop after --save, for shards to share.")
     ] = False,
-    shard: Annotated[
-        str, typer.Option(metavar="I/N", help="Every Nth frame. I counts from 0 or from 1.")
-    ] = "0/1",
+    shard: cli.Shard = "0/1",
     max_uncertainty: Annotated[
         float,
         typer.Option(
@@ -50,9 +38,7 @@ def main(
     forces_key: cli.ForcesKey = None,
     stress_key: cli.StressKey = None,
     pool: options.Pool = False,
-    checkpoint: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Finished work, for a resume.  [default: beside -o]")
-    ] = None,
+    checkpoint: cli.Checkpoint = None,
     output: cli.Output = "-",
     version: cli.Version = False,
 ) -> Exit:
@@ -71,7 +57,7 @@ def main(
     if (save or fit_only) and not (save and surrogate == "self"):
         raise typer.BadParameter("--save goes with --surrogate self, and --fit-only with --save")
     keys, paths, tally = LabelKeys(energy_key, forces_key, stress_key), sources or ["-"], cli.Tally()
-    job = Job(surrogate, base, lattice, keys, max_uncertainty, _shard(shard), pool)
+    job = Job(surrogate, base, lattice, keys, max_uncertainty, cli.shard_of(shard), pool)
     check_outputs([output, save, checkpoint], [*paths, surrogate, base])
     if not checkpoint and is_plain_file(target := str(save) if fit_only else output):
         checkpoint = Path(target + ".checkpoint")

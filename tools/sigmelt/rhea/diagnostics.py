@@ -156,7 +156,7 @@ def spread(table: Table, chosen: Mask) -> Measure:
 
 def widest_strain_cut_A(table: Table, chosen: Mask, limit_meV: float) -> float | None:
     """Return the widest cut, in steps of 0.01 Å, at which the noise is assessable and within the limit."""
-    for step in range(int(100 * min(table.strain_A.max(initial=0), WIDEST_CUT_A)) + 1, 0, -1):
+    for step in range(int(100 * min(float(table.strain_A.max(initial=0)), WIDEST_CUT_A)) + 1, 0, -1):
         found = noise(table, chosen & (table.strain_A <= step / 100))[0].value
         if found is not None and found <= limit_meV:
             return step / 100

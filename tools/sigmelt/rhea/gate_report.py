@@ -54,7 +54,7 @@ def _ordered_share(table: Table, chosen: Mask) -> str:
 def plot_gate(table: Table, kept: Mask, limit_meV: float, path: Path) -> None:
     from libsigio.figures import new_figure
 
-    cuts_A = np.arange(1, 100 * min(table.strain_A.max(initial=0), WIDEST_CUT_A) + 1.5) / 100
+    cuts_A = np.arange(1, 100 * min(float(table.strain_A.max(initial=0)), WIDEST_CUT_A) + 1.5) / 100
     with new_figure(path, (12, 3.8)) as figure:
         size, scatter, sweep = figure.subplots(1, 3)
         offsets_meV = table.label_meV - group_means(table.label_meV, table.composition)

@@ -25,4 +25,5 @@ def mu_model_eV(offsets: Floats, mu_eV: Floats, at: Floats, free_electron: bool)
     prior_eV = np.zeros(len(ridge))
     prior_eV[1:3] = np.array([2 / 9, -2 / 3]) * free_electron * np.average(mu_eV, weights=weights)
     weighted = design.T * weights
-    return wanted @ np.linalg.solve(weighted @ design + np.diag(ridge), weighted @ mu_eV + ridge * prior_eV)
+    fitted = np.linalg.solve(weighted @ design + np.diag(ridge), weighted @ mu_eV + ridge * prior_eV)
+    return np.asarray(wanted @ fitted)

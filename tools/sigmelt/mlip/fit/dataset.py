@@ -9,6 +9,7 @@ from ase.data import chemical_symbols
 from libsigio.cli import Tally
 from libsigio.errors import InputError
 from libsigio.labelled import LabelKeys, Labelled, Unusable, read_labelled
+from libsigio.smearing import smearing_of
 from libsigio.units import Floats, Ints
 from sigmelt.potentials.neighbours import check_apart
 
@@ -103,4 +104,10 @@ def summary(frames: Sequence[Labelled]) -> str:
     labels = ", ".join(f"{counts[name]} {name}" for name in ("energies", "forces", "stresses"))
     atoms = sum(len(frame.numbers) for frame in frames)
     count = f"{len(frames)} frame{'s' * (len(frames) > 1)}"
-    return f"{count}, {atoms} atoms of {' '.join(elements_of(frames))}; labels: {labels}"
+    line = f"{count}, {atoms} atoms of {' '.join(elements_of(frames))}; labels: {labels}"
+    smearing = smearing_of(frames[0])
+    if smearing.sigma0_eV is not None:
+        line += "; the energies are free energies"
+    if smearing.temperature_K:
+        line += f"; the potential will hold for electrons at {smearing.temperature_K:.0f} K"
+    return line

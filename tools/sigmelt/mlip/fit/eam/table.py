@@ -43,7 +43,7 @@ def tabulate(form: Form, coefficients: Floats, elements: Sequence[str]) -> EamTa
         value, slope, curvature = fitted - nuclear_repulsion_eV(elements[a], elements[b], outside_A)
         parabola_eV = value - slope * depth_A + curvature * depth_A**2 / 2
         pair_eV[a, b] = parabola_eV + nuclear_repulsion_eV(elements[a], elements[b], r_A)[0]
-    densities = np.linspace(0, max(_HIGHEST_DENSITY, 2 * form.density_ranges.max()), _DENSITIES)
+    densities = np.linspace(0, max(_HIGHEST_DENSITY, 2 * float(form.density_ranges.max())), _DENSITIES)
     embedding_eV = [
         form.embedding_basis(element, densities)[0] @ coefficients[start : start + N_EMBEDDING]
         for element, start in enumerate(form.own_starts)

@@ -59,7 +59,7 @@ def convolve(
     layout: Layout, edges: Edges, table: Tensor, y: Tensor, r: Tensor, x: Sequence[Tensor]
 ) -> list[Tensor]:
     """Return the output blocks. `y` holds the edges' harmonics, and `r` their lengths over the cutoff."""
-    return list(_Convolution.apply(layout, edges, table, y, r, *x))  # type: ignore[no-untyped-call]
+    return list(_Convolution.apply(layout, edges, table, y, r, *x))
 
 
 def _run(body: Callable[..., None], layout: Layout, edges: Edges, **given: Tensor | Sequence[Tensor]) -> None:
@@ -96,7 +96,7 @@ class _Convolution(torch.autograd.Function):
     def backward(ctx: Any, *g: Tensor) -> Any:
         table, y, *x = ctx.saved_tensors
         if torch.is_grad_enabled():
-            return None, None, None, *_GeometryGradient.apply(*ctx.graph, table, y, *x, *g)  # type: ignore[no-untyped-call]
+            return None, None, None, *_GeometryGradient.apply(*ctx.graph, table, y, *x, *g)
         gtable, *gx = _zeros(table, *x)
         _run(kernels.weight_gradient, *ctx.graph, table=table, y=y, x=x, g=g, gtable=gtable, gx=gx)
         return None, None, gtable, None, None, *gx

@@ -1,0 +1,1 @@
+"""From a labeller and a crystal to a melting point with its error budget."""

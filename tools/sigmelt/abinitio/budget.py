@@ -1,0 +1,69 @@
+"""The lines of a melting point's error budget."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.stats import norm, t
+
+from libsigio.errors import InputError
+from libsigio.labelled import Labelled
+from libsigio.melting import BudgetLine
+from libsigio.units import BOLTZMANN_EV_PER_K
+
+from .steps import PHASES
+
+
+def line(name: str, shift_K: float, error_K: float, statistical: bool) -> BudgetLine:
+    return BudgetLine(name, round(shift_K, 2) + 0.0, round(error_K, 2), statistical)
+
+
+def total_error_K(lines: Sequence[BudgetLine]) -> float:
+    return round(math.hypot(*(one.error_K for one in lines)), 2)
+
+
+def audit_lines(audit: Mapping[str, Any]) -> list[BudgetLine]:
+    """Split the audit against the labels into its shift at their electronic temperature, and the rest."""
+    shift_K, error_K = audit["electronic_shift_K"] or 0, audit["electronic_shift_error_K"] or 0
+    rest_K = math.sqrt(max(audit["delta_tm_error_K"] ** 2 - error_K**2, 0))
+    lines = [line("network to labels", audit["delta_tm_K"] - shift_K, rest_K, True)]
+    if audit["electronic_shift_K"] is not None:
+        lines.append(line("electronic temperature", shift_K, error_K, True))
+    return lines
+
+
+def size_line(bulk: Mapping[str, Any], small: Mapping[str, Any]) -> BudgetLine:
+    """Return the error of auditing in small cells, from the student's audits in those and in bulk ones.
+
+    The labels' own effect of size is in proportion to how far they are from the network, which is less than
+    the student is. So the student's is a bound on it, and no shift.
+    """
+    change_K = bulk["delta_tm_K"] - small["delta_tm_K"]
+    return line("cell size", 0, math.hypot(change_K, small["delta_tm_error_K"]), False)
+
+
+def check_line(
+    name: str, checked: Sequence[Labelled], audited: Sequence[Labelled], entropy_kB: float
+) -> BudgetLine:
+    """Return the shift to another setup, to first order, from frames that it and the auditor labelled."""
+    energies_eV = {frame.structure_hash: frame for frame in audited}
+    gaps_eV: dict[str | None, list[float]] = {phase: [] for phase in PHASES}
+    for frame in checked:
+        twin = energies_eV.get(frame.structure_hash)
+        if twin is None or twin.energy_eV is None or frame.energy_eV is None:
+            raise InputError(
+                frame.where, "it is no labelled frame of the audit", "Label the audit's own frames"
+            )
+        gaps_eV[twin.key("phase")].append((frame.energy_eV - twin.energy_eV) / len(frame.numbers))
+    solid_eV, liquid_eV = (np.array(gaps_eV[phase]) for phase in PHASES)
+    if min(len(solid_eV), len(liquid_eV)) < 2:
+        raise InputError(checked[0].source, "a phase has fewer than two frames", "Label two or more of each")
+    freedoms = len(checked) - 2
+    variance_eV2 = (len(solid_eV) * solid_eV.var() + len(liquid_eV) * liquid_eV.var()) / freedoms
+    # A few frames give only a rough variance. Student's t widens the error so that it still covers 68%.
+    error_eV = t.ppf(norm.cdf(1), freedoms) * math.sqrt(
+        variance_eV2 * (1 / len(solid_eV) + 1 / len(liquid_eV))
+    )
+    per_eV_K = 1 / (entropy_kB * BOLTZMANN_EV_PER_K)
+    return line(name, float(liquid_eV.mean() - solid_eV.mean()) * per_eV_K, float(error_eV) * per_eV_K, False)

@@ -1,0 +1,255 @@
+"""Active learning for a melting point: label, fit, sample and label again, then label an audit.
+
+The campaign is plain code that runs from its start each time. It stops at the first labels that are missing.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from libsigio import cli
+from libsigio.errors import InputError
+from libsigio.files import write_bytes
+from libsigio.labelled import Labelled
+from libsigio.melting import read_one_point
+from libsigio.smearing import is_within_reach, smearing_of
+from sigmelt.md.cells import Cell, supercell
+from sigmelt.md.lab import Lab
+from sigmelt.md.material import NoResult, material_at
+from sigmelt.md.superheating import melting_guess_K
+from sigmelt.potentials.loading import load_potential, potential_identity
+
+from . import first_cells, stopping
+from .data import Data
+from .fits import fit_network, fit_table
+from .labels import AUDITOR, LABELLER, Labels, write_frames
+from .steps import PHASES, Steps, read_all
+from .student import larger_cells, open_student, read_record, safer_temperatures
+
+_MOST_SCANNED, _MOST_RATTLED_ROUNDS = 10, 3
+_FRAMES_PER_PHASE = 4
+# Of the guessed melting point, for the solid and the liquid. A table cannot collapse, so it samples first.
+_TABLE_ROUNDS = (0.85, 1.3), (1.0, 1.1)
+_NETWORK_ROUND = 1.0, 1.0
+# The RMS change of volume of a table's frames, which teaches the bulk modulus.
+_SWELLING = 0.015
+# A cube of 38 atoms fits no crystal, and costs half as much as a solid of 48.
+_LIQUID_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class Plan:
+    labeller: str
+    auditor: str
+    checks: dict[str, str]
+    check_frames: int
+    # As a share of Tm.
+    error: float
+    max_labels: int
+    n_atoms: int
+    coex_atoms: int
+
+    def identity(self) -> dict[str, object]:
+        """The error and the limit on labels only say when to stop, so a campaign can be taken further."""
+        setups = {"labeller": self.labeller, "auditor": self.auditor, **self.checks}
+        return {"atoms": self.n_atoms} | {name: potential_identity(one) for name, one in setups.items()}
+
+
+class Campaign:
+    def __init__(self, steps: Steps, plan: Plan) -> None:
+        self._steps, self._plan, self._labels = steps, plan, Labels(steps.folder)
+        self._data = Data(steps.folder / "data")
+        self._sizes = {"solid": plan.n_atoms, "liquid": round(_LIQUID_SHARE * plan.n_atoms)}
+        # Labels that were asked for, whether they came or failed.
+        self._spent = 0
+
+    def run(self) -> None:
+        """Fill the folder of data. Raises LabelsNeeded until then, or NoResult."""
+        steps, plan, data = self._steps, self._plan, self._data
+        data.folder.mkdir(exist_ok=True)
+        if not (outcome := steps.folder / "training.json").exists():
+            frames, near_K = self._train()
+            write_bytes(data.network, fit_network(steps, "network", frames).read_bytes())
+            write_frames(data.frames("training"), frames)
+            write_bytes(outcome, msgspec.json.encode({"near_K": near_K, "labels": self._spent}))
+        trained = read_record(outcome)
+        arguments = steps.state, data.network, trained["near_K"], plan.error, plan.coex_atoms
+        with open_student(steps.folder / "melt", *arguments) as student:
+            point = student.network_point()
+        self._audit(point, plan.max_labels - trained["labels"])
+
+    def _train(self) -> tuple[list[Labelled], float]:
+        """Return the training frames, and roughly their melting point."""
+        frames, near_K = self._first_frames()
+        for number, factors in enumerate(_TABLE_ROUNDS, 1):
+            table = fit_table(self._steps, f"table-{len(frames)}", frames)
+            with suppress(NoResult):
+                near_K = self._guess_K(table)
+            frames += self._round(number, [table], near_K, factors, _SWELLING)
+        spreads_kT: list[float] = []
+        for number in count(len(_TABLE_ROUNDS) + 1):
+            table = fit_table(self._steps, f"table-{len(frames)}", frames)
+            with suppress(NoResult):
+                near_K = self._guess_K(table)
+            self._check_electrons(frames[0], near_K)
+            network = fit_network(self._steps, f"network-{len(frames)}", frames)
+            fresh = self._round(number, [network, table], near_K, _NETWORK_ROUND, 0)
+            is_new = not (self._steps.folder / (name := f"predicted-{number}.extxyz")).exists()
+            file = write_frames(self._steps.folder / f"round-{number}.extxyz", fresh)
+            predicted = read_all(self._steps.run("mlip-eval", name, [file], {"potential": network}))
+            spreads_kT.append(stopping.gap_spread_kT(fresh, predicted, near_K))
+            if is_new:
+                cli.say(f"on new frames, the network's energy of a cell errs by {spreads_kT[-1]:.2f} kT")
+            frames += fresh
+            plan = self._plan
+            if stopping.is_trained(spreads_kT, plan.n_atoms, plan.error, self._spent, plan.max_labels):
+                break
+        return frames, near_K
+
+    def _first_frames(self) -> tuple[list[Labelled], float]:
+        """Return strained and rattled cells, enough for a table that melts, and about where it does."""
+        scan, volume_A3 = self._scan()
+        frames = [f for f in scan if abs(np.log(first_cells.volume_A3_per_atom(f) / volume_A3)) < 0.2]
+        for number in range(1, _MOST_RATTLED_ROUNDS + 1):
+            frames += self._labelled(
+                [
+                    self._rattled(f"rattled-{number}-{n}", volume_A3 * factor, amplitude)
+                    for n, (factor, amplitude) in enumerate(first_cells.RATTLED)
+                ]
+            )
+            try:
+                return frames, self._guess_K(fit_table(self._steps, f"table-{len(frames)}", frames))
+            except NoResult as failure:
+                reason = f"with a table fitted to {len(frames)} rattled cells, {failure.reason}"
+        raise NoResult("unstable", reason)
+
+    def _scan(self) -> tuple[list[Labelled], float]:
+        """Return cells whose pressures bracket the campaign's, and the volume per atom that bears it."""
+        state, scan = self._steps.state, list[Labelled]()
+        volumes_A3 = first_cells.first_volumes_A3(state.crystal.cell.volume_A3_per_atom, state.pressure_GPa)
+        while self._spent < _MOST_SCANNED:
+            names = (f"scan-{number}" for number in count(self._spent))
+            scan += self._labelled(
+                [self._rattled(next(names), v, first_cells.SCAN_RATTLE) for v in volumes_A3]
+            )
+            self._check_labels(scan[0])
+            if volume_A3 := first_cells.bracketed_volume_A3(scan, state.pressure_GPa):
+                return scan, volume_A3
+            volumes_A3 = [first_cells.next_volume_A3(scan, state.pressure_GPa)]
+        raise NoResult(
+            "unstable", f"none of {len(scan)} volumes of the crystal bears {state.pressure_GPa:g} GPa"
+        )
+
+    def _check_labels(self, frame: Labelled) -> None:
+        """Refuse now what would otherwise fail after all the labels were paid for."""
+        if frame.stress_eV_per_A3 is None or frame.forces_eV_per_A is None:
+            remedy = "Have the calculator compute both, and start again in a new folder"
+            raise InputError(frame.where, "the labeller gives no forces or no stress", remedy)
+        if self._plan.auditor == self._plan.labeller and frame.key("energy_kind") == "smeared":
+            cause = "its smearing is not known to be Fermi-Dirac, so it may lack the electronic entropy"
+            remedy = (
+                "Use Fermi-Dirac smearing at very roughly the melting point, and start again in a new folder"
+            )
+            raise InputError(frame.where, cause, remedy)
+
+    def _check_electrons(self, frame: Labelled, near_K: float) -> None:
+        held_K = smearing_of(frame).temperature_K
+        if held_K and self._plan.auditor == self._plan.labeller and not is_within_reach(held_K, near_K):
+            reason = f"the labeller's electrons are at {held_K:.0f} K, and it melts near {near_K:.0f} K"
+            raise NoResult("audit_withheld", f"{reason}; set its smearing to that, and use a new folder")
+
+    def _rattled(self, name: str, volume_A3: float, amplitude: float) -> Labelled:
+        crystal, rng = self._steps.state.crystal, np.random.default_rng(self._steps.seed_of(name))
+        cell = first_cells.rattled(supercell(crystal.cell, self._plan.n_atoms), volume_A3, amplitude, rng)
+        numbers, info = cell.atoms(crystal.element).numbers, {"config_type": "rattled", "source": name}
+        return Labelled(numbers, cell.vectors_A, cell.fractions @ cell.vectors_A, id=name, info=info)
+
+    def _labelled(self, frames: Sequence[Labelled]) -> list[Labelled]:
+        self._spent += len(frames)
+        return self._labels.of({LABELLER: frames}, may_fail=True)[LABELLER]
+
+    def _guess_K(self, table: Path) -> float:
+        state = self._steps.state
+        if not (path := table.with_name(table.name + ".json")).exists():
+            try:
+                calculator = load_potential(str(table))
+                material = material_at(
+                    state.crystal.element, calculator, state.crystal.cell, state.pressure_GPa
+                )
+                found: dict[str, object] = {
+                    "near_K": melting_guess_K(Lab(material, state.seed), state.pressure_GPa)
+                }
+                cli.say(f"{table.name} melts near {found['near_K']:.0f} K")
+            except NoResult as failure:
+                found = {"reason": failure.reason}
+            write_bytes(path, msgspec.json.encode(found))
+        if "reason" in (record := read_record(path)):
+            raise NoResult("unstable", record["reason"])
+        return float(record["near_K"])
+
+    def _round(
+        self, number: int, potentials: list[Path], near_K: float, factors: Sequence[float], swelling: float
+    ) -> list[Labelled]:
+        """Return new labelled frames of each phase that one of the potentials keeps."""
+        frames, rng = [], np.random.default_rng(self._steps.seed_of(f"round {number}"))
+        reason = ""
+        for phase, factor in zip(PHASES, factors, strict=True):
+            tries = safer_temperatures(phase, factor * near_K, self._sizes[phase])
+            for potential in potentials:
+                try:
+                    path = self._steps.sample(
+                        potential.name.split(".")[0], potential, phase, _FRAMES_PER_PHASE, tries
+                    )
+                except NoResult as failure:
+                    reason = failure.reason
+                    continue
+                for n, frame in enumerate(read_all(path)):
+                    cell = Cell(frame.cell_A, frame.positions_A).stretched(
+                        np.exp(rng.normal(0, swelling) / 3)
+                    )
+                    name = f"round-{number}-{phase}-{n}"
+                    frames.append(
+                        replace(frame, id=name, cell_A=cell.vectors_A, positions_A=cell.positions_A)
+                    )
+                break
+        if not frames:
+            raise NoResult("wrong_phase", reason)
+        return self._labelled(frames)
+
+    def _audit(self, point: Path, labels_left: int) -> None:
+        """Label new frames of the network at its melting point, until their audit has the error asked for."""
+        steps, plan, data = self._steps, self._plan, self._data
+        tm_K, most = read_one_point(point).tm_K or 0, max(labels_left // 2, stopping.FEWEST_AUDITED)
+        n_frames = stopping.FEWEST_AUDITED
+        while True:
+            frames = {phase: self._audit_frames(phase, tm_K, n_frames) for phase in PHASES}
+            wanted = {AUDITOR: [frame for phase in PHASES for frame in frames[phase]]}
+            wanted |= {
+                name: [f for p in PHASES for f in frames[p][: plan.check_frames]] for name in plan.checks
+            }
+            labelled = self._labels.of(wanted)
+            files = [
+                write_frames(data.frames(phase), (f for f in labelled[AUDITOR] if f.key("phase") == phase))
+                for phase in PHASES
+            ]
+            options = {"sampled": data.network, "coex": point}
+            record = read_record(steps.run("fep-audit", f"audit-{n_frames}.jsonl", files, options))
+            more = stopping.frames_needed(record, plan.error * tm_K, read_one_point(point).tm_error_K or 0)
+            if min(more, most) <= n_frames:
+                break
+            n_frames = min(more, most)
+        for path in data.checks().values():
+            path.unlink()
+        for name in plan.checks:
+            write_frames(data.frames(f"check-{name.lower().replace('_', '-')}"), labelled[name])
+
+    def _audit_frames(self, phase: str, tm_K: float, n_frames: int) -> list[Labelled]:
+        """All come from one run, so that they share a cell however many are used."""
+        tries = larger_cells(tm_K, self._sizes[phase])
+        path = self._steps.sample("audit", self._data.network, phase, stopping.MOST_AUDITED, tries)
+        return [replace(frame, id=f"audit-{frame.id}") for frame in read_all(path)[:n_frames]]

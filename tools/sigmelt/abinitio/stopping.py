@@ -1,0 +1,57 @@
+"""When a campaign has labels enough: for its network, and for its audit."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from libsigio.labelled import Labelled
+from libsigio.units import BOLTZMANN_EV_PER_K
+
+# For each phase. An audit needs ten independent frames.
+FEWEST_AUDITED, MOST_AUDITED = 12, 60
+# Of a cell's energy gap. Twelve frames allow 1.0 kT, and the last round's frames still improve the network.
+_WIDEST_SPREAD_KT = 0.9
+# A round that leaves more than this of the spread saves fewer labels than it costs.
+_STALLED = 0.85
+# A metal's entropy of melting per atom, in k (Richards's rule).
+_USUAL_ENTROPY_KB = 1.1
+_LEAST_GROWTH = 3
+
+
+def gap_spread_kT(labelled: Sequence[Labelled], predicted: Sequence[Labelled], temperature_K: float) -> float:
+    """Return the standard deviation of a cell's energy error. The audit measures each phase's mean."""
+    gaps_eV = np.array([[frame.energy_eV for frame in frames] for frames in (labelled, predicted)], float)
+    gaps_eV = gaps_eV[0] - gaps_eV[1]
+    _, phases = np.unique([str(frame.key("phase")) for frame in labelled], return_inverse=True)
+    means_eV = np.bincount(phases, gaps_eV) / np.bincount(phases)
+    if (freedoms := len(gaps_eV) - len(means_eV)) < 2:
+        return math.inf
+    return math.sqrt(((gaps_eV - means_eV[phases]) ** 2).sum() / freedoms) / (
+        BOLTZMANN_EV_PER_K * temperature_K
+    )
+
+
+def is_trained(spreads_kT: Sequence[float], n_atoms: int, error: float, spent: int, max_labels: int) -> bool:
+    """Tell whether labels now do more in the audit. Each round has a spread; `error` is a share of Tm."""
+    *earlier, spread_kT = spreads_kT
+    # Both phases' frames, from var(ΔTm/Tm) = 4 spread² / (frames × (atoms × entropy)²).
+    audit_labels = (2 * spread_kT / (n_atoms * _USUAL_ENTROPY_KB * error)) ** 2
+    is_cheap = audit_labels < max(2 * FEWEST_AUDITED, spent)
+    has_stalled = bool(earlier) and spread_kT > _STALLED * earlier[-1]
+    return 2 * spent >= max_labels or (spread_kT < _WIDEST_SPREAD_KT and (is_cheap or has_stalled))
+
+
+def frames_needed(audit: Mapping[str, Any], wanted_K: float, network_error_K: float) -> int:
+    """Return the frames of each phase after which the audit should have the total error `wanted_K`."""
+    n_frames: int = audit["solid"]["n_frames"]
+    if audit["tm_K"] is None:
+        helps = any(words in audit["withheld_reason"] for words in ("do not overlap", "independent frames"))
+        return min(n_frames * 3 // 2, MOST_AUDITED) if helps else n_frames
+    if audit["tm_error_K"] <= wanted_K:
+        return n_frames
+    # The error of a few frames is itself rough, so approach in steps.
+    left_K2 = max(wanted_K**2 - network_error_K**2, wanted_K**2 / 4)
+    needed = math.ceil(n_frames * audit["delta_tm_error_K"] ** 2 / left_K2)
+    return min(max(needed, n_frames + _LEAST_GROWTH), 2 * n_frames, MOST_AUDITED)

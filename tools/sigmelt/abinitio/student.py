@@ -1,0 +1,145 @@
+"""A network's melting point: that of an EAM distilled from it, carried over by free-energy perturbation."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from libsigio.files import read_bytes, write_bytes
+from libsigio.labelled import Labelled
+from libsigio.melting import Point, read_points
+from libsigio.records import to_line
+from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3
+from sigmelt.md.material import NoResult
+from sigmelt.md.series import standard_error
+from sigmelt.potentials.loading import potential_identity
+
+from .fits import fit_table
+from .steps import PHASES, State, Steps, open_steps, read_all
+
+# Large enough to be a bulk phase, and small enough for the two potentials' ensembles to overlap.
+BULK_ATOMS = 110
+_DISTILLED_FRAMES = 40
+# Of each phase. The later ones are for ensembles that overlap little.
+_AUDIT_FRAMES = 80, 400, 1600
+# Of Tm. Dynamics with a table is far cheaper than labels, so it gets the smaller part of the error.
+_LARGEST_COEX_ERROR = 0.0025
+
+type Record = dict[str, Any]
+
+
+def larger_cells(temperature_K: float, n_atoms: int) -> list[tuple[float, int]]:
+    """Return what to try for frames at exactly this temperature.
+
+    A small liquid freezes where some crystal fits its box, so a few more atoms can be enough.
+    """
+    return [(temperature_K, round(n_atoms * factor)) for factor in (1, 1.13, 1.24, 1.55, 1.76, 2.2)]
+
+
+def safer_temperatures(phase: str, temperature_K: float, n_atoms: int) -> list[tuple[float, int]]:
+    """Return what to try for frames of this size."""
+    step = 0.93 if phase == "solid" else 1.08
+    return [(temperature_K * step**number, n_atoms) for number in range(4)]
+
+
+def read_record(path: Path) -> Record:
+    return msgspec.json.decode(read_bytes(path), type=dict[str, Any])
+
+
+@dataclass(frozen=True)
+class Student:
+    steps: Steps
+    network: Path
+    # Roughly the network's melting point.
+    near_K: float
+    # The campaign's, as a share of Tm.
+    error: float
+    n_atoms: int
+
+    def table(self) -> Path:
+        self.steps.announce("student.eam.fs", "distilling a student from the network")
+        return fit_table(self.steps, "student", [frame for frames in self._distilled() for frame in frames])
+
+    def point(self) -> Point:
+        """Return the student's own melting point."""
+        options = {"potential": self.table(), "atoms": self.n_atoms, "workdir": self.steps.folder / "coex"}
+        options |= {"error": round(min(_LARGEST_COEX_ERROR, self.error / 2) * self.near_K, 2)}
+        options |= {"seed": self.steps.state.seed, **self.steps.state.options}
+        (point,) = read_points(self.steps.run("coex-run", "student.jsonl", [], options, shown=True))
+        if point.tm_K is None:
+            raise NoResult(point.status, f"the student has no melting point: {point.reason}")
+        return point
+
+    def audit(self, name: str, sizes: Sequence[int]) -> Record:
+        """Return the audit from the student to the network, in a solid and a liquid of those sizes."""
+        steps, table, temperature_K = self.steps, self.table(), self.point().tm_K or 0
+        options = {"sampled": table, "target": self.network, "coex": steps.folder / "student.jsonl"}
+        for n_frames in _AUDIT_FRAMES:
+            file = f"{name}-{n_frames}.jsonl"
+            steps.announce(file, f"auditing the student with {n_frames} frames of about {sizes[0]} atoms")
+            frames = [
+                steps.sample(name, table, phase, n_frames, larger_cells(temperature_K, n_atoms))
+                for phase, n_atoms in zip(PHASES, sizes, strict=True)
+            ]
+            record = read_record(steps.run("fep-audit", file, frames, options))
+            if record["tm_K"] and record["delta_tm_error_K"] < self.error / 3 * temperature_K:
+                break
+        if not record["tm_K"]:
+            reason = f"the student's audit against the network is withheld: {record['withheld_reason']}"
+            raise NoResult("audit_withheld", reason)
+        return record
+
+    def bulk_audit(self) -> Record:
+        return self.audit("bulk", [BULK_ATOMS, BULK_ATOMS])
+
+    def network_point(self) -> Path:
+        """Return the file of the network's melting point, with the network's own latent heat."""
+        if not (path := self.steps.folder / "network.jsonl").exists():
+            state, audit = self.steps.state, self.bulk_audit()
+            pressure = state.pressure_GPa * GPA_EV_PER_A3
+            solid_eV, liquid_eV = (
+                np.array([((f.energy_eV or 0) + pressure * f.volume_A3) / len(f.numbers) for f in frames])
+                for frames in self._distilled()
+            )
+            # Where a phase had to be sampled at another temperature, take out its 1.5 k of potential energy.
+            solid_K, liquid_K = (float(frames[0].key("sampled_at_K") or 0) for frames in self._distilled())
+            heat_eV = 1.5 * BOLTZMANN_EV_PER_K * (liquid_K - solid_K)
+            point = Point(
+                tm_K=audit["tm_K"],
+                tm_error_K=audit["tm_error_K"],
+                pressure_GPa=audit["pressure_GPa"],
+                element=state.crystal.element,
+                lattice=state.crystal.lattice,
+                potential=self.network.name,
+                potential_identity=potential_identity(str(self.network)),
+                latent_heat_eV_per_atom=float(liquid_eV.mean() - solid_eV.mean() - heat_eV),
+                latent_heat_error_eV_per_atom=float(
+                    np.linalg.norm([standard_error(solid_eV), standard_error(liquid_eV), heat_eV / 3])
+                ),
+            )
+            write_bytes(path, to_line(point))
+        return path
+
+    def _distilled(self) -> list[list[Labelled]]:
+        tries = {phase: safer_temperatures(phase, self.near_K, BULK_ATOMS) for phase in PHASES}
+        return [
+            read_all(self.steps.sample("network", self.network, phase, _DISTILLED_FRAMES, tries[phase]))
+            for phase in PHASES
+        ]
+
+
+@contextmanager
+def open_student(
+    folder: Path, state: State, network: Path, near_K: float, error: float, n_atoms: int
+) -> Iterator[Student]:
+    """A folder that was begun keeps its first `near_K`."""
+    with open_steps(
+        folder, state, {"network": potential_identity(str(network)), "coex-atoms": n_atoms}
+    ) as steps:
+        if not (path := folder / "near_K.json").exists():
+            write_bytes(path, msgspec.json.encode({"near_K": near_K}))
+        yield Student(steps, network, read_record(path)["near_K"], error, n_atoms)

@@ -1,0 +1,67 @@
+"""From the melting point at a fixed electronic temperature to the one at which electrons and ions agree."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from libsigio.smearing import is_within_reach, smearing_of
+from libsigio.units import BOLTZMANN_EV_PER_K
+
+from .ensembles import Ensemble
+from .estimators import weights_of
+
+# How far the electrons' temperature may be from the ions', where their entropy is not known.
+_REACH_WITHOUT_ENTROPY = 0.05
+# Where it is not known: the electronic entropy of melting over the ionic, as one standard error.
+_USUAL_RATIO = 0.15
+
+
+class Carried(NamedTuple):
+    shift_K: float
+    error_K: float
+
+
+class Electrons(NamedTuple):
+    temperature_K: float
+    # The liquid's electronic entropy less the solid's, per atom, at that temperature.
+    entropy_kB: float | None = None
+    entropy_error_kB: float = 0.0
+
+    def reach(self, ions_K: float) -> bool:
+        if self.entropy_kB is None:
+            return abs(self.temperature_K / ions_K - 1) <= _REACH_WITHOUT_ENTROPY
+        return is_within_reach(self.temperature_K, ions_K)
+
+    def carry(self, tm_K: float, ionic_entropy_kB: float) -> Carried:
+        """Return what moves the melting point `tm_K` when the electrons take the ions' temperature.
+
+        Mermin's free energy has ∂F/∂Tₑ = −Sₑ. With Sₑ in proportion to Tₑ (Sommerfeld), the phases are in
+        balance where ΔS_ion (T − tm) + ΔSₑ (T² − Tₑ²) / 2Tₑ = 0.
+        """
+        held_K = self.temperature_K
+        if self.entropy_kB is None:
+            return Carried(0.0, _USUAL_RATIO * abs(tm_K - held_K))
+        ratio = self.entropy_kB / ionic_entropy_kB
+        constant_K = tm_K + ratio * held_K / 2
+        shift_K = 2 * constant_K / (1 + np.sqrt(max(1 + 2 * ratio * constant_K / held_K, 0))) - tm_K
+        per_ratio_K = (held_K - tm_K) / (1 + ratio)
+        # An entropy that did not change with Tₑ would give ratio × per_ratio_K.
+        errors_K = per_ratio_K * self.entropy_error_kB / ionic_entropy_kB, ratio * per_ratio_K - shift_K
+        return Carried(float(shift_K), float(np.hypot(*errors_K)))
+
+
+def electrons_of(ensembles: Sequence[Ensemble], kt_eV: float) -> Electrons | None:
+    """Return None if the target has no electronic temperature. `ensembles` are the solid and the liquid."""
+    if not (temperature_K := smearing_of(ensembles[0].targets[0]).temperature_K):
+        return None
+    means_kB, variances = [], []
+    for ensemble in ensembles:
+        terms_eV = np.array([smearing_of(frame).minus_ts_eV for frame in ensemble.targets], float)
+        if np.isnan(terms_eV).any():
+            return Electrons(temperature_K)
+        entropies_kB = -terms_eV / (BOLTZMANN_EV_PER_K * temperature_K * ensemble.n_atoms)
+        weights = weights_of(ensemble.gaps_eV, kt_eV)
+        means_kB.append(weights @ entropies_kB)
+        variances.append(entropies_kB.var(ddof=1) * (weights**2).sum())
+    return Electrons(temperature_K, float(means_kB[1] - means_kB[0]), float(np.sqrt(sum(variances))))
