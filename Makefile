@@ -16,13 +16,13 @@ install: .venv/installed abinit
 
 # An environment of the right Python is kept as it is, with any build of torch that was put in it.
 define make_venv
-@$(BIN)/python $(IS_OURS) && exit; \
+@$(BIN)/python $(IS_OURS) && test -x $(BIN)/pip && exit; \
 for python in $(or $(PYTHON),python$(PYTHON_VERSION) python3 python .python/bin/python); do \
-    "$$python" $(IS_OURS) && exec "$$python" -m venv --clear .venv; \
+    "$$python" $(IS_OURS) && "$$python" -m venv --clear .venv && exit; \
 done; \
 $(if $(CONDA),$(CONDA_CREATE) "$(CURDIR)/.python" python=$(PYTHON_VERSION) \
     && exec .python/bin/python -m venv --clear .venv;) \
-echo "Python $(PYTHON_VERSION) is needed: get it from python.org or your system's packages, then run make again (with PYTHON=its/path if it is not on PATH)." >&2; \
+echo "Python $(PYTHON_VERSION) is needed, with its venv module: get it from python.org or your system's packages, then run make again (with PYTHON=its/path if it is not on PATH)." >&2; \
 exit 1
 endef
 

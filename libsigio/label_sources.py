@@ -1,13 +1,40 @@
 """Who labelled a frame, and how. Energies from different sources must not be pooled unasked."""
 
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import msgspec
 
 from .errors import InputError
 from .labelled import SIGMA0_KEY, Labelled, Unusable
 
 _KEYS = ("labelled_by", "energy_kind", "electronic_temperature_K", "state")
 _REMEDY = "Give frames of one source, or pass --pool if their energies share one zero and method"
+# Mixing, solvers, limits on steps, parallelism and output, in Quantum ESPRESSO, VASP, ABINIT and GPAW.
+_ROUTE = re.compile(
+    r"mixing_\w+|diago\w+|electron_maxstep|starting(wfc|pot)|disk_io|verbosity|max_seconds|tstress|tprnfor"
+    r"|i?algo|[ab]mix(_mag)?|amin|maxmix|nelm(in|dl)?|ncore|[nk]par|nsim|lplane|lwave|lcharg"
+    r"|nstep|nline|diemac|diemix|mixer|eigensolver|maxiter|parallel",
+    re.IGNORECASE,
+)
+
+
+@lru_cache(64)
+def energy_settings(settings: str) -> str:
+    """Return a calculator's settings less those that only say how to get to the same energy."""
+
+    def kept(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: kept(part) for key, part in value.items() if not _ROUTE.fullmatch(key)}
+        return list(map(kept, value)) if isinstance(value, list) else value
+
+    try:
+        return msgspec.json.encode(kept(msgspec.json.decode(settings)), order="sorted").decode()
+    except ValueError, RecursionError:
+        return settings
 
 
 def label_source(frame: Labelled) -> dict[str, str]:
@@ -38,7 +65,7 @@ def _where_known(frame: Labelled) -> dict[str, str]:
     """Return what must agree only among the frames that show it."""
     known = {}
     if settings := frame.key("calculator_settings"):
-        known["calculator_settings"] = settings
+        known["calculator_settings"] = energy_settings(settings)
     if frame.energy_key and not frame.key("energy_kind"):
         if "free" not in frame.energy_key.lower():
             known["energy"] = "not named as a free energy"

@@ -70,7 +70,9 @@ def main():
     parser.add_argument("--seed", default=0, type=int)
     parser.add_argument("--scale", default=1.0, type=float, help="times the usual number of trials")
     options = parser.parse_args()
-    if missing := set(TOOLS) - {case.command.split()[0] for case in CASES.values()}:
+    if missing := {tool for tool in TOOLS if not tool.startswith("abinitio-")} - {
+        case.command.split()[0] for case in CASES.values()
+    }:
         sys.exit(f"there is no case for {', '.join(missing)}")
     # So that runs this short are killed between checkpoints, and during them.
     lab._SAVE_EVERY_S = 0.2

@@ -49,7 +49,23 @@ def test_from_nothing_it_guesses_the_temperature_and_asks_for_both_phases_and_fo
     assert [sum(f"round-1-{phase}" in name for name in calls) for phase in ("solid", "liquid")] == [4, 4]
     for other, name in ("PRESSURE=1", "pressure"), ("LABELLER=soft.eam.fs", "labeller"):
         assert f"differs in: {name}" in shell(f"{MAKE} {other}", folder, ok=(2,)).stderr
+    (folder / "dft.py").write_text(FACTORY + "# edited")
+    assert "differs in: labeller" in shell(MAKE, folder, ok=(2,)).stderr
     assert not (folder / "result.jsonl").exists()
+
+
+@pytest.mark.parametrize(
+    ("variables", "data"),
+    [
+        ("", "iron"),
+        ("NEXT=--atoms=96", "work/data"),
+        ("K_POINTS=a:b", "work/data"),
+        ("PRESSURE=0 WORK=a/", "a/data"),
+    ],
+)
+def test_the_shipped_labels_serve_only_their_own_settings_whatever_the_environment(folder, variables, data):
+    done = shell(f"WORK=/elsewhere DATA=/elsewhere make -n -o labels {variables}", folder)
+    assert f"abinitio-melt {data} " in done.stdout and "elsewhere" not in done.stdout
 
 
 def test_a_smearing_without_a_temperature_is_refused_before_labels_are_spent(folder):

@@ -84,3 +84,7 @@ def test_a_checks_error_covers_its_shift_as_often_as_it_should():
     assert np.mean(within) == pytest.approx(0.683, abs=0.057)
     with pytest.raises(InputError, match="no labelled frame of the audit"):
         budget.check_line("k-points", [frame(volume_A3=99)], audited, 1.2)
+    for key in ("calculator_settings", "energy_kind"):
+        mixed = [replace(f, info={**f.info, key: f.key("phase")}) for f in checked]
+        with pytest.raises(InputError, match=key):
+            budget.check_line("k-points", mixed, audited, 1.2)

@@ -18,7 +18,7 @@ from sigmelt.mlip.fit.settings import Training
 from sigmelt.mlip.fit.split import split_frames
 from sigmelt.potentials.eam import EamCalculator
 from sigmelt.potentials.eam_table import format_eam_table, read_eam_table
-from sigmelt.potentials.labelling import formatted
+from sigmelt.potentials.labelling import formatted, relabelled
 from sigmelt.potentials.loading import load_potential
 from training_fixtures import emt_frames, frame_of, write_frames
 
@@ -38,7 +38,7 @@ def test_fuzzed_frames(tmp_path):
             frames = dataset.read_usable([path], LabelKeys(), Tally())
         except SystemExit:
             return
-        comparison = Comparison(calculator, None, False)
+        comparison = Comparison(lambda frame: relabelled(frame, calculator), None, False)
         assert all(formatted(*comparison.label(frame), {}) for frame in frames) and list(comparison.report())
         split_frames(
             dataset.without_duplicates(frames, print), (0.5, 0.25, 0.25), 0.1, np.random.default_rng(0), print

@@ -13,8 +13,10 @@ from ase.build import bulk
 from ase.calculators.emt import EMT
 from ase.calculators.singlepoint import SinglePointCalculator
 
+import commands
 from commands import ENVIRONMENT, ROOT
 from in_process import shell
+from libsigio.label_sources import energy_settings
 from libsigio.labelled import LabelKeys, read_labelled
 from sigmelt.md.cells import Cell
 from sigmelt.md.dynamics import Conditions, Pace, State, advance
@@ -24,6 +26,8 @@ FACTORY = '''
 import os, sys, time
 from pathlib import Path
 from ase.calculators.emt import EMT
+from ase.calculators.calculator import FileIOCalculator
+from ase.calculators.mixing import SumCalculator
 
 class Smeared(EMT):
     """The free energy is EMT's. The other one is higher by a term that the forces know nothing of."""
@@ -48,6 +52,19 @@ class Counted(EMT):
         if number == int(os.environ.get("FAIL", 0)):
             raise RuntimeError("no convergence")
         super().calculate(*arguments)
+
+class Abinit(FileIOCalculator):
+    """Works through a file, and gives its free energy under both names."""
+
+    implemented_properties = ("energy", "free_energy")
+
+    def calculate(self, atoms, *_):
+        Path("exchange").write_text(str(atoms.get_volume()))
+        time.sleep(0.1)
+        self.results = dict.fromkeys(self.implemented_properties, float(Path("exchange").read_text()))
+
+def wrapped():
+    return SumCalculator([Abinit(command="true")])
 
 def counted():
     return Counted(asap_cutoff="ASAP" in os.environ)
@@ -174,3 +191,28 @@ def test_labels_record_the_settings_and_those_of_others_are_not_pooled(folder, m
     both = first + shell(LABEL, folder).stdout
     done = shell("mlip-train --model eam -o cu.eam.fs", folder, ok=(2,), stdin=both)
     assert "its calculator_settings" in done.stderr
+
+
+@pytest.mark.parametrize("python", ["", "python::"])
+def test_jobs_take_turns_at_a_programs_files_and_its_unknown_smearing_is_marked(folder, python):
+    label = f"mlip-eval in.xyz --potential {python}mine.py:wrapped --shard {{0}}/2 -o {{0}}.xyz"
+    frames = frames_of(
+        commands.shell(f"{label.format(0)} & {label.format(1)} && wait $! && cat 0.xyz 1.xyz", folder).stdout
+    )
+    assert len(frames) == 5 and frames[0].info["energy_kind"] == "smeared"
+    assert [atoms.get_potential_energy() for atoms in frames] == pytest.approx(
+        [a.get_volume() for a in frames]
+    )
+
+
+def test_a_plot_that_fails_costs_no_label(folder):
+    shell(f"{LABEL} -o out.xyz --plot parity.png", folder, ok=(2,))
+    shell(f"{LABEL} -o out.xyz", folder)
+    assert calls(folder) == 5
+
+
+def test_only_settings_that_set_the_energy_tell_labels_apart():
+    def settings(**given):
+        return energy_settings(json.dumps({"input_data": {"system": {"ecutwfc": 40} | given}}))
+
+    assert settings() == settings(mixing_beta=0.2, NELM=200) != settings(ecutwfc=50)

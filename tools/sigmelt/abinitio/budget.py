@@ -8,6 +8,7 @@ import numpy as np
 from scipy.stats import norm, t
 
 from libsigio.errors import InputError
+from libsigio.label_sources import check_one_source
 from libsigio.labelled import Labelled
 from libsigio.melting import BudgetLine
 from libsigio.units import BOLTZMANN_EV_PER_K
@@ -47,10 +48,15 @@ def check_line(
     name: str, checked: Sequence[Labelled], audited: Sequence[Labelled], entropy_kB: float
 ) -> BudgetLine:
     """Return the shift to another setup, to first order, from frames that it and the auditor labelled."""
-    energies_eV = {frame.structure_hash: frame for frame in audited}
+    check_one_source(checked)
+    for key in ("energy_kind", "electronic_temperature_K"):
+        if checked[0].key(key) != audited[0].key(key):
+            cause = f"its {key} is {checked[0].key(key)}, and the audit's is {audited[0].key(key)}"
+            raise InputError(checked[0].where, cause, "Give a check the auditor's smearing")
+    twins = {frame.structure_hash: frame for frame in audited}
     gaps_eV: dict[str | None, list[float]] = {phase: [] for phase in PHASES}
     for frame in checked:
-        twin = energies_eV.get(frame.structure_hash)
+        twin = twins.get(frame.structure_hash)
         if twin is None or twin.energy_eV is None or frame.energy_eV is None:
             raise InputError(
                 frame.where, "it is no labelled frame of the audit", "Label the audit's own frames"

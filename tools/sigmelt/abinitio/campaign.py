@@ -6,6 +6,7 @@ The campaign is plain code that runs from its start each time. It stops at the f
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import count
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import numpy as np
 from libsigio import cli
 from libsigio.errors import InputError
 from libsigio.files import write_bytes
+from libsigio.label_sources import energy_settings
 from libsigio.labelled import Labelled
 from libsigio.melting import read_one_point
 from libsigio.smearing import is_within_reach, smearing_of
@@ -22,7 +24,8 @@ from sigmelt.md.cells import Cell, supercell
 from sigmelt.md.lab import Lab
 from sigmelt.md.material import NoResult, material_at
 from sigmelt.md.superheating import melting_guess_K
-from sigmelt.potentials.loading import load_potential, potential_identity
+from sigmelt.potentials.loading import factory_digest, load_potential, potential_identity
+from sigmelt.potentials.programs import settings_of
 
 from . import first_cells, stopping
 from .data import Data
@@ -42,6 +45,15 @@ _SWELLING = 0.015
 _LIQUID_SHARE = 0.8
 
 
+@cache
+def _setup_identity(potential: str) -> str:
+    """A factory is known by what sets its energy, so that a failed SCF can be cured by another mixing."""
+    if Path(potential).is_file():
+        return potential_identity(potential)
+    settings = settings_of(load_potential(potential))
+    return f"{potential} {energy_settings(settings) if settings else factory_digest(potential)}"
+
+
 @dataclass(frozen=True)
 class Plan:
     labeller: str
@@ -57,7 +69,7 @@ class Plan:
     def identity(self) -> dict[str, object]:
         """The error and the limit on labels only say when to stop, so a campaign can be taken further."""
         setups = {"labeller": self.labeller, "auditor": self.auditor, **self.checks}
-        return {"atoms": self.n_atoms} | {name: potential_identity(one) for name, one in setups.items()}
+        return {"atoms": self.n_atoms} | {name: _setup_identity(one) for name, one in setups.items()}
 
 
 class Campaign:
@@ -81,7 +93,8 @@ class Campaign:
         arguments = steps.state, data.network, trained["near_K"], plan.error, plan.coex_atoms
         with open_student(steps.folder / "melt", *arguments) as student:
             point = student.network_point()
-        self._audit(point, plan.max_labels - trained["labels"])
+            errors_K = student.point().tm_error_K or 0, student.bulk_audit()["delta_tm_error_K"]
+        self._audit(point, float(np.hypot(*errors_K)), plan.max_labels - trained["labels"])
 
     def _train(self) -> tuple[list[Labelled], float]:
         """Return the training frames, and roughly their melting point."""
@@ -221,7 +234,7 @@ class Campaign:
             raise NoResult("wrong_phase", reason)
         return self._labelled(frames)
 
-    def _audit(self, point: Path, labels_left: int) -> None:
+    def _audit(self, point: Path, network_error_K: float, labels_left: int) -> None:
         """Label new frames of the network at its melting point, until their audit has the error asked for."""
         steps, plan, data = self._steps, self._plan, self._data
         tm_K, most = read_one_point(point).tm_K or 0, max(labels_left // 2, stopping.FEWEST_AUDITED)
@@ -239,7 +252,7 @@ class Campaign:
             ]
             options = {"sampled": data.network, "coex": point}
             record = read_record(steps.run("fep-audit", f"audit-{n_frames}.jsonl", files, options))
-            more = stopping.frames_needed(record, plan.error * tm_K, read_one_point(point).tm_error_K or 0)
+            more = stopping.frames_needed(record, plan.error * tm_K, network_error_K)
             if min(more, most) <= n_frames:
                 break
             n_frames = min(more, most)

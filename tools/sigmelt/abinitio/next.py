@@ -1,5 +1,7 @@
 """abinitio-next"""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -69,7 +71,9 @@ def main(
     plan = Plan(
         labeller, auditor or labeller, checks, check_frames, error / 100, max_labels, atoms, coex_atoms
     )
-    with open_steps(workdir, state, plan.identity()) as steps:
+    with redirect_stdout(sys.stderr):
+        identity = plan.identity()
+    with open_steps(workdir, state, identity) as steps:
         try:
             Campaign(steps, plan).run()
         except LabelsNeeded as needed:

@@ -49,9 +49,9 @@ def frames_needed(audit: Mapping[str, Any], wanted_K: float, network_error_K: fl
     if audit["tm_K"] is None:
         helps = any(words in audit["withheld_reason"] for words in ("do not overlap", "independent frames"))
         return min(n_frames * 3 // 2, MOST_AUDITED) if helps else n_frames
-    if audit["tm_error_K"] <= wanted_K:
+    left_K2 = max(wanted_K**2 - network_error_K**2, wanted_K**2 / 4)
+    if audit["delta_tm_error_K"] ** 2 <= left_K2:
         return n_frames
     # The error of a few frames is itself rough, so approach in steps.
-    left_K2 = max(wanted_K**2 - network_error_K**2, wanted_K**2 / 4)
     needed = math.ceil(n_frames * audit["delta_tm_error_K"] ** 2 / left_K2)
     return min(max(needed, n_frames + _LEAST_GROWTH), 2 * n_frames, MOST_AUDITED)

@@ -64,12 +64,16 @@ class Student:
         self.steps.announce("student.eam.fs", "distilling a student from the network")
         return fit_table(self.steps, "student", [frame for frames in self._distilled() for frame in frames])
 
+    def point_file(self) -> Path:
+        """A smaller error takes the same run further."""
+        error_K = round(min(_LARGEST_COEX_ERROR, self.error / 2) * self.near_K, 1)
+        options = {"potential": self.table(), "atoms": self.n_atoms, "workdir": self.steps.folder / "coex"}
+        options |= {"error": error_K, "seed": self.steps.state.seed, **self.steps.state.options}
+        return self.steps.run("coex-run", f"student-{error_K}K.jsonl", [], options, shown=True)
+
     def point(self) -> Point:
         """Return the student's own melting point."""
-        options = {"potential": self.table(), "atoms": self.n_atoms, "workdir": self.steps.folder / "coex"}
-        options |= {"error": round(min(_LARGEST_COEX_ERROR, self.error / 2) * self.near_K, 2)}
-        options |= {"seed": self.steps.state.seed, **self.steps.state.options}
-        (point,) = read_points(self.steps.run("coex-run", "student.jsonl", [], options, shown=True))
+        (point,) = read_points(self.point_file())
         if point.tm_K is None:
             raise NoResult(point.status, f"the student has no melting point: {point.reason}")
         return point
@@ -77,7 +81,7 @@ class Student:
     def audit(self, name: str, sizes: Sequence[int]) -> Record:
         """Return the audit from the student to the network, in a solid and a liquid of those sizes."""
         steps, table, temperature_K = self.steps, self.table(), self.point().tm_K or 0
-        options = {"sampled": table, "target": self.network, "coex": steps.folder / "student.jsonl"}
+        options = {"sampled": table, "target": self.network, "coex": self.point_file()}
         for n_frames in _AUDIT_FRAMES:
             file = f"{name}-{n_frames}.jsonl"
             steps.announce(file, f"auditing the student with {n_frames} frames of about {sizes[0]} atoms")

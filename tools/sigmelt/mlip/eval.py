@@ -89,25 +89,26 @@ def main(
             labeller["factory"] = factory_digest(potential)
             label = stack.enter_context(open_journal(checkpoint, labeller, calculator, tally)).relabelled
         job = Curves(label, range_A3, points) if eos or range_A3 else Comparison(label, group_by, bool(plot))
-        stack.enter_context(own_folder(calculator))
-        stream, in_other_shards = stack.enter_context(open_output(output)), 0
-        for index, frame in enumerate(cli.progress(read_each(files or ["-"], keys, tally.fail), "frame")):
-            # A file that cannot be read on may have held frames of every shard.
-            if index % n_shards != remainder and not (isinstance(frame, Unusable) and frame.ends_file):
-                in_other_shards += 1
-                continue
-            results = []
-            with tally.item():
-                if isinstance(frame, Unusable):
-                    raise frame.error
-                results = job.label(frame)
-            stream.writelines(formatted(result, signature).encode() for result in results)
-        if tally.bad or not in_other_shards:
-            tally.stop_if_none_good()
-    for note in job.report():
-        cli.say(note)
-    if plot:
-        job.plot(plot)
+        in_other_shards = 0
+        with own_folder(calculator), open_output(output) as stream:
+            for index, frame in enumerate(cli.progress(read_each(files or ["-"], keys, tally.fail), "frame")):
+                # A file that cannot be read on may have held frames of every shard.
+                if index % n_shards != remainder and not (isinstance(frame, Unusable) and frame.ends_file):
+                    in_other_shards += 1
+                    continue
+                results = []
+                with tally.item():
+                    if isinstance(frame, Unusable):
+                        raise frame.error
+                    results = job.label(frame)
+                stream.writelines(formatted(result, signature).encode() for result in results)
+            if tally.bad or not in_other_shards:
+                tally.stop_if_none_good()
+        # Still under the checkpoint: if the plot fails, Make deletes the output.
+        for note in job.report():
+            cli.say(note)
+        if plot:
+            job.plot(plot)
     return tally.exit_code()
 
 

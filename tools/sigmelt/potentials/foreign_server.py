@@ -28,12 +28,38 @@ def make_calculator(spec: str) -> Any:
     return calculator
 
 
+def parts_of(calculator: Any) -> "list[Any]":
+    """Return the calculator and all that it wraps, as ASE's sums, DFTD3 and finite differences do."""
+    inner = [getattr(calculator, name, None) for name in ("dft", "calc")]
+    inner += getattr(getattr(calculator, "mixer", None), "calcs", [])
+    return [calculator, *(p for one in inner if hasattr(one, "get_property") for p in parts_of(one))]
+
+
+def class_names(calculator: Any) -> "set[str]":
+    """By name, as importing ASE's modules for the programs would slow every command."""
+    return {kind.__name__ for kind in type(calculator).__mro__}
+
+
+def shared_folder(calculator: Any) -> "str | None":
+    """Return the folder of a calculator that works through files."""
+    if class_names(calculator) & {"Castep", "FileIOCalculator", "GenericFileIOCalculator", "Vasp"}:
+        return os.path.abspath(getattr(calculator, "_directory", None) or calculator.directory)  # noqa: PTH100
+    return None
+
+
+def check_converged(calculator: Any) -> None:
+    """ASE returns the numbers of a VASP run whose SCF did not converge."""
+    if any("Vasp" in class_names(part) and not part.converged for part in parts_of(calculator)):
+        raise RuntimeError("VASP's SCF did not reach EDIFF")
+
+
 def _results(calculator: Any, request: Any) -> Any:
     import numpy as np
     from ase import Atoms
 
     atoms = Atoms(**request["atoms"])
     calculator.get_property(request["property"], atoms)
+    check_converged(calculator)
     # All that came for free goes back too, which saves the caller a second request.
     known = {name: calculator.results.get(name) for name in ("energy", "free_energy", "forces", "stress")}
     return {name: np.asarray(value, float).tolist() for name, value in known.items() if value is not None}
@@ -54,6 +80,8 @@ def _serve(spec: str) -> None:
         return refuse(error)
     traits = {
         "properties": list(calculator.implemented_properties),
+        "classes": sorted(name for part in parts_of(calculator) for name in class_names(part)),
+        "folders": list(filter(None, map(shared_folder, parts_of(calculator)))),
         "electronic_temperature_K": float(getattr(calculator, "electronic_temperature_K", None) or 0),
     }
     print(json.dumps(traits), file=replies)

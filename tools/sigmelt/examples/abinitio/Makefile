@@ -5,32 +5,39 @@ SHELL := bash
 -include tools.mk
 export PATH := $(if $(TOOLS),$(TOOLS):)$(PATH)
 
-LABELLER ?= espresso.py:soft
-AUDITOR ?= $(LABELLER)
-CRYSTAL ?= --element Fe --lattice hcp
-PRESSURE ?= 330
-WORK ?= work
-# Put before each calculation of a label, as in RUN='srun --ntasks=1 --exact'.
-RUN ?=
-# More options for both commands, and for abinitio-next alone.
-OPTIONS ?=
-NEXT ?=
-
-ifeq ($(AUDITOR),espresso.py:soft)
-# A check is a variable that names another setup. It labels a few frames of the audit again.
-CHECKS ?= PSEUDOPOTENTIAL K_POINTS
-PSEUDOPOTENTIAL ?= espresso.py:paw_check
-K_POINTS ?= espresso.py:mesh_check
-ERROR ?= 0.8
-endif
+# Set these on the command line. The environment is ignored, as clusters have their own WORK and DATA.
+LABELLER = espresso.py:soft
+AUDITOR = $(LABELLER)
+CRYSTAL = --element Fe --lattice hcp
+PRESSURE = 330
 # The statistical error to aim for, in percent of the melting point.
-ERROR ?= 0.5
+ERROR = 0.5
+# Variables that each name another setup, which labels a few frames of the audit again.
+CHECKS =
+WORK = work
+DATA = $(WORK)/data
+# Put before each calculation of a label, as in RUN='srun --ntasks=1 --exact'.
+RUN =
+# More options for both commands, and for abinitio-next alone.
+OPTIONS =
+NEXT =
 
-ifeq ($(LABELLER) $(AUDITOR) $(strip $(CRYSTAL)) $(PRESSURE),espresso.py:soft espresso.py:soft --element Fe --lattice hcp 330)
-DATA ?= iron
-OPTIONS_OF_MELT := --compare iron/published.jsonl
+override WORK := $(WORK:/=)
+COMPARE :=
+ifeq ($(AUDITOR),espresso.py:soft)
+CHECKS = PSEUDOPOTENTIAL K_POINTS
+PSEUDOPOTENTIAL = espresso.py:paw_check
+K_POINTS = espresso.py:mesh_check
+ERROR = 0.8
 endif
-DATA ?= $(WORK)/data
+
+# The labels in iron/ serve for exactly these settings.
+SETUPS = $(LABELLER) $(AUDITOR) $(foreach name,$(CHECKS),$($(name)))
+IRON := $(addprefix espresso.py:,soft soft paw_check mesh_check) --element Fe --lattice hcp 330
+ifeq ($(strip $(SETUPS) $(CRYSTAL) $(PRESSURE) $(NEXT)),$(IRON))
+DATA = iron
+COMPARE := --compare iron/published.jsonl
+endif
 COMMON = $(CRYSTAL) --pressure=$(PRESSURE) --error $(ERROR) $(OPTIONS)
 
 .PHONY: all labels pseudo clean
@@ -38,7 +45,7 @@ all: result.jsonl
 
 # Both commands know what is done, and refuse a folder that was begun with other settings.
 result.jsonl: labels
-	abinitio-melt $(DATA) --workdir $(MELT) $(COMMON) $(OPTIONS_OF_MELT) --plot result.png -o $@
+	abinitio-melt $(DATA) --workdir $(MELT) $(COMMON) $(COMPARE) --plot result.png -o $@
 
 ifeq ($(DATA),$(WORK)/data)
 MELT := $(WORK)/melt
@@ -50,7 +57,6 @@ else
 MELT := $(WORK)-$(notdir $(DATA:/=))
 endif
 
-SETUPS = $(LABELLER) $(AUDITOR) $(foreach name,$(CHECKS),$($(name)))
 pseudo: $(if $(filter espresso.py:%,$(SETUPS)),pseudo/Fe.pbe-soft16.UPF) \
     $(if $(filter espresso.py:paw%,$(SETUPS)),pseudo/Fe.pbe-spn-kjpaw_psl.1.0.0.UPF)
 
@@ -59,7 +65,7 @@ $(WORK)/labels/%.extxyz: | pseudo
 	@$(RUN) mlip-eval $(WORK)/frames/$(*F).extxyz --potential '$($(*D))' -o $@ || { test $$? = 2 && touch $@.failed; }
 
 # pslibrary's file for PBEsol has the input that generates it in its header. Only the functional is changed.
-PAW_PBESOL ?= /usr/share/espresso/pseudo/Fe.pbesol-spn-kjpaw_psl.1.0.0.UPF
+PAW_PBESOL = /usr/share/espresso/pseudo/Fe.pbesol-spn-kjpaw_psl.1.0.0.UPF
 pseudo/Fe.pbe-soft16.UPF: Fe.pbe-soft16.in
 	mkdir -p pseudo/soft && cd pseudo/soft && ld1.x < ../../$< > ld1.out && mv $(@F) ..
 
