@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -17,6 +18,8 @@ STATE_FOLDER = ".sigmelt"
 MAX_LINE_LENGTH = 2**26
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 _COMPRESSIONS = ".gz", ".bz2", ".xz", ".zst"
+# These lead to whatever file the shell opened, such as a log that is being appended to.
+_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+")
 _IMAGE_ENDINGS = ".png .pdf .svg .svgz .eps .ps .jpg .jpeg .tif .tiff .webp"
 
 
@@ -154,8 +157,22 @@ def append_bytes(target: Path, content: bytes) -> None:
 
 
 def is_plain_file(target: str | Path) -> bool:
-    """Tell a file, or a name that could become one, from `-`, a device or a pipe."""
-    return str(target) != "-" and (Path(target).is_file() or not Path(target).exists())
+    """Tell a file, or a name that could become one, from `-`, a device, a pipe or an open descriptor."""
+    if str(target) == "-" or _DESCRIPTOR.fullmatch(str(Path(target).absolute())):
+        return False
+    return Path(target).is_file() or not Path(target).exists()
+
+
+def _is_stdin(path: Path) -> bool:
+    with suppress(OSError):
+        return os.path.samestat(path.stat(), os.fstat(0))
+    return False
+
+
+def check_writable(target: str | Path) -> None:
+    """Renaming would replace a file that its owner has protected."""
+    if Path(target).is_file() and not Path(target).stat().st_mode & 0o222:
+        raise InputError(target, "it is read-only", "Choose another name, or allow writing to it with chmod")
 
 
 def check_outputs(outputs: Iterable[str | Path | None], inputs: Iterable[str | Path | None]) -> None:
@@ -165,6 +182,9 @@ def check_outputs(outputs: Iterable[str | Path | None], inputs: Iterable[str | P
         if Path(path).is_dir() or Path(path).resolve() in taken:
             raise InputError(path, "it is an input, another output or a folder", "Give it a name of its own")
         if is_plain_file(path):
+            if _is_stdin(Path(path)):
+                raise InputError(path, "it is also the standard input", "Give the output a name of its own")
+            check_writable(path)
             if not os.access(_placed(path).parent, os.W_OK | os.X_OK):
                 raise InputError(path, "its folder cannot be written to", "Choose another")
             taken.add(_placed(path))
@@ -184,11 +204,11 @@ def check_image_name(path: Path | None) -> None:
 @contextmanager
 def open_output(target: str | Path) -> Iterator[IO[bytes]]:
     """Open standard output (`-`), a device, or a file that is compressed according to its name."""
-    if str(target) == "-":
+    if str(target) in ("-", "/dev/stdout", "/dev/fd/1"):
         with naming("<stdout>"), _only_data_on_stdout() as stream:
             yield stream
     elif not is_plain_file(target):
-        with naming(target), Path(target).open("wb") as device:
+        with naming(target), Path(target).open("ab") as device:
             yield device
     else:
         from xopen import xopen

@@ -117,6 +117,26 @@ def test_a_failed_command_leaves_its_earlier_output(folder):
     assert (folder / "a.jsonl").read_bytes() == before
 
 
+@pytest.mark.parametrize("name", ["/dev/stdout", "/dev/stderr", "/dev/fd/3", "/proc/self/fd/1"])
+def test_a_log_that_is_appended_to_is_not_erased(folder, name):
+    shell(f"echo earlier > log; sig-view a.h5 -o {name} >> log 2>&1 3>&1", folder)
+    assert (folder / "log").read_text() == "earlier\n" + shell("sig-view a.h5", folder).stdout
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "sig-view --matsubara 2 -o a.jsonl < a.jsonl",
+        "chmod a-w a.jsonl; sig-view a.h5 --matsubara 2 -o a.jsonl",
+        "chmod a-w a.h5; sig-encode a.jsonl -o a.h5",
+    ],
+)
+def test_an_output_that_is_stdin_or_read_only_is_refused(folder, command):
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    shell(command, folder, ok=(2,))
+    assert {path: path.read_bytes() for path in before} == before
+
+
 def test_withholding_every_prediction_leaves_the_earlier_output(folder):
     before = (folder / "a.jsonl").read_bytes()
     toy.save(folder / "far.extxyz", [rattled_fe(0, 13.0)])
