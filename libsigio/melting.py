@@ -1,12 +1,17 @@
 """A melting point (`melting-point/1`)."""
 
+import csv
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta, Struct
 
 from .errors import InputError
+from .extxyz import typed
 from .files import display_name, read_lines
 from .records import OnError, parse_lines, raise_error, record_from_dict
 
@@ -68,17 +73,63 @@ class Point(Struct, kw_only=True):
             raise ValueError("tm_K is null, although the status is ok")
 
 
+_NAMES = {name.lower(): name for name in Point.__struct_fields__}
+_ERROR_NAME = re.compile(r"err|sigma|std|uncert|^d(elta)?_?t|±", re.IGNORECASE)
+# Not a spreadsheet's #DIV/0! or #N/A.
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")
+_THOUSANDS = re.compile(r"\d\d?[.,]\d{3}")
+_HEADER = re.compile(r"(?=.*\btm_K\b)(?=.*\bpressure_GPa\b)", re.IGNORECASE)
+
+
 def point_from_dict(fields: Any, where: str) -> Point:
-    """A point that was typed by hand need not name its format."""
+    """A point that was typed by hand need not name its format, and its keys may have any letter case."""
     if isinstance(fields, dict):
+        fields = {_NAMES.get(key.strip().lower(), key): value for key, value in fields.items()}
+        odd = [key for key in fields if key.lower() not in _NAMES and _ERROR_NAME.search(key)]
+        if odd and fields.get("tm_error_K") is None and "format" not in fields:
+            cause = f"it has no tm_error_K, and {odd[0]} is not a field"
+            raise InputError(where, cause, "Call the standard error tm_error_K, or remove that key")
         fields = {"format": POINT_FORMAT, "source": where, **fields}
     return record_from_dict(fields, where, Point, POINT_FORMAT, "coex-run")
 
 
 def read_points(path: str | Path, on_error: OnError = raise_error) -> Iterator[Point]:
-    """`path` is a file, `-`, or a folder of coex-run."""
+    """`path` is `-`, a folder of coex-run, or a file: JSON Lines, JSON, or a table with a header."""
     path = Path(path) / POINT_FILE if Path(path).is_dir() else path
-    return parse_lines(read_lines(path), display_name(path), point_from_dict, on_error)
+    lines, name = list(read_lines(path)), display_name(path)
+    with suppress(msgspec.DecodeError, RecursionError):
+        whole = msgspec.json.decode("".join(lines))
+        lines = [msgspec.json.encode(one).decode() for one in (whole if isinstance(whole, list) else [whole])]
+    if not "".join(lines).lstrip("\ufeff \t\n").startswith(("{", "[")):
+        lines = _table_as_json(lines, name)
+    return parse_lines(lines, name, point_from_dict, on_error)
+
+
+def _table_as_json(lines: list[str], name: str) -> list[str]:
+    """Return a line of JSON for each row, and an empty one for each other line."""
+    start = next((n for n, line in enumerate(lines) if _HEADER.match(line) and "{" not in line), None)
+    if start is None:
+        return lines
+    separator = next((mark for mark in "\t;," if mark in lines[start]), " ")
+    try:
+        header, *rows = (
+            [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+            for line in (line.strip(" \n") for line in [lines[start].lstrip("# "), *lines[start + 1 :]])
+        )
+    except csv.Error as error:
+        raise InputError(name, f"it is no table ({error})", "Save it again as CSV") from None
+    converted = [""] * (start + 1)
+    for number, row in enumerate(rows, start + 2):
+        cells = {key: cell for key, cell in zip(header, row, strict=False) if cell}
+        if not cells or _COMMENT.match(row[0]):
+            converted.append("")
+            continue
+        marked = (key.lower() == "tm_k" and _THOUSANDS.fullmatch(cell) for key, cell in cells.items())
+        if any(row[len(header) :]) or any(marked):
+            cause = "it has more cells than the header, or a temperature that may have a thousands' mark"
+            raise InputError(f"{name}:{number}", cause, "Write numbers as in 5900.5")
+        converted.append(msgspec.json.encode({key: typed(cell) for key, cell in cells.items()}).decode())
+    return converted
 
 
 def read_one_point(path: Path) -> Point:

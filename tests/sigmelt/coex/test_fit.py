@@ -14,7 +14,7 @@ from in_process import shell
 from libsigio.errors import InputError
 from libsigio.melting import read_one_point, read_points
 from schemas import schema_of
-from sigmelt.coex.curve import CurvePoint, curve_of, data_of, record_at
+from sigmelt.coex.curve import CurvePoint, Data, curve_of, data_of, record_at
 from sigmelt.coex.simon import fit_curve
 
 PAPERS_GPA, WIDE_GPA = np.array([307.9, 322.9, 337.2, 352.4]), np.linspace(60, 400, 7)
@@ -101,3 +101,45 @@ def test_a_damaged_point_gives_a_curve_or_an_error(tmp_path):
 
     (tmp_path / "points").write_text(lines(WIDE_GPA))
     fuzz(tmp_path / "points", lambda: read(tmp_path / "points"))
+
+
+def test_typed_points_that_share_a_seed_all_count():
+    assert fit(lines(WIDE_GPA, seed=1))[0]["n_points"] == 7
+
+
+@pytest.mark.parametrize("key", ["tm_err_K", "error", "sigma_K", "dT"])
+def test_a_misspelt_error_is_named(key):
+    text = lines(WIDE_GPA).replace("tm_error_K", key)
+    assert f"{key} is not a field" in shell("coex-fit --at 330", stdin=text, ok=(2,)).stderr
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", "  ", ", "])
+def test_tables_and_json_give_what_json_lines_do(separator):
+    points = read_records(lines(WIDE_GPA))
+    rows = [["Pressure_GPa", "TM_K", "tm_error_K"], [], *(point.values() for point in points), ["", "", ""]]
+    table = "Melting of iron\r\n" + "".join(separator.join(map(str, row)) + "\r\n" for row in rows)
+    assert fit(table) == fit(json.dumps(points, indent=1)) == fit(lines(WIDE_GPA))
+    assert not fit(table.replace(".", ","), ok=(2,))
+
+
+@pytest.mark.parametrize(("row", "status"), [("#DIV/0!;5900", 3), ("280;5.900", 2), ("#280;5900", 0)])
+def test_a_doubtful_row_is_not_passed_over_in_silence(row, status):
+    table = f"pressure_GPa;tm_K\n{row}\n300;6000\n330;6300\n360;6550\n"
+    assert ("<stdin>:2" in shell("coex-fit --at 330", stdin=table, ok=(status,)).stderr) == bool(status)
+
+
+def kechin_K(pressures_GPa):
+    """Like sodium's, with a maximum at 31 GPa."""
+    return 371 * (1 + pressures_GPa / 4) ** 0.7 * np.exp(-0.02 * pressures_GPa)
+
+
+def test_a_maximum_gets_kechins_curve_with_an_honest_error_or_no_number():
+    pressures_GPa, rng, misses = np.array([2.0, 10, 20, 40, 60, 90]), np.random.default_rng(0), []
+    for _ in range(25):
+        data = Data(pressures_GPa, rng.normal(kechin_K(pressures_GPa), 10), np.full(6, 10.0))
+        record = record_at(31, data, curve_of(data, None))
+        misses.append((record.tm_K - kechin_K(31)) / record.tm_error_K)
+    assert record.kechin["d_per_GPa"] == pytest.approx(0.02, rel=0.3) and record.a_GPa is None
+    assert 0.5 < np.sqrt(np.mean(np.square(misses))) < 1.4
+    three = "".join(json.dumps({"pressure_GPa": p, "tm_K": kechin_K(p)}) + "\n" for p in (5, 31, 90))
+    assert "maximum" in fit(three, "--at 31", ok=(1,))[0]["withheld_reason"]

@@ -12,11 +12,15 @@ from libsigio.errors import InputError
 from libsigio.melting import Point
 from libsigio.units import Floats
 
-from .simon import Curve, fit_curve
+from .simon import Curve, fit_curve, fit_kechin
 
 # Measured pressures that are closer than this are one state.
 _SAME_GPA = 0.05
 _LARGEST_ERROR = 0.2
+# Of the temperature, for points that state none: that of a small coexistence run.
+_USUAL_ERROR = 0.005
+# Error bars of this many standard errors must not overlap.
+_CLEAR_ERRORS = 2
 
 
 class CurvePoint(Struct, kw_only=True):
@@ -36,6 +40,7 @@ class CurvePoint(Struct, kw_only=True):
     a_error_GPa: float | None = None
     c: float | None = None
     c_error: float | None = None
+    kechin: dict[str, float] | None = None
     chi_squared: float | None = None
     freedoms: int | None = None
     warnings: list[str] = []
@@ -58,20 +63,16 @@ def check_one_curve(points: Sequence[Point]) -> None:
 
 def data_of(points: Sequence[Point]) -> Data:
     """A run counts once, however often it was given or taken further: the surest of its records stays."""
-    runs = {}
+    runs: dict[tuple[object, ...], Point] = {}
     for point in sorted(points, key=lambda point: -(point.tm_error_K or 0)):
-        made = (
-            point.potential_identity,
-            point.requested_pressure_GPa,
-            point.n_atoms,
-            point.ensemble,
-            point.seed,
-        )
-        runs[
-            (*made, point.lattice, point.timestep_fs)
-            if point.seed is not None
-            else (point.pressure_GPa, point.tm_K)
-        ] = point
+        settings = point.requested_pressure_GPa, point.n_atoms, point.seed
+        if None in settings:
+            # A point that was typed by hand does not say which run it is.
+            runs[point.pressure_GPa, point.tm_K] = point
+        else:
+            runs[*settings, point.potential_identity, point.ensemble, point.lattice, point.timestep_fs] = (
+                point
+            )
     bare = [point for point in runs.values() if not point.tm_error_K]
     if 0 < len(bare) < len(runs):
         raise InputError(
@@ -82,11 +83,22 @@ def data_of(points: Sequence[Point]) -> Data:
 
 
 def curve_of(data: Data, p0_GPa: float | None) -> Curve | None:
-    """None if there are fewer than three pressures."""
-    if np.sum(np.diff(data.pressures_GPa) > _SAME_GPA) < 2:
+    """Return Simon and Glatzel's curve, or Kechin's for a maximum. None for under three pressures."""
+    if (n_pressures := 1 + np.sum(np.diff(data.pressures_GPa) > _SAME_GPA)) < 3:
         return None
     centre_GPa = data.pressures_GPa[(len(data.tm_K) - 1) // 2]
-    return fit_curve(*data, float(centre_GPa if p0_GPa is None else p0_GPa))
+    simon = fit_curve(*data, float(centre_GPa if p0_GPa is None else p0_GPa))
+    if n_pressures < 4 or not _has_maximum(data):
+        return simon
+    return fit_kechin(*data, simon.p0_GPa)
+
+
+def _has_maximum(data: Data) -> bool:
+    """Tell whether some point stands clearly above one on either side."""
+    errors_K = _USUAL_ERROR * data.tm_K if data.errors_K is None else data.errors_K
+    lowest_K, highest_K = data.tm_K - _CLEAR_ERRORS * errors_K, data.tm_K + _CLEAR_ERRORS * errors_K
+    before_K, after_K = np.minimum.accumulate(highest_K), np.minimum.accumulate(highest_K[::-1])[::-1]
+    return bool((lowest_K > np.maximum(before_K, after_K)).any())
 
 
 def record_at(pressure_GPa: float, data: Data, curve: Curve | None) -> CurvePoint:
@@ -103,11 +115,17 @@ def record_at(pressure_GPa: float, data: Data, curve: Curve | None) -> CurvePoin
             "the points cannot fix the curve's three parameters; it needs three pressures"
         )
         return record
+    if not curve.is_kechin and _has_maximum(data):
+        record.withheld_reason = "the points have a maximum, and Kechin's curve for that needs four pressures"
+        return record
     values, errors = curve.constants()
     record.p0_GPa, record.parameters_fixed, record.freedoms = curve.p0_GPa, curve.is_fixed, curve.freedoms
-    record.t0_K, record.a_GPa, record.c = values.tolist()
-    if errors is not None:
-        record.t0_error_K, record.a_error_GPa, record.c_error = errors.tolist()
+    if curve.is_kechin:
+        record.kechin = dict(zip(("t0_K", "a_GPa", "c", "d_per_GPa"), values.tolist(), strict=True))
+    else:
+        record.t0_K, record.a_GPa, record.c = values.tolist()
+        if errors is not None:
+            record.t0_error_K, record.a_error_GPa, record.c_error = errors.tolist()
     record.chi_squared = None if data.errors_K is None else round(curve.chi_squared, 3)
     record.warnings = list(_warnings(record, curve))
     tm_K, errors_K = (
@@ -128,7 +146,7 @@ def _warnings(record: CurvePoint, curve: Curve) -> Iterator[str]:
     if record.extrapolated:
         yield "extrapolating: the points span {:g} to {:g} GPa".format(*record.pressure_range_GPa)
     if curve.covariance is None:
-        yield "three points without errors give no error"
+        yield "so few points without errors give no error"
     if not record.parameters_fixed:
         yield "the points cannot fix the parameters a and c, so do not quote those; a wider range would"
     if record.chi_squared and curve.freedoms and chdtrc(curve.freedoms, record.chi_squared) < 0.01:
@@ -146,7 +164,7 @@ def plot_curve(path: Path, data: Data, curve: Curve | None, records: Sequence[Cu
             ends_GPa = [*data.pressures_GPa, *(record.pressure_GPa for record in given)]
             pressures_GPa = np.linspace(min(ends_GPa), max(ends_GPa), 200)
             tm_K, errors_K = curve.temperatures_K(pressures_GPa), curve.errors_K(pressures_GPa)
-            axes.plot(pressures_GPa, tm_K, label="Simon–Glatzel")
+            axes.plot(pressures_GPa, tm_K, label="Kechin" if curve.is_kechin else "Simon–Glatzel")
             if errors_K is not None:
                 axes.fill_between(pressures_GPa, tm_K - errors_K, tm_K + errors_K, alpha=0.2, lw=0)
         for record in given:

@@ -22,7 +22,7 @@ def main(
     ],
     files: Annotated[
         list[str] | None,
-        typer.Argument(metavar="POINTS", help="Results or folders of coex-run; - is stdin."),
+        typer.Argument(metavar="POINTS", help="Results or folders of coex-run, JSON or CSV; - is stdin."),
     ] = None,
     p0: Annotated[
         float | None,
@@ -37,7 +37,7 @@ def main(
     output: cli.Output = "-",
     version: cli.Version = False,
 ) -> Exit:
-    """Fit the Simon-Glatzel curve to melting points, and evaluate it with its error.
+    """Fit a Simon-Glatzel or Kechin curve to melting points, and evaluate it with its error.
 
     Where the points leave the temperature open, it is withheld and the exit status is 1.
     """

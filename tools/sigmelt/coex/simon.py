@@ -1,4 +1,7 @@
-"""The Simon-Glatzel curve, T = T0 (1 + (P − P0) / a)^(1/c), fitted to melting points."""
+"""The Simon-Glatzel curve, T = T0 (1 + (P − P0) / a)^(1/c), fitted to melting points.
+
+Kechin's curve is that times exp(−d (P − P0)), which can have a maximum.
+"""
 
 from typing import NamedTuple
 
@@ -15,10 +18,14 @@ class Curve(NamedTuple):
     """Held as T0, the slope s = 1 / (a c) of ln T at P0, and c. Points fix s long before they fix a or c."""
 
     p0_GPa: float
-    parameters: Floats  # (3,)
-    covariance: Floats | None  # (3, 3)
+    parameters: Floats  # (3,); with Kechin's d, (4,)
+    covariance: Floats | None
     chi_squared: float
     freedoms: int
+
+    @property
+    def is_kechin(self) -> bool:
+        return len(self.parameters) == 4
 
     def temperatures_K(self, pressures_GPa: Floats) -> Floats:
         """Zero where the curve has ended."""
@@ -28,11 +35,12 @@ class Curve(NamedTuple):
         return self._propagated(_model(self.parameters, pressures_GPa - self.p0_GPa)[1])
 
     def constants(self) -> tuple[Floats, Floats | None]:
-        """Return T0, a and c, and their errors."""
-        t0_K, slope, c = self.parameters
+        """Return T0, a, c and any d, and their errors."""
+        t0_K, slope, c, *decay = self.parameters
         a_GPa = 1 / ((slope or 1e-30) * c)
-        gradients = np.array([[1, 0, 0], [0, -(a_GPa**2) * c, -a_GPa / c], [0, 0, 1]])
-        return np.array([t0_K, a_GPa, c]), self._propagated(gradients)
+        gradients = np.eye(len(self.parameters))
+        gradients[1, 1:3] = -(a_GPa**2) * c, -a_GPa / c
+        return np.array([t0_K, a_GPa, c, *decay]), self._propagated(gradients)
 
     @property
     def is_fixed(self) -> bool:
@@ -49,19 +57,40 @@ class Curve(NamedTuple):
 
 def fit_curve(pressures_GPa: Floats, tm_K: Floats, errors_K: Floats | None, p0_GPa: float) -> Curve:
     """Needs three pressures or more. Errors are widened where the points scatter more than they say."""
-    offsets_GPa, scales_K = pressures_GPa - p0_GPa, np.ones_like(tm_K) if errors_K is None else errors_K
+    offsets_GPa = pressures_GPa - p0_GPa
     slope, level = np.polyfit(offsets_GPa, np.log(tm_K), 1)
     # Start from a curve that reaches every point.
     c = np.clip(0.5 / (abs(slope * offsets_GPa).max() + 1e-9), 2 * _EXPONENTS[0], 2)
+    return _fitted([np.exp(level), slope, c], offsets_GPa, tm_K, errors_K, p0_GPa)
+
+
+def fit_kechin(pressures_GPa: Floats, tm_K: Floats, errors_K: Floats | None, p0_GPa: float) -> Curve:
+    """Needs four pressures or more."""
+    offsets_GPa, starts = pressures_GPa - p0_GPa, []
+    # For a given a, ln T is linear in the other parameters.
+    for a_GPa in np.ptp(offsets_GPa) * np.geomspace(0.01, 10, 7) - min(offsets_GPa.min(), 0):
+        design = np.column_stack([np.ones_like(tm_K), np.log1p(offsets_GPa / a_GPa), -offsets_GPa])
+        level, power, decay = np.linalg.lstsq(design, np.log(tm_K))[0]
+        c = 1 / np.clip(power, 1 / _EXPONENTS[1], 1 / _EXPONENTS[0])
+        starts.append([np.exp(level), 1 / (a_GPa * c), c, decay])
+    curves = (_fitted(start, offsets_GPa, tm_K, errors_K, p0_GPa) for start in starts)
+    return min(curves, key=lambda curve: curve.chi_squared)
+
+
+def _fitted(
+    start: list[float], offsets_GPa: Floats, tm_K: Floats, errors_K: Floats | None, p0_GPa: float
+) -> Curve:
+    scales_K = np.ones_like(tm_K) if errors_K is None else errors_K
+    lowest, highest = [0, -np.inf, _EXPONENTS[0], -np.inf], [np.inf, np.inf, _EXPONENTS[1], np.inf]
     found = least_squares(
         lambda parameters: (_model(parameters, offsets_GPa)[0] - tm_K) / scales_K,
-        [np.exp(level), slope, c],
+        start,
         lambda parameters: _model(parameters, offsets_GPa)[1] / scales_K[:, None],
-        ([0, -np.inf, _EXPONENTS[0]], [np.inf, np.inf, _EXPONENTS[1]]),
+        (lowest[: len(start)], highest[: len(start)]),
         x_scale="jac",
         **dict.fromkeys(("ftol", "xtol", "gtol"), 1e-13),
     )
-    chi_squared, freedoms = 2 * float(found.cost), len(tm_K) - 3
+    chi_squared, freedoms = 2 * float(found.cost), len(tm_K) - len(start)
     if errors_K is None and not freedoms:
         return Curve(p0_GPa, found.x, None, chi_squared, freedoms)
     variance = max(chi_squared / freedoms if freedoms else 0, errors_K is not None)
@@ -71,10 +100,14 @@ def fit_curve(pressures_GPa: Floats, tm_K: Floats, errors_K: Floats | None, p0_G
 
 
 def _model(parameters: Floats, offsets_GPa: Floats) -> tuple[Floats, Floats]:
-    """Return the temperatures and their derivatives, shape (n_pressures, 3)."""
-    t0_K, slope, c = parameters
+    """Return the temperatures and their derivatives, shape (n_pressures, n_parameters)."""
+    t0_K, slope, c, *decay = parameters
     base = 1 + c * slope * offsets_GPa
     reached, base = base > 0, np.where(base > 0, base, 1)
     tm_K = reached * t0_K * base ** (1 / c)
     logarithmic = [np.full_like(base, 1 / t0_K), offsets_GPa / base, (1 - 1 / base - np.log(base)) / c**2]
+    if decay:
+        # Far outside the points it would overflow.
+        tm_K = tm_K * np.exp(np.clip(-decay[0] * offsets_GPa, -50, 50))
+        logarithmic.append(-offsets_GPa)
     return tm_K, tm_K[:, None] * np.transpose(logarithmic)
