@@ -10,6 +10,7 @@ import sys
 from contextlib import redirect_stdout
 from functools import reduce
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 
@@ -43,7 +44,7 @@ def class_names(calculator: Any) -> "set[str]":
 def shared_folder(calculator: Any) -> "str | None":
     """Return the folder of a calculator that works through files."""
     if class_names(calculator) & {"Castep", "FileIOCalculator", "GenericFileIOCalculator", "Vasp"}:
-        return os.path.abspath(getattr(calculator, "_directory", None) or calculator.directory)  # noqa: PTH100
+        return str(Path(getattr(calculator, "_directory", None) or calculator.directory).absolute())
     return None
 
 
