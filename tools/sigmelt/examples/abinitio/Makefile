@@ -67,12 +67,12 @@ $(WORK)/labels/%.extxyz: | pseudo
 # pslibrary's file for PBEsol has the input that generates it in its header. Only the functional is changed.
 PAW_PBESOL = /usr/share/espresso/pseudo/Fe.pbesol-spn-kjpaw_psl.1.0.0.UPF
 pseudo/Fe.pbe-soft16.UPF: Fe.pbe-soft16.in
-	mkdir -p pseudo/soft && cd pseudo/soft && ld1.x < ../../$< > ld1.out && mv $(@F) ..
+	mkdir -p pseudo/soft && cd pseudo/soft && ld1.x < ../../$< > /dev/null && mv $(@F) ..
 
+TO_PBE := -e '1,/<PP_INPUTFILE>/d' -e '/<.PP_INPUTFILE>/,$$d' -e 's/&amp;/\&/; s/pbesol/pbe/; s/PBESOL/PBE/'
 pseudo/Fe.pbe-spn-kjpaw_psl.1.0.0.UPF: $(PAW_PBESOL)
-	mkdir -p pseudo/paw
-	sed -e '1,/<PP_INPUTFILE>/d' -e '/<.PP_INPUTFILE>/,$$d' -e 's/&amp;/\&/; s/pbesol/pbe/; s/PBESOL/PBE/' $< \
-	    | (cd pseudo/paw && ld1.x > ld1.out && mv $(@F) ..)
+	mkdir -p pseudo/paw && cp $< pseudo/paw/ld1.in && sed -i $(TO_PBE) pseudo/paw/ld1.in
+	cd pseudo/paw && ld1.x < ld1.in > /dev/null && mv $(@F) ..
 
 # The labels stay.
 clean:
