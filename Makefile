@@ -11,7 +11,7 @@ BENCHMARKS ?= speed accuracy learning warmstart study labels engines training me
 # A name proves nothing: a version manager's shim can exist and fail, or run another version.
 IS_OURS := -c 'import sys; sys.exit(not sys.version.startswith("$(PYTHON_VERSION)."))' 2> /dev/null
 
-.PHONY: venv install abinit espresso demo test lint docs pins installs slurm faults bench
+.PHONY: venv install abinit espresso demo test lint docs pins installs slurm faults gpu bench
 install: .venv/installed abinit
 
 # An environment of the right Python is kept as it is, with any build of torch that was put in it.
@@ -84,6 +84,10 @@ installs: install
 
 slurm: install
 	PYTHONPATH=tests $(BIN)/python -m cluster.slurm
+
+# DEVICE names another GPU.
+gpu: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m bench.gpu
 
 faults: install
 	PYTHONPATH=tests $(BIN)/python -m faults.campaign

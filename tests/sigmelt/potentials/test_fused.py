@@ -1,4 +1,5 @@
 import random
+import re
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -12,8 +13,10 @@ from commands import shell
 from libsigio.errors import InputError
 from potential_fixtures import alloy, derivative_errors, energy_wander, write_package
 from sigmelt.potentials.loading import load_potential
-from sigmelt.potentials.nequip import loading
+from sigmelt.potentials.nequip import gpu, loading, warps
 from sigmelt.potentials.nequip.fused import FusedCalculator
+from sigmelt.potentials.nequip.layout import Layout
+from sigmelt.potentials.nequip.passes import Slot, compile_passes, scratch_size
 from sigmelt.potentials.nequip.stock import StockCalculator, in_double_precision, read_model
 from sigmelt.potentials.nequip.vectors import processor_lanes
 
@@ -84,6 +87,39 @@ def test_it_gives_what_nequip_gives_in_double_precision(packages, name, structur
     # The network amplifies what it meets at contact, and its rounding with it.
     tolerance = TOLERANCE * (10 if structure == "touching" else 1)
     assert_agree(packages[name].fused, packages[name].exact, structures()[structure], tolerance)
+
+
+def processor_launcher(layout, device):
+    """In place of a GPU: the same passes, of as many lanes, read the table that the engine made."""
+    passes, scratch = compile_passes(layout), np.zeros(scratch_size(layout), np.float32)
+
+    def launch(table, n_atoms, numbers):
+        table[Slot.SCRATCH] = scratch.ctypes.data
+        passes(table.numpy(), numbers.start, numbers.stop)
+
+    return launch
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_all_of_the_gpu_engine_but_its_kernels_gives_what_nequip_gives(packages, name, monkeypatch):
+    monkeypatch.setattr(gpu, "cuda_launcher", processor_launcher)
+    ours = gpu.GpuCalculator(packages[name].fused.network, torch.device("cpu"))
+    for structure, atoms in {**structures(), "alone": Atoms("O")}.items():
+        assert_agree(ours, packages[name].exact, atoms, TOLERANCE * (10 if structure == "touching" else 1))
+    atoms, builds = alloy((2, 1, 2)), ours.neighbours.builds
+    for seed in range(3):
+        atoms.rattle(0.02, seed)
+        assert_agree(ours, packages[name].exact, atoms)
+    assert ours.neighbours.builds == builds + 1
+    atoms.positions[1] = atoms.positions[0] + 0.001
+    with pytest.raises(InputError, match="atoms 1 and 2 overlap"):
+        ours.get_forces(atoms)
+
+
+def test_the_gpu_kernels_compile_and_keep_their_sums_in_registers(packages):
+    ptx = warps.passes_as_ptx(Layout(packages["unusual"].fused.network, warps.LANES)).decode()
+    assert re.findall(r"\.entry (\w+)", ptx) == [f"pass_{number}" for number in range(7)]
+    assert ".local" not in ptx
 
 
 @pytest.mark.parametrize("r", [0.02, 0.3, 1.1, 3.5])

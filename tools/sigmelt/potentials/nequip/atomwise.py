@@ -20,6 +20,7 @@ def mix(
 ) -> None:
     """Set `result` to the sum of linear maps of their arguments, or with `add` increase it by that."""
     targets, lanes = terms[0][0].targets, code.lanes
+    code.synchronise()
 
     def row(
         matrix: Memory, source: Memory, places: range, width: int, k: Index, sums: list[Any]
@@ -43,6 +44,7 @@ def mix(
                     sums = code.fold(linear.sources.blocks[matrix.source].channels, 1, sums, body)
             for place, total in zip(places, sums, strict=True):
                 result.at(column)[place] = total
+    code.synchronise()
 
 
 def gate_forward(code: Code, layout: LayerLayout, inputs: Memory, hidden: Memory, outputs: Memory) -> None:

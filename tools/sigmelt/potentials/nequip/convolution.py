@@ -89,7 +89,8 @@ class _Edge:
             yield value, slope
 
 
-def convolve(code: Code, layout: LayerLayout, around: Neighbourhood, messages: Memory) -> None:
+def convolve(code: Code, layout: LayerLayout, around: Neighbourhood, result: Memory) -> None:
+    messages = code.private(result, layout.messages.size)
     with code.loop(0, layout.messages.size, code.lanes) as place:
         messages[place] = 0.0
     with code.loop(around.first, around.last) as index:
@@ -109,6 +110,9 @@ def convolve(code: Code, layout: LayerLayout, around: Neighbourhood, messages: M
                         sums[place] = (
                             dot(row, weighted, total) if weighted else total + weight * dot(row, sent)
                         )
+    if messages is not result:
+        with code.loop(0, layout.messages.size, code.lanes) as place:
+            result[place] = messages[place]
 
 
 def coupled_size(layout: LayerLayout) -> int:
@@ -128,6 +132,7 @@ def convolve_backward(
     """Add to the edges' gradients and, unless it is None, to the derivatives by what the neighbours sent."""
     # The couplings times d_messages are the same for all the atom's edges.
     coupled = {}
+    scratch = code.private(scratch, coupled_size(layout))
     for source, products, _ in layout.groups:
         coupled[source], count = scratch, sum(len(_entries(p)) for p in products.values())
         with code.loop(0, layout.inputs.widths[source], code.lanes) as channel:
@@ -146,7 +151,7 @@ def convolve_backward(
         d_harmonics = {degree: [flat.pop(0) for _ in range(2 * degree + 1)] for degree in degrees}
         sent = [edge.sent.at(channel)[place] for place in places]
         target = d_sent and d_sent.at(edge.neighbour, layout.inputs.size).at(channel)
-        d_inputs: list[Any] = [target[place] if target else 0.0 for place in places]
+        d_inputs: list[Any] = [0.0] * len(places)
         table = coupled[source].at(channel, sum(len(_entries(p)) for p in products.values()))
         for product, (weight, slope) in zip(
             products.values(), edge.weights(start, len(products), channel), strict=True
@@ -159,7 +164,7 @@ def convolve_backward(
             table = table.at(len(_entries(product)) * code.lanes)
         for place, derivative in zip(places, d_inputs, strict=True):
             if target:
-                target[place] = derivative
+                target.add(place, derivative)
         return [d_place, *(derivative for degree in degrees for derivative in d_harmonics[degree])]
 
     degrees = sorted({product.coupling.shape[1] // 2 for product in layout.layer.products} - {0})

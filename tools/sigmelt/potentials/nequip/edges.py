@@ -6,10 +6,11 @@ import numpy as np
 
 from libsigio.units import Floats, Ints
 
-from ..cubics import cubic_at
+from ..cubics import cubic_at, cubic_pieces
 from ..engine import push
 from ..jit import U, kernel
 from ..neighbours import Slab
+from .network import Repulsion
 
 
 class Edges(NamedTuple):
@@ -28,6 +29,10 @@ class Screened(NamedTuple):
     inverse_lengths: Floats
     screening: Floats
     envelope: Floats
+
+    @classmethod
+    def of(cls, zbl: Repulsion) -> Screened:
+        return cls(zbl.strengths_eV_A, zbl.inverse_lengths, *map(cubic_pieces, (zbl.screening, zbl.envelope)))
 
 
 @kernel

@@ -8,7 +8,7 @@ import numpy as np
 
 from libsigio.units import Floats, Ints
 
-from ..cubics import cubic_pieces, cubics_at
+from ..cubics import cubic_pieces
 from ..engine import Engine
 from ..jit import aligned_zeros, in_threads
 from ..neighbours import CONTACT_A, SkinList, Slab
@@ -17,6 +17,7 @@ from .edges import Edges, Screened, edge_forces, find_edges
 from .layout import Layout
 from .network import Network
 from .passes import Slot, compile_passes, scratch_size, slot_of
+from .readout import read_out
 from .vectors import processor_lanes
 
 SKIN_A = 0.5
@@ -40,17 +41,7 @@ class FusedCalculator(Engine):
         self.network, self._layout = network, Layout(network, lanes or processor_lanes())
         self._passes, self._intervals = compile_passes(self._layout), len(self._layout.layers[0].radial)
         self._activation = cubic_pieces(network.readout.activation)
-        zbl = network.repulsion
-        self._zbl = (
-            None
-            if zbl is None
-            else Screened(
-                zbl.strengths_eV_A,
-                zbl.inverse_lengths,
-                cubic_pieces(zbl.screening),
-                cubic_pieces(zbl.envelope),
-            )
-        )
+        self._zbl = network.repulsion and Screened.of(network.repulsion)
         self._state, self._spaces = aligned_zeros((0, 0)), list[_Workspace]()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -70,9 +61,7 @@ class FusedCalculator(Engine):
                 self._spaces.append(
                     _Workspace(_new_edges(slab), np.empty(n_atoms, np.int32), scratch, d_sent)
                 )
-        ranks = np.empty(n_atoms, np.int32)
-        ranks[pairs.owners[pairs.homes]] = np.arange(n_atoms)
-        self._point_types, self._ranks, self._home_types = types, ranks[pairs.owners], types[pairs.homes]
+        self._point_types, self._ranks, self._home_types = types, point_ranks(pairs), types[pairs.homes]
         self._tables = np.zeros((len(pairs.slabs), slot_of(Slot.RADIAL, len(sizes))), np.int64)
         for slab, space, table in zip(pairs.slabs, self._spaces, self._tables, strict=True):
             if len(space.edges.points) <= len(slab.others):
@@ -122,21 +111,19 @@ class FusedCalculator(Engine):
         readout, atoms = self.network.readout, slice(slab.first, slab.first + len(slab.homes))
         self._run(len(self.network.layers), slab)
         outputs = self._state[atoms, self._layout.inputs_at[-1] :][:, : len(readout.matrices[0])]
-        values, slopes, steps = outputs @ readout.matrices[0], [], len(self._activation) / (2 * readout.limit)
-        for matrix in readout.matrices[1:]:
-            values, slope = cubics_at(self._activation, (values + readout.limit) * steps)
-            values = values @ matrix
-            slopes.append(slope * steps)
-        gradient = readout.scales_eV[self._home_types[atoms], None]
-        energies_eV[atoms] = (values * gradient)[:, 0] + readout.shifts_eV[self._home_types[atoms]]
-        for matrix, slope in zip(readout.matrices[:0:-1], slopes[::-1], strict=True):
-            gradient = gradient @ matrix.T * slope
-        outputs[:] = gradient @ readout.matrices[0].T
+        energies_eV[atoms], outputs[:] = read_out(readout, self._activation, outputs, self._home_types[atoms])
         self._run(len(self.network.layers) + 1, slab)
 
     def _finish(self, energies_eV: Floats, slab: Slab) -> Floats:
         geometry = self._point_types, slab, self.network.cutoffs_A, self._intervals
         return edge_forces(*geometry, self._spaces[slab.number].edges, self._zbl, energies_eV[slab.first :])
+
+
+def point_ranks(pairs: SkinList) -> Ints:
+    """Return each point's row among the features, (n_points,): its atom's place among the homes."""
+    ranks = np.empty(len(pairs.homes), np.int32)
+    ranks[pairs.owners[pairs.homes]] = np.arange(len(ranks))
+    return ranks.take(pairs.owners)
 
 
 def _new_edges(slab: Slab) -> Edges:

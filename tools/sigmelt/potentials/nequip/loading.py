@@ -1,4 +1,4 @@
-"""A package to a calculator. After the first time, that needs neither torch nor nequip."""
+"""A package to a calculator. After the first time, on a processor, that needs neither torch nor nequip."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -15,10 +15,10 @@ from .probes import check, make_probes
 
 
 def load_package(path: Path, engine: str, device: str) -> BaseCalculator:
-    if engine == "fused" and device == "cpu":
+    if engine == "fused":
         try:
             network = read_network(path)
-            calculator = FusedCalculator(network)
+            calculator = _fused(network, device)
             # Also with all from the cache: this tries the machine code on this processor, in milliseconds.
             check(calculator, network.probes)
         except Unsupported as reason:
@@ -28,6 +28,15 @@ def load_package(path: Path, engine: str, device: str) -> BaseCalculator:
     from .stock import StockCalculator, read_model
 
     return StockCalculator(read_model(path), device)
+
+
+def _fused(network: Network, device: str) -> BaseCalculator:
+    if device == "cpu":
+        return FusedCalculator(network)
+    from ..devices import chosen_device
+    from .gpu import GpuCalculator
+
+    return GpuCalculator(network, chosen_device(device))
 
 
 def read_network(path: Path) -> Network:

@@ -55,8 +55,23 @@ def scratch_size(layout: Layout) -> int:
     return max(max(layer.outputs.size, layer.messages.size + coupled_size(layer)) for layer in layout.layers)
 
 
+def code_name(layout: Layout) -> str:
+    """Return a hash of all that the machine code depends on."""
+    return digest([*layout.signature(), *sorted(Path(__file__).parent.glob("*.py"))])
+
+
+def pass_bodies(layout: Layout) -> list[Callable[[Atom], None]]:
+    """Return, for each pass in turn, what writes its code for one atom."""
+    layers = range(len(layout.layers))
+    return [
+        _embed,
+        *(partial(_forward, n) for n in layers),
+        *(partial(_backward, n) for n in reversed(layers)),
+    ]
+
+
 def compile_passes(layout: Layout) -> Passes:
-    name = digest([*layout.signature(), *sorted(Path(__file__).parent.glob("*.py"))])
+    name = code_name(layout)
     if name not in _compiled:
 
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -77,30 +92,25 @@ def compile_passes(layout: Layout) -> Passes:
 
 
 def _functions(layout: Layout, module: Any, table_type: Any, name: str) -> Iterator[Any]:
-    layers = range(len(layout.layers))
-    bodies: list[Callable[[_Atom], None]] = [
-        _embed,
-        *(partial(_forward, n) for n in layers),
-        *(partial(_backward, n) for n in reversed(layers)),
-    ]
-    for number, body in enumerate(bodies):
+    for number, body in enumerate(pass_bodies(layout)):
         function = ir.Function(module, ir.FunctionType(ir.VoidType(), [table_type]), f"pass_{number}_{name}")
         function.linkage = "internal"
         function.attributes.add("noinline")
         function.attributes.alignstack = 64  # or spilled registers straddle cache lines
         code, table = Code(ir.IRBuilder(function.append_basic_block()), layout.lanes), function.args[0]
         with code.loop(code.word(table, Slot.FIRST_ATOM), code.word(table, Slot.LAST_ATOM)) as index:
-            body(_Atom(code, layout, table, index))
+            body(Atom(code, layout, table, index))
         code.builder.ret_void()
         yield function
 
 
-class _Atom:
+class Atom:
     """The addresses of what concerns one atom."""
 
     def __init__(self, code: Code, layout: Layout, table: Any, index: Index) -> None:
         self.code, self.layout, self.table, self.index = code, layout, table, index
-        self.weights, self.scratch = self.array(Slot.WEIGHTS), self.array(Slot.SCRATCH)
+        self.weights = self.array(Slot.WEIGHTS, constant=True)
+        self.scratch = self.array(Slot.SCRATCH).at(index, code.scratch_stride)
         self.kind = self.array(Slot.TYPES).integer(index)
         state = self.array(Slot.STATE).at(index, layout.state_size)
         self.inputs, self.hidden = (
@@ -108,13 +118,15 @@ class _Atom:
             [state.at(n) for n in layout.hidden_at],
         )
 
-    def array(self, slot: Slot, layer: int = 0) -> Memory:
-        return self.code.memory(self.code.word(self.table, slot_of(slot, layer)))
+    def array(self, slot: Slot, layer: int = 0, constant: bool = False) -> Memory:
+        return self.code.memory(self.code.word(self.table, slot_of(slot, layer)), constant)
 
     def around(self, layer: int) -> Neighbourhood:
         ends = self.array(Slot.EDGE_ENDS).at(self.index).at(self.code.word(self.table, Slot.FIRST_ATOM), -1)
-        arrays = self.array(Slot.EDGES), self.array(Slot.RADIAL, layer), self.array(Slot.SENT, layer)
-        return Neighbourhood(ends.integer(0), ends.integer(1), *arrays, self.layout.network.harmonics)
+        edges = self.array(Slot.EDGES, constant=True)
+        radial, sent = (self.array(slot, layer, constant=True) for slot in (Slot.RADIAL, Slot.SENT))
+        harmonics = self.layout.network.harmonics
+        return Neighbourhood(ends.integer(0), ends.integer(1), edges, radial, sent, harmonics)
 
     def send(self, number: int) -> None:
         layer = self.layout.layers[number]
@@ -133,7 +145,7 @@ class _Atom:
         tables = code.builder.inttoptr(code.word(self.table, Slot.ALL_TABLES), self.table.type)
         with code.loop(0, code.word(self.table, Slot.SLAB_COUNT)) as slab:
             table = code.builder.gep(tables, [code.builder.mul(slab, slab.type(stride))])
-            other = _Atom(code, self.layout, table, self.index)
+            other = Atom(code, self.layout, table, self.index)
             share = other.array(Slot.D_SENT, number).at(self.index, layer.inputs.size)
             touched = other.array(Slot.TOUCHED).integer(self.index)
             with code.unless_zero(touched), code.loop(0, layer.inputs.size, code.lanes) as place:
@@ -142,14 +154,14 @@ class _Atom:
         mix(code, [(layer.send_back, self.scratch)], self.weights, self.kind, self.inputs[number], add=True)
 
 
-def _embed(atom: _Atom) -> None:
+def _embed(atom: Atom) -> None:
     size = atom.layout.layers[0].inputs.size
     with atom.code.loop(0, size, atom.code.lanes) as place:
         atom.inputs[0][place] = atom.weights.at(atom.kind, size)[place]
     atom.send(0)
 
 
-def _forward(number: int, atom: _Atom) -> None:
+def _forward(number: int, atom: Atom) -> None:
     code, layer, inputs, hidden = (
         atom.code,
         atom.layout.layers[number],
@@ -163,7 +175,7 @@ def _forward(number: int, atom: _Atom) -> None:
         atom.send(number + 1)
 
 
-def _backward(number: int, atom: _Atom) -> None:
+def _backward(number: int, atom: Atom) -> None:
     code, layer, hidden = atom.code, atom.layout.layers[number], atom.hidden[number]
     d_inputs, d_outputs = atom.inputs[number : number + 2]
     if number + 1 < len(atom.layout.layers):

@@ -21,6 +21,7 @@ from nequip.utils.global_state import set_global_state
 from libsigio.cli import say
 from libsigio.errors import InputError
 
+from ..devices import chosen_device
 from ..engine import types_of
 from ..neighbours import check_apart
 
@@ -85,7 +86,7 @@ class StockCalculator(NequIPCalculator):  # type: ignore[misc]
             float(model.metadata["r_max"]),
         )
         with nequip_state():
-            if checked_device(device).type == "cuda":
+            if chosen_device(device).type == "cuda":
                 model = with_gpu_kernels(model)
             names = {name: name for name in self.elements if name in atomic_numbers}
             transforms = basic_transforms(model.metadata, self.cutoff_A, list(self.elements), names)
@@ -105,14 +106,6 @@ class StockCalculator(NequIPCalculator):  # type: ignore[misc]
             torch.set_default_dtype(dtype)
         self.atoms: Atoms = atoms.copy()
         self.results["energy"] = self.results["free_energy"] = float(self.results["energy"])
-
-
-def checked_device(device: str) -> torch.device:
-    try:
-        return torch.zeros(1, device=device).device
-    except Exception as error:  # torch has a different type for each reason
-        cause = f"torch cannot use {device!r} here ({str(error).splitlines()[0][:100]})"
-        raise InputError("--device", cause, "Use cpu, or install a build of torch for your GPU") from None
 
 
 def with_gpu_kernels(model: Any) -> Any:

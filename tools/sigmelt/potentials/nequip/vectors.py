@@ -6,8 +6,8 @@ numba has no vector type, and it takes minutes to type the thousands of operatio
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from llvmlite import ir
 from numba.core import cgutils as _cgutils
@@ -46,7 +46,7 @@ class Vector:
         if not product.factors:
             return self._with("fadd", other)
         kind = ir.FunctionType(self.code.type, [self.code.type] * 3)
-        name = f"llvm.fmuladd.v{self.code.lanes}f32"
+        name = f"llvm.fmuladd.v{self.code.type.count}f32"
         function = cgutils.get_or_insert_function(self.code.builder.module, kind, name)
         return Vector(
             self.code, self.code.builder.call(function, [v.value for v in (*product.factors, addend)])
@@ -75,9 +75,9 @@ class Vector:
 
     def split_power_of_two(self) -> tuple[Vector, Vector]:
         """Return a whole number n within 1/2 of this one, and 2^n. It must lie between -126 and 126."""
-        builder, whole_type = self.code.builder, ir.VectorType(_INT32, self.code.lanes)
+        builder, whole_type = self.code.builder, ir.VectorType(_INT32, self.code.type.count)
         biased = builder.fptosi((self + 127.5).value, whole_type)
-        bits = builder.shl(biased, ir.Constant(whole_type, [23] * self.code.lanes))
+        bits = builder.shl(biased, ir.Constant(whole_type, [23] * whole_type.count))
         whole = Vector(self.code, builder.sitofp(biased, self.value.type)) - 127.0
         return whole, Vector(self.code, builder.bitcast(bits, self.value.type))
 
@@ -101,33 +101,45 @@ class Memory:
 
     code: Code
     pointer: Any
+    # Nothing writes to it while the function runs.
+    constant: bool = False
 
-    def at(self, index: Index, stride: int = 1) -> Memory:
+    def at(self, index: Index, stride: int = 1) -> Self:
         builder = self.code.builder
         offset = (
             _INT64(int(index) * stride)
             if not isinstance(index, ir.Value)
             else builder.mul(index, _INT64(stride))
         )
-        return Memory(self.code, builder.gep(self.pointer, [offset]))
+        return replace(self, pointer=builder.gep(self.pointer, [offset]))
 
     def _as(self, kind: Any, index: Index = 0) -> Any:
         return self.code.builder.bitcast(self.at(index).pointer, kind.as_pointer())
 
+    def _load(self, pointer: Any) -> Any:
+        return self.code.builder.load(pointer, align=4)
+
+    def _of_vector(self, index: Index) -> Any:
+        return self._as(self.code.type, index)
+
     def __getitem__(self, index: Index) -> Vector:
-        return Vector(self.code, self.code.builder.load(self._as(self.code.type, index), align=4))
+        return Vector(self.code, self._load(self._of_vector(index)))
 
     def __setitem__(self, index: Index, term: Term) -> None:
-        self.code.builder.store(self.code.vector(term).value, self._as(self.code.type, index), align=4)
+        self.code.builder.store(self.code.vector(term).value, self._of_vector(index), align=4)
+
+    def add(self, index: Index, term: Term) -> None:
+        """Add to a vector that other atoms add to as well."""
+        self[index] += term
 
     def spread(self, index: Index) -> Vector:
         """Return one float in every lane."""
         builder = self.code.builder
-        first = builder.insert_element(self.code.type(None), builder.load(self.at(index).pointer), _INT32(0))
-        return Vector(self.code, self.code.shuffle(first, first, [0] * self.code.lanes))
+        first = builder.insert_element(self.code.type(None), self._load(self.at(index).pointer), _INT32(0))
+        return Vector(self.code, self.code.shuffle(first, first, [0] * self.code.type.count))
 
     def integer(self, index: Index) -> Index:
-        return self.code.builder.zext(self.code.builder.load(self._as(_INT32, index)), _INT64)
+        return self.code.builder.zext(self._load(self._as(_INT32, index)), _INT64)
 
     def add_totals(self, terms: Sequence[Term]) -> None:
         """Add the sums over the lanes of four vectors to four floats."""
@@ -151,13 +163,16 @@ class Memory:
 
 
 class Code:
-    """A function that is being written."""
+    """A function that is being written, for one thread of a processor."""
+
+    # Floats between the scratch spaces of neighbouring atoms. A thread takes its atoms in turn, in one space.
+    scratch_stride = 0
 
     def __init__(self, builder: Any, lanes: int) -> None:
         self.builder, self.lanes, self.type = builder, lanes, ir.VectorType(_FLOAT, lanes)
 
     def vector(self, term: Term) -> Vector:
-        return term if isinstance(term, Vector) else Vector(self, self.type([float(term)] * self.lanes))
+        return term if isinstance(term, Vector) else Vector(self, self.type([float(term)] * self.type.count))
 
     def shuffle(self, first: Any, second: Any, lanes: Sequence[int]) -> Any:
         return self.builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(lanes))(list(lanes)))
@@ -166,8 +181,15 @@ class Code:
         """Read from an array of 64-bit integers."""
         return self.builder.load(self.builder.gep(table, [_index(index)]))
 
-    def memory(self, address: Index) -> Memory:
-        return Memory(self, self.builder.inttoptr(address, _FLOAT.as_pointer()))
+    def memory(self, address: Index, constant: bool = False) -> Memory:
+        return Memory(self, self.builder.inttoptr(address, _FLOAT.as_pointer()), constant)
+
+    def private(self, scratch: Memory, size: int) -> Memory:
+        """Return the fastest place for `size` floats that are only used as whole vectors."""
+        return scratch
+
+    def synchronise(self) -> None:
+        """Let each lane see what the others have written."""
 
     def plus(self, index: Index, number: int) -> Index:
         return self.builder.add(_index(index), _INT64(number))
@@ -177,12 +199,15 @@ class Code:
         with cgutils.for_range_slice(self.builder, _index(start), _index(stop), _INT64(step)) as (index, _):
             yield index
             last = self.builder.block
-        # The bodies are sized to the registers already.
         module = self.builder.module
-        setting = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")])
+        setting = module.add_metadata(self._unrolling(stop, step))
         node = ir.MDValue(module, [], str(len(module.metadata)))
         node.operands = (node, setting)
         last.terminator.set_metadata("llvm.loop", node)
+
+    def _unrolling(self, stop: Index, step: int) -> list[Any]:
+        # The bodies are sized to the registers already.
+        return ["llvm.loop.unroll.disable"]
 
     @contextmanager
     def unless_zero(self, index: Index) -> Iterator[None]:

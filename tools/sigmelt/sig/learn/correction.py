@@ -11,6 +11,7 @@ from torch import Tensor
 
 from libsigio.archive import stack_padded
 from libsigio.units import Floats, Ints
+from sigmelt.potentials.devices import chosen_device
 
 from ..options import Network as Policy
 from ..scoring import Errors
@@ -18,7 +19,7 @@ from .base import estimate
 from .design import Volumes
 from .examples import DYNAMIC, LEVEL, MU, Example, labels_by_row
 from .model import Correction, Fitted
-from .network import CHANNELS, Corrector, Graph, Network, device_of
+from .network import CHANNELS, Corrector, Graph, Network
 from .residuals import subtract
 from .validation import Trial, baseline_errors, refitted, split, try_on
 
@@ -127,7 +128,7 @@ class _Batch:
 def _train(
     plain: Fitted, seen: Sequence[Example], unseen: Sequence[Example], settings: Settings
 ) -> Corrector:
-    device, random = device_of(settings.device), np.random.default_rng(settings.seed)
+    device, random = chosen_device(settings.device), np.random.default_rng(settings.seed)
     torch.manual_seed(settings.seed)
     rest, checks = (subtract(part, lambda cells: estimate(plain.base, cells)) for part in (seen, unseen))
     volumes, mu_eV = Volumes.of([e.described for e in seen]), [e.mu_eV for e in rest if e.mu_eV is not None]

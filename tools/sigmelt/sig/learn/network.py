@@ -13,8 +13,8 @@ from e3nn.math import soft_one_hot_linspace
 from e3nn.nn import FullyConnectedNet, Gate
 from torch import Tensor, nn
 
-from libsigio.errors import InputError
 from libsigio.units import Floats
+from sigmelt.potentials.devices import chosen_device
 
 from .base import Estimate, Estimates
 from .features import ANGLE_CUTOFF, Described
@@ -25,14 +25,6 @@ _WIDTH, _TENSORS, _GAUSSIANS, _NEIGHBOURS = 64, 16, 10, 26
 _EDGES = o3.Irreps.spherical_harmonics(2)
 # Outputs per element: the leading components of the dynamic part, then the level.
 CHANNELS = 5
-
-
-def device_of(name: str) -> torch.device:
-    try:
-        return torch.empty(1, device=name).device
-    except (RuntimeError, AssertionError, NotImplementedError) as error:
-        cause = f"{name} cannot be used ({str(error).splitlines()[0]})"
-        raise InputError("--device", cause, "Use cpu, or install a PyTorch built for this GPU") from None
 
 
 @dataclass(frozen=True)
@@ -172,7 +164,7 @@ class Corrector:
         with torch.no_grad():
             for name, parameter in network.named_parameters():
                 parameter.copy_(torch.as_tensor(correction.parameters[name]))
-        return cls(network.to(device_of(device)), correction, device_of(device))
+        return cls(network.to(chosen := chosen_device(device)), correction, chosen)
 
     def __call__(self, cells: Sequence[Described]) -> Estimates:
         with torch.no_grad():

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from libsigio.errors import InputError
 from libsigio.labelled import Labelled
+from sigmelt.potentials.nequip.stock import with_gpu_kernels
 
 from ..dataset import element_energies_eV
 from .batches import Graph, frame_types, model_input
@@ -56,6 +57,10 @@ def _scalings(model: Any) -> list[Any]:
 
 class Network:
     def __init__(self, model: Any, device: torch.device) -> None:
+        # A GPU's kernels bring arrays of their own, which the model that is packaged lacks.
+        self._packaged_names = list(model.state_dict())
+        if device.type == "cuda":
+            model = with_gpu_kernels(model)
         self.model, self.device = model.to(device).train(), device
         self.elements, self.cutoff_A = list(model.type_names), float(model.metadata["r_max"])
         self._forward = self.model
@@ -69,6 +74,11 @@ class Network:
         self.shapes = [_shapes(module, parameter) for module, parameter in owned]
         scaling = [module for module in _scalings(model) if module.has_shifts]
         self.shifts_eV: Tensor | None = scaling[-1].shifts.detach() if scaling else None
+
+    def packaged_state(self) -> dict[str, Tensor]:
+        """Return the arrays of the model as it was given, on the processor."""
+        state = self.model.state_dict()
+        return {name: state[name].cpu() for name in self._packaged_names}
 
     def graphs(self, frames: Sequence[Labelled]) -> list[Graph]:
         for frame in frames:

@@ -60,7 +60,7 @@ def _checkpoint(
         ],
     }
     module = {"_target_": "nequip.train.NequIPLightningModule", "model": section}
-    weights = {f"model.sole_model.{name}": value.cpu() for name, value in network.model.state_dict().items()}
+    weights = {f"model.sole_model.{name}": value for name, value in network.packaged_state().items()}
     return {
         "pytorch-lightning_version": lightning.__version__,
         "state_dict": {**weights, "run_stage": torch.zeros(1, dtype=torch.long)},

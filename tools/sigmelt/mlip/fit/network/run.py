@@ -15,8 +15,9 @@ import torch
 from libsigio.cli import provenance
 from libsigio.labelled import Labelled
 from libsigio.version import VERSION
+from sigmelt.potentials.devices import chosen_device
 from sigmelt.potentials.loading import potential_identity
-from sigmelt.potentials.nequip.stock import checked_device, nequip_state, read_model, with_gpu_kernels
+from sigmelt.potentials.nequip.stock import nequip_state, read_model
 
 from ..dataset import no_neighbours
 from ..settings import Training
@@ -75,7 +76,7 @@ def _restoring_threads() -> Iterator[None]:
 
 
 def _network(recipe: Recipe, settings: Training) -> tuple[Network, dict[str, Any]]:
-    device = checked_device(settings.device)
+    device = chosen_device(settings.device)
     try:
         model = (
             read_model(settings.start).requires_grad_(True) if settings.start else build_model(recipe.model)
@@ -85,7 +86,7 @@ def _network(recipe: Recipe, settings: Training) -> tuple[Network, dict[str, Any
             raise unusable_config(settings.config, error) from None
         raise
     model, section = with_shift_per_element(model, recipe.model)
-    return Network(with_gpu_kernels(model) if device.type == "cuda" else model, device), section
+    return Network(model, device), section
 
 
 def _trainer(
