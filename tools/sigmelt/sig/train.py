@@ -42,9 +42,9 @@ def main(
     from .scoring import error_table
 
     if device != "cpu":
-        from .learn.network import device_of
+        from sigmelt.potentials.devices import chosen_device
 
-        device_of(device)
+        chosen_device(device)
     holdout = read_holdout(manifest) if manifest else None
     if str(output) == "-":
         raise InputError(output, "a model cannot go to stdout", "Give -o the name of a file")

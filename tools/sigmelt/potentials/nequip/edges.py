@@ -31,7 +31,9 @@ class Screened(NamedTuple):
     envelope: Floats
 
     @classmethod
-    def of(cls, zbl: Repulsion) -> Screened:
+    def of(cls, zbl: Repulsion | None) -> Screened | None:
+        if zbl is None:
+            return None
         return cls(zbl.strengths_eV_A, zbl.inverse_lengths, *map(cubic_pieces, (zbl.screening, zbl.envelope)))
 
 

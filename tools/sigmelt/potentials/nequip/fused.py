@@ -41,7 +41,7 @@ class FusedCalculator(Engine):
         self.network, self._layout = network, Layout(network, lanes or processor_lanes())
         self._passes, self._intervals = compile_passes(self._layout), len(self._layout.layers[0].radial)
         self._activation = cubic_pieces(network.readout.activation)
-        self._zbl = network.repulsion and Screened.of(network.repulsion)
+        self._zbl = Screened.of(network.repulsion)
         self._state, self._spaces = aligned_zeros((0, 0)), list[_Workspace]()
 
     def __reduce__(self) -> tuple[Any, ...]:

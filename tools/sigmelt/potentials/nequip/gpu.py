@@ -35,7 +35,7 @@ class GpuCalculator(Engine):
         self.network, self.device, self._layout = network, device, Layout(network, LANES)
         self._launch = cuda_launcher(self._layout, device)
         self._activation = cubic_pieces(network.readout.activation)
-        self._zbl = on_device(network.repulsion and Screened.of(network.repulsion), device)
+        self._zbl = on_device(Screened.of(network.repulsion), device)
         self._cutoffs_A, self._weights = (
             self._sent_over(network.cutoffs_A),
             self._sent_over(self._layout.weights),
