@@ -1,6 +1,5 @@
 """Whether a job is at work in a run folder."""
 
-import fcntl
 import os
 import time
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from .errors import InputError
 from .files import STATE_FOLDER, writer_lock
+from .locks import is_locked
 from .runs import History
 from .scratch import clear_leftovers
 
@@ -39,20 +39,6 @@ def require_unsupervised(folder: Path) -> None:
     if (folder / STATE_FOLDER).is_dir():
         with supervisor_lock(folder):
             pass
-
-
-def lock_marker(path: Path) -> Path:
-    """The file that stands for the lock on `path` where the file system has none. A kill leaves it behind."""
-    return path.with_suffix(".held")
-
-
-def is_locked(path: Path) -> bool:
-    with suppress(FileNotFoundError, NotADirectoryError), path.open("rb") as stream:
-        try:
-            fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError) or lock_marker(path).exists()
-    return False
 
 
 @cache

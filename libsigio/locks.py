@@ -7,7 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from enum import Enum, auto
 from pathlib import Path
+from typing import IO
 
 from .errors import InputError
 from .scratch import heartbeat, maker_is_dead, scratch_beside
@@ -17,8 +19,27 @@ _PATIENCE_S = 3.0
 # After so long without a heartbeat, the holder of a folder lock is taken to be dead.
 _SILENCE_S = 120.0
 _POLL_S = 0.05
+# `is_locked` holds a lock for an instant.
+_GLANCE_S = 0.2
 # The folder locks that we hold: each one's token, and what it guards.
 _held = ContextVar[tuple[tuple[Path, Path], ...]]("held", default=())
+
+
+class _Answer(Enum):
+    TAKEN = auto()
+    BUSY = auto()
+    NO_LOCKS = auto()
+
+
+def _try_lock(stream: IO[bytes], operation: int = fcntl.LOCK_EX) -> _Answer:
+    try:
+        fcntl.flock(stream, operation | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return _Answer.BUSY
+    except OSError:
+        # Each has its own number: Lustre without its flock option, NFS without its daemon, Cray's DVS.
+        return _Answer.NO_LOCKS
+    return _Answer.TAKEN
 
 
 @contextmanager
@@ -36,15 +57,48 @@ def exclusive(target: Path, queue: bool) -> Iterator[None]:
         time.sleep(_POLL_S)
 
     with ExitStack() as held:
-        try:
-            held.enter_context(_kernel_lock(path, wait))
-        except OSError as error:
-            # Lustre without its flock option, or NFS without its lock daemon.
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-                raise
+        if not held.enter_context(_kernel_lock(path, wait)):
             path.unlink(missing_ok=True)
-            held.enter_context(_folder_lock(path.with_suffix(".held"), target, wait))
+            held.enter_context(_folder_lock(marker_of(path), target, wait))
         yield
+
+
+@contextmanager
+def inheritable(path: Path, busy: InputError) -> Iterator[int]:
+    """Lock a file that stays, and yield its descriptor, with which a child keeps the lock if we are killed.
+
+    Where the file system has no locks, a marker names this machine instead. Hold an `exclusive` lock too.
+    """
+    with path.open("ab") as stream:
+        deadline = time.monotonic() + _GLANCE_S
+        while (answer := _try_lock(stream)) is _Answer.BUSY:
+            if time.monotonic() > deadline:
+                raise busy
+            time.sleep(_POLL_S)
+        if answer is _Answer.NO_LOCKS:
+            marker_of(path).write_text(os.uname().nodename)
+        try:
+            yield stream.fileno()
+        finally:
+            if answer is _Answer.NO_LOCKS:
+                check_held()  # if not, the marker is our successor's
+                marker_of(path).unlink(missing_ok=True)
+            else:
+                # Explicitly, since an MPI daemon may outlive the solver with the descriptor open.
+                _try_lock(stream, fcntl.LOCK_UN)
+
+
+def is_locked(path: Path) -> bool:
+    """Say whether an `inheritable` lock is held."""
+    with suppress(FileNotFoundError, NotADirectoryError), path.open("rb") as stream:
+        answer = _try_lock(stream, fcntl.LOCK_SH)
+        return marker_of(path).exists() if answer is _Answer.NO_LOCKS else answer is _Answer.BUSY
+    return False
+
+
+def marker_of(path: Path) -> Path:
+    """Return what stands for the lock on `path` where the file system has none. A kill leaves it behind."""
+    return path.with_suffix(".held")
 
 
 def check_held() -> None:
@@ -56,12 +110,14 @@ def check_held() -> None:
 
 
 @contextmanager
-def _kernel_lock(path: Path, wait: Callable[[bool], None]) -> Iterator[None]:
+def _kernel_lock(path: Path, wait: Callable[[bool], None]) -> Iterator[bool]:
+    """Yield True while holding the lock, or False if the file system has none."""
     while True:
         with path.open("ab") as stream:
-            try:
-                fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            answer = _try_lock(stream)
+            if answer is _Answer.NO_LOCKS:
+                break
+            if answer is _Answer.BUSY:
                 wait(True)
                 continue
             # The previous holder removes the file, so the lock may be on a name that is gone.
@@ -70,10 +126,11 @@ def _kernel_lock(path: Path, wait: Callable[[bool], None]) -> Iterator[None]:
                 current = os.path.samestat(os.fstat(stream.fileno()), path.stat())
             if current:
                 try:
-                    yield
+                    yield True
                 finally:
                     path.unlink(missing_ok=True)
                 return
+    yield False
 
 
 @contextmanager

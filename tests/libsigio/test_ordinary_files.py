@@ -100,7 +100,7 @@ def test_any_name_will_do_and_can_be_written_into_a_frame(tmp_path, monkeypatch,
     assert again.symbols == ["Fe"] and again.info["source"] == frame.source
 
 
-@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524])
 def test_writers_take_turns_on_a_file_system_without_locks(tmp_path, monkeypatch, number):
     def refuse(*_):
         raise OSError(number, "no locks")

@@ -25,9 +25,9 @@ FAKE_RUN = f"dmft-run --command {shlex.quote(shlex.join([*FAKE_COMMAND, 'paced']
 # For the tests that do not compare with the example's finished runs.
 COARSE = "ngkpt 3 3 3", "ngkpt 2 2 2"
 NO_LOCKS = """
-import errno, fcntl
+import fcntl
 def refuse(*_):
-    raise OSError(errno.ENOLCK, "no locks")
+    raise OSError(524, "no locks")
 fcntl.flock = refuse
 """
 needs_abinit = pytest.mark.skipif(

@@ -1,19 +1,18 @@
 """A solver's process, and the locks that keep a second one out of its folder."""
 
-import fcntl
 import os
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
-from libsigio.activity import lock_marker, solver_lock, supervisor_lock
+from libsigio.activity import solver_lock, supervisor_lock
 from libsigio.errors import InputError
 from libsigio.files import STATE_FOLDER
-from libsigio.locks import check_held
+from libsigio.locks import inheritable, marker_of
 
 _GRACE_S = 5
 
@@ -23,39 +22,18 @@ def supervising(folder: Path, check_quiet: Callable[[], None]) -> Iterator[None]
     (folder / STATE_FOLDER).mkdir(exist_ok=True)
     with supervisor_lock(folder):
         # Whoever made it is dead, or we would not have the lock. On another machine, its solver may not be.
-        marker = lock_marker(solver_lock(folder))
+        marker = marker_of(solver_lock(folder))
         if marker.exists() and marker.read_text() not in ("", os.uname().nodename):
             check_quiet()
         marker.unlink(missing_ok=True)
         yield
 
 
-@contextmanager
-def solving(folder: Path) -> Iterator[int]:
-    """Yield the descriptor of the solver's lock, which a child may inherit to keep it if we are killed."""
-    path = solver_lock(folder)
-    with path.open("ab") as stream, ExitStack() as held:
-        for _ in range(20):
-            try:
-                fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                # Commands that only look hold the lock for an instant.
-                time.sleep(0.01)
-                continue
-            except OSError:
-                lock_marker(path).write_text(os.uname().nodename)
-                held.callback(_unmark, path)
-            else:
-                # Explicitly, since an MPI daemon may outlive the solver with the descriptor open.
-                held.callback(fcntl.flock, stream, fcntl.LOCK_UN)
-            yield stream.fileno()
-            return
-        raise InputError(folder, "a solver is at work here", "Wait for it to end")
-
-
-def _unmark(path: Path) -> None:
-    check_held()  # if not, the marker is our successor's
-    lock_marker(path).unlink(missing_ok=True)
+def solving(folder: Path) -> AbstractContextManager[int]:
+    """Hold the solver's lock, and give its descriptor for the solver to inherit."""
+    return inheritable(
+        solver_lock(folder), InputError(folder, "a solver is at work here", "Wait for it to end")
+    )
 
 
 class Solver:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 
-from libsigio.activity import is_locked, require_idle, require_quiet, solver_lock
+from libsigio.activity import require_idle, require_quiet, solver_lock
 from libsigio.changes import changing, settle
 from libsigio.cli import STOP_SIGNALS
 from libsigio.codes.registry import Code, code_of
 from libsigio.convergence import Rule, judge, residual, worth_stopping
 from libsigio.errors import InputError
-from libsigio.locks import check_held
+from libsigio.locks import check_held, is_locked
 from libsigio.runs import History, Job
 
 from .process import Solver, solving, supervising
