@@ -10,7 +10,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from functools import wraps
 from pathlib import Path
 from threading import Event
@@ -19,7 +19,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.completion import completion_init  # type: ignore[attr-defined]
 
-from .errors import Exit, InputError
+from .errors import Exit, InputError, NoInput
 from .files import as_text
 from .version import VERSION
 
@@ -123,7 +123,9 @@ def paths_or_stdin(arguments: list[Path] | None) -> list[Path]:
     """Return the named paths; with none, or `-`, those on the lines of stdin."""
     if arguments and arguments != [Path("-")]:
         return arguments
-    paths = [] if sys.stdin.isatty() else [Path(line) for line in sys.stdin.read().splitlines() if line]
+    if sys.stdin.isatty():
+        raise NoInput
+    paths = [Path(line) for line in sys.stdin.read().splitlines() if line]
     if not paths:
         raise InputError("<stdin>", "no runs were named", "Name them as arguments, or one per line on stdin")
     return paths
@@ -244,6 +246,11 @@ def run_command(main: Callable[..., Exit | None] | typer.Typer) -> NoReturn:
         app()
     except (InputError, OSError) as error:
         say(f"error: {_describe(error)}")
+        sys.exit(Exit.BAD_INPUT)
+    except NoInput:
+        with redirect_stdout(sys.stderr):
+            app(["--help"], standalone_mode=False)
+        say("error: there is no input.\n  Name it as an argument, or pipe it in.")
         sys.exit(Exit.BAD_INPUT)
     except MemoryError:
         say("error: the memory ran out.\n  Give the job more memory, or less input at a time.")

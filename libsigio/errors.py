@@ -14,6 +14,10 @@ class Exit(IntEnum):
     RESUMABLE = 75
 
 
+class NoInput(Exception):
+    """Standard input was to be read, and it is a terminal. No tool goes on to its next item."""
+
+
 class InputError(Exception):
     """Input that cannot be used: where (file, line, record), why, and what to do about it."""
 

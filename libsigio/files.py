@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from .errors import InputError
+from .errors import InputError, NoInput
 from .locks import check_held, exclusive
 from .scratch import is_temporary, scratch_beside
 
@@ -27,6 +27,8 @@ _IMAGE_ENDINGS = ".png .pdf .svg .svgz .eps .ps .jpg .jpeg .tif .tiff .webp"
 def _open_input(path: str | Path) -> Iterator[IO[bytes]]:
     from xopen import xopen
 
+    if str(path) == "-" and sys.stdin.isatty():
+        raise NoInput
     try:
         with xopen(str(path), "rb", threads=0) as stream:
             yield stream

@@ -1,7 +1,10 @@
 """What every command promises to a shell."""
 
+import os
+import pty
 import re
 import shutil
+import subprocess
 import sys
 import sysconfig
 import tomllib
@@ -29,6 +32,7 @@ NEEDS = {
     "coex-fit": "--at 330",
     "fep-audit": "--survey --sampled ase.calculators.emt:EMT --temperature 300",
 }
+READERS = sorted(set(TOOLS) - {"coex-run", "mlip-sample", "abinitio-next", "abinitio-melt"})
 
 
 @pytest.fixture
@@ -94,12 +98,20 @@ def test_every_script_is_listed_and_under_the_import_rules():
     assert modules in [rule.get("protected_modules") for rule in project["tool"]["importlinter"]["contracts"]]
 
 
-@pytest.mark.parametrize(
-    "tool", sorted(set(TOOLS) - {"coex-run", "mlip-sample", "abinitio-next", "abinitio-melt"})
-)
+@pytest.mark.parametrize("tool", READERS)
 def test_empty_input_is_an_error(folder, tool):
     done = shell(f"{tool} {NEEDS.get(tool, '')}", folder, ok=(2,))
     assert done.stderr.startswith(f"{tool}: error: <stdin>: ") and not done.stdout
+
+
+@pytest.mark.parametrize("tool", READERS)
+def test_no_input_on_a_terminal_shows_the_usage(folder, tool):
+    ends = pty.openpty()
+    options = {"cwd": folder, "env": ENVIRONMENT, "capture_output": True, "text": True, "timeout": 120}
+    done = subprocess.run(f"exec {tool} {NEEDS.get(tool, '')}", shell=True, stdin=ends[1], **options)
+    for end in ends:
+        os.close(end)
+    assert done.returncode == 2 and not done.stdout and done.stderr.startswith(f"Usage: {tool}")
 
 
 def test_a_cut_off_line_is_named_and_the_rest_is_kept(folder):
