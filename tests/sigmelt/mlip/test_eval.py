@@ -85,6 +85,29 @@ def test_it_replaces_the_labels_and_reports_known_errors_by_group(folder):
     assert new.info["potential_identity"] == potential_identity(str(folder / "toy.eam"))
 
 
+@pytest.mark.parametrize("name", ["mine.py:make", "mine:make", "sub.mine:make", "python::mine.py:make"])
+def test_a_factory_is_known_by_its_code_and_not_by_its_name(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "sub").mkdir()
+    identities = []
+    for text in FACTORY, FACTORY + "\nsigma = 2":
+        for path in "mine.py", "sub/mine.py", "copy.py":
+            (tmp_path / path).write_text(text)
+        identities.append(potential_identity(name))
+        assert potential_identity("copy.py:other") != identities[-1] == potential_identity("copy.py:make")
+    assert identities[0] != identities[1]
+    assert potential_identity("ase.calculators.emt:EMT") == "ase.calculators.emt:EMT"
+
+
+def test_labels_from_before_and_after_an_edit_are_not_pooled(tmp_path):
+    ase.io.write(tmp_path / "in.extxyz", [bulk("Cu", a=a) for a in (3.5, 3.6)])
+    for name, extra in ("a", ""), ("b", "\nfrom ase.calculators.lj import LennardJones as EMT"):
+        (tmp_path / "mine.py").write_text("from ase.calculators.emt import EMT" + extra)
+        shell(f"mlip-eval in.extxyz --potential mine.py:EMT -o {name}.extxyz", tmp_path)
+    refused = shell("mlip-train a.extxyz b.extxyz --model eam -o cu.eam.fs", tmp_path, ok=(2,))
+    assert "labelled_by" in refused.stderr and "--pool" in refused.stderr
+
+
 def test_bad_frames_are_named_and_the_rest_are_kept(folder):
     frames = [alloy(seed=seed) for seed in range(5)]
     frames[1].symbols[0], frames[2].positions[1] = "Si", frames[2].positions[0]

@@ -24,8 +24,8 @@ from sigmelt.md.cells import Cell, supercell
 from sigmelt.md.lab import Lab
 from sigmelt.md.material import NoResult, material_at
 from sigmelt.md.superheating import melting_guess_K
-from sigmelt.potentials.loading import factory_digest, load_potential, potential_identity
-from sigmelt.potentials.programs import settings_of
+from sigmelt.potentials.loading import load_potential, potential_identity
+from sigmelt.potentials.programs import labeller_identity, settings_of
 
 from . import first_cells, stopping
 from .data import Data
@@ -50,8 +50,8 @@ def _setup_identity(potential: str) -> str:
     """A factory is known by what sets its energy, so that a failed SCF can be cured by another mixing."""
     if Path(potential).is_file():
         return potential_identity(potential)
-    settings = settings_of(load_potential(potential))
-    return f"{potential} {energy_settings(settings) if settings else factory_digest(potential)}"
+    calculator = load_potential(potential)
+    return f"{labeller_identity(potential, calculator)} {energy_settings(settings_of(calculator) or '')}"
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,9 @@ from libsigio.version import VERSION
 
 from .engine import Engine
 from .foreign import ProcessEnded
-from .loading import potential_identity, potential_name
+from .loading import potential_name
 from .neighbours import check_apart
-from .programs import reason_of_failure, settings_of, smearing_after
+from .programs import labeller_identity, reason_of_failure, settings_of, smearing_after
 
 LABELS_FORMAT = "mlip-labels/2"
 # Keys and columns that are results of the old calculation, or describe it.
@@ -106,7 +106,7 @@ def signature_of(potential: str, calculator: BaseCalculator, tool: str) -> dict[
     return {
         "format": LABELS_FORMAT,
         "labelled_by": potential_name(potential),
-        "potential_identity": potential_identity(potential),
+        "potential_identity": labeller_identity(potential, calculator),
         **({"calculator_settings": settings} if settings else {}),
         "written_by": f"{tool} {VERSION}",
     }

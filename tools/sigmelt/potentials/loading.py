@@ -2,6 +2,7 @@
 
 import atexit
 import hashlib
+import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -44,18 +45,26 @@ def load_potential(name: str, engine: str = "fused", device: str = "cpu") -> Bas
 
 
 def potential_identity(name: str) -> str:
-    """Return `sha256:...` of a file's content, which a copy shares; for a factory, its name."""
-    if not Path(name).is_file():
-        return name
-    with Path(name).open("rb") as stream:
-        return "sha256:" + hashlib.file_digest(stream, "sha256").hexdigest()
+    """Return `sha256:HASH` of a file's content, which a copy shares.
+
+    A factory in a file of the user's gets `sha256:HASH:factory`, and one of an installed package its name.
+    """
+    if Path(name).is_file():
+        with Path(name).open("rb") as stream:
+            return "sha256:" + hashlib.file_digest(stream, "sha256").hexdigest()
+    digest = factory_digest(name)
+    return f"{digest}:{name.rpartition(':')[2]}" if digest else name
 
 
 def factory_digest(name: str) -> str | None:
-    """Return the hash of a factory's own file, if that is named or is a module in the current folder."""
+    """Return the hash of a factory's own file, if that is named, or is on PYTHONPATH or in this folder."""
     module = name.rpartition("::")[2].rpartition(":")[0]
-    path = Path(module if module.endswith(".py") else module.replace(".", "/") + ".py")
-    return potential_identity(str(path)) if module and path.is_file() else None
+    if module.endswith(".py"):
+        paths = [Path(module)]
+    else:
+        folders, stem = [*os.environ.get("PYTHONPATH", "").split(os.pathsep), ""], module.replace(".", "/")
+        paths = [Path(folder, stem + end) for folder in folders for end in ("/__init__.py", ".py") if module]
+    return next((potential_identity(str(path)) for path in paths if path.is_file()), None)
 
 
 def potential_name(name: str) -> str:

@@ -14,6 +14,7 @@ from libsigio.scratch import scratch_beside
 from libsigio.smearing import Smearing
 
 from .foreign_server import check_converged, class_names, parts_of, shared_folder
+from .loading import potential_identity
 
 # These say where a calculation runs, not what it computes.
 _PLACES = {"command", "directory", "label", "outdir", "pseudo_dir", "txt", "wfcdir"}
@@ -46,6 +47,15 @@ def settings_of(calculator: Any) -> str | None:
         return None
     text = msgspec.json.encode(found if len(found) > 1 else found[0], order="sorted")
     return text.decode() if len(text) < _LONGEST_SETTINGS else f"sha256:{hashlib.sha256(text).hexdigest()}"
+
+
+def labeller_identity(potential: str, calculator: Any) -> str:
+    """Return `potential_identity`, or the name of a factory that only sets up DFT programs.
+
+    Their recorded settings say what they compute, and an edit that cures a failed SCF changes no energy.
+    """
+    programs = all(class_names(part) & _DFT_PROGRAMS for part in parts_of(calculator))
+    return potential if programs and settings_of(calculator) else potential_identity(potential)
 
 
 @contextmanager

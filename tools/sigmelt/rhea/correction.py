@@ -131,7 +131,8 @@ class Corrector:
         base = BasePotential(job.base, self._journal.base_path if self._journal else None)
         if job.surrogate != "self":
             fit = read_fit(job.surrogate)
-            if fit.base != base.identity:
+            # A surrogate of sigmelt 0.3 knows a factory by its name.
+            if fit.base not in (base.identity, job.base):
                 cause = (
                     f"its base potential is {fit.base or 'none'}, and --base gives {base.identity or 'none'}"
                 )
