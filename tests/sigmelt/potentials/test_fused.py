@@ -9,6 +9,7 @@ import pytest
 import torch
 from ase import Atoms
 
+import emulated_gpu
 from commands import shell
 from libsigio.errors import InputError
 from potential_fixtures import alloy, derivative_errors, energy_wander, write_package
@@ -114,6 +115,18 @@ def test_all_of_the_gpu_engine_but_its_kernels_gives_what_nequip_gives(packages,
     atoms.positions[1] = atoms.positions[0] + 0.001
     with pytest.raises(InputError, match="atoms 1 and 2 overlap"):
         ours.get_forces(atoms)
+
+
+def test_the_gpu_kernels_give_what_nequip_gives_on_emulated_warps(packages, tmp_path, monkeypatch):
+    wide = {"num_layers": 2, "l_max": 1, "num_features": 40, "avg_num_neighbors": 0.3}
+    monkeypatch.setattr(gpu, "cuda_launcher", emulated_gpu.launcher)
+    atoms = alloy((2, 1, 1))[:5]
+    atoms.pbc = False
+    for package in *packages.values(), Package(write_package(tmp_path / "a.nequip.zip", ["O", "Fe"], **wide)):
+        ours = gpu.GpuCalculator(package.fused.network, torch.device("cpu"))
+        for seed in range(2):
+            atoms.rattle(0.02, seed)
+            assert_agree(ours, package.exact, atoms)
 
 
 def test_the_gpu_kernels_compile_and_keep_their_sums_in_registers(packages):

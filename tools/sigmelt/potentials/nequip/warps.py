@@ -32,11 +32,12 @@ def passes_as_ptx(layout: Layout) -> bytes:
     """Return a module whose kernels `pass_0`, `pass_1`... each take the address of a slab's table."""
     name = digest([code_name(layout), llvm.llvm_version_info]) + ".ptx"
     if not (ptx := fetch(name)):
-        store(name, ptx := _compiled(_module(layout)))
+        store(name, ptx := _compiled(kernel_module(layout)))
     return ptx
 
 
-def _module(layout: Layout) -> Any:
+def kernel_module(layout: Layout) -> Any:
+    """Return the kernels in LLVM's language."""
     module = ir.Module()
     module.triple = _TRIPLE
     for number, body in enumerate(pass_bodies(layout)):
