@@ -7,9 +7,8 @@ from scipy.signal import lfilter
 
 from libsigio.labelled import Labelled
 from sigmelt.fep import estimators
-from sigmelt.fep.correction import difference_fields
 from sigmelt.fep.ensembles import Ensemble
-from sigmelt.fep.shifts import measure_both
+from sigmelt.fep.shifts import calibration_fields, measure_both
 from sigmelt.fep.survey import above_envelope
 
 KT_EV = 0.5
@@ -71,7 +70,7 @@ def test_replicas_of_one_phase_alone_leave_the_difference_unbiased(repeats):
 
     for _ in range(20):
         pair = [noise_only(np.arange(100 + extra) % 100) for extra in (repeats, 0)]
-        fields = difference_fields(*measure_both(pair, KT_EV, rng))
+        fields = calibration_fields(*measure_both(pair, KT_EV, rng))
         misses.append(fields["difference_meV_per_atom"] / 1000 / KT_EV)
         errors.append(fields["difference_error_meV_per_atom"] / 1000 / KT_EV)
     # Correcting only the phase with replicas gives −0.25 to −0.5.

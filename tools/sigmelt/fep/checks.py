@@ -6,13 +6,13 @@ import numpy as np
 
 from libsigio.extxyz import typed
 from libsigio.labelled import Labelled
-from libsigio.units import GPA_EV_PER_A3
+from libsigio.units import GPA_EV_PER_A3, Floats
 from sigmelt.md.cells import FEWEST_LIQUID_ATOMS, Cell
 from sigmelt.md.order import DEGREES, bond_order, layering
 from sigmelt.md.series import standard_error
 
-from .ensembles import Ensemble
-from .estimators import widest_spread_kt
+from .ensembles import JOINED_RANGE, Ensemble, virial_pressures
+from .estimators import effective_samples, widest_spread_kt
 from .records import Shift
 
 _FEWEST_FRAMES, _FEWEST_EFFECTIVE = 10, 5
@@ -66,7 +66,7 @@ def pressure_objections(
     volumes_A3 = ensemble.volumes_A3
     # At constant pressure, the covariance of pressure and volume is −kT.
     products = -(pressures - pressures.mean()) * (volumes_A3 - volumes_A3.mean()) / kt_eV
-    if ensemble.has_fixed_volume and np.ptp(volumes_A3) > 1.5 * _LARGEST_STRAIN * volumes_A3.mean():
+    if ensemble.has_fixed_volume and np.ptp(volumes_A3) > JOINED_RANGE * volumes_A3.mean():
         yield f"the {name} frames join runs at volumes that are too far apart"
     elif not ensemble.has_fixed_volume and abs(products.mean() - 1) > 0.15 + 3 * standard_error(products):
         yield f"the {name}'s volume is not fixed, and does not fluctuate as it would at constant pressure"
@@ -77,15 +77,38 @@ def pressure_objections(
         yield f"the {name} is at {own_GPa:.2f} GPa, and the two phases must both be at {common_GPa:.2f}"
 
 
-def overlap_objections(record: Shift, name: str) -> Iterator[str]:
-    widest = widest_spread_kt(record.independent_frames)
+def count_objections(record: Shift, name: str) -> Iterator[str]:
     if record.independent_frames < _FEWEST_FRAMES:
         yield f"the {name} has {record.independent_frames:.0f} independent frames and needs {_FEWEST_FRAMES}"
-    elif record.gap_spread_kT > widest or record.effective_samples < _FEWEST_EFFECTIVE:
+
+
+def overlap_objections(record: Shift, name: str, scaled_gaps_kT: Floats | None = None) -> Iterator[str]:
+    """The frames must overlap the target's as they are, or once they are scaled to its melting point."""
+    widest = widest_spread_kt(record.independent_frames)
+    measures = [(record.gap_spread_kT, record.effective_samples)]
+    if scaled_gaps_kT is not None:
+        measures.append((float(scaled_gaps_kT.std(ddof=1)), effective_samples(scaled_gaps_kT, 1)))
+    if all(spread_kT > widest or effective < _FEWEST_EFFECTIVE for spread_kT, effective in measures):
+        spread_kT, effective = min(measures)
         yield (
-            f"the {name}'s ensembles do not overlap: the gaps spread by {record.gap_spread_kT:.2f} kT"
-            f" where these frames allow {widest:.2f}, and {record.effective_samples:.1f} carry the weight;"
+            f"the {name}'s ensembles do not overlap: the gaps spread by {spread_kT:.2f} kT"
+            f" where these frames allow {widest:.2f}, and {effective:.1f} carry the weight;"
             " use more frames, smaller cells or a closer potential"
+        )
+
+
+def stress_objections(ensemble: Ensemble, name: str) -> Iterator[str]:
+    """Energies at one volume cannot show the target's pressure: a term in V alone is a constant there."""
+    if not ensemble.has_fixed_volume:
+        return
+    if virial_pressures(ensemble.sampled) is None:
+        yield f"the {name}'s pressure is unknown, as the sampled potential gives no stress"
+    elif ensemble.pressure_gaps() is None and ensemble.gap_slope_eV() is None:
+        bare = sum(frame.stress_eV_per_A3 is None for frame in ensemble.targets)
+        wider_A3 = (1 + 0.8 * JOINED_RANGE) * ensemble.volumes_A3.min() / ensemble.n_atoms
+        yield (
+            f"the target's pressure in the {name} is unknown, as {bare} of its {len(ensemble.targets)} labels"
+            f" have no stress; give those, or add as many frames from mlip-sample --volume {wider_A3:.5g}"
         )
 
 

@@ -1,7 +1,7 @@
 """From the ensembles of both phases to a shift of the melting point, or to the reasons against one."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,15 +11,20 @@ from libsigio.melting import Point
 from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3
 from sigmelt.md.series import standard_error
 
-from . import checks
+from . import balance, checks, screening
 from .electrons import Electrons, electrons_of
 from .ensembles import Ensemble, energies_eV
-from .response import bulk_modulus, configurational_temperature_K
-from .shifts import Measured, at_pressure, interval_meV, measure_both
+from .phase import LARGEST_STRAIN, Phase
+from .response import bulk_modulus, configurational_temperature_K, virials_eV
+from .shifts import Measured, calibration_fields, difference_fields, measure_both
 
 PHASES = "solid", "liquid"
-# The shift is first-order in itself.
-_LARGEST_SHIFT = 0.2
+# A hot metal's shear modulus over its bulk modulus.
+_SHEAR_SHARE = 1 / 8
+# Where there are no stresses: the shear stress that the target may have, over its excess pressure.
+_USUAL_SHEAR = 0.1
+# The phases' heat capacities differ by up to about this share of the entropy of melting.
+_CAPACITY_SHARE = 0.5
 
 
 class Heat(NamedTuple):
@@ -41,23 +46,15 @@ class State:
         return BOLTZMANN_EV_PER_K * self.temperature_K
 
 
-def difference_fields(solid: Measured, liquid: Measured) -> dict[str, Any]:
-    draws_eV = liquid.draws_eV - solid.draws_eV
-    error_eV = np.linalg.norm([draws_eV.std(), solid.doubt_eV, liquid.doubt_eV])
-    return {
-        "difference_meV_per_atom": round(1000 * (liquid.shift_eV - solid.shift_eV), 4),
-        "difference_error_meV_per_atom": round(1000 * float(error_eV), 4),
-        "difference_interval_meV_per_atom": interval_meV(draws_eV),
-        "solid": solid.record,
-        "liquid": liquid.record,
-    }
+class _Withheld(Exception):
+    """Its arguments are the reasons."""
 
 
 def audit(
     ensembles: Sequence[Ensemble], state: State, objections: Sequence[str], rng: np.random.Generator
 ) -> dict[str, Any]:
     """Return the fields of an audit of a solid and a liquid. `objections` are those already known."""
-    measured, against, warnings = measure_both(ensembles, state.kt_eV, rng), list[str](), list[str]()
+    measured, against = measure_both(ensembles, state.kt_eV, rng), list[str]()
     for name, ensemble, one in zip(PHASES, ensembles, measured, strict=True):
         against += checks.phase_objections(ensemble, one.record, name == "liquid")
     if not against and state.point:
@@ -70,38 +67,110 @@ def audit(
             f" {state.temperature_K:.0f} K"
         )
     for name, ensemble, one in zip(PHASES, ensembles, measured, strict=True):
-        against += checks.overlap_objections(one.record, name)
+        against += checks.count_objections(one.record, name)
         against += _sampling_objections(ensemble, one, name, state, rng)
+        against += checks.stress_objections(ensemble, name)
     pressure = _pressure(ensembles, state)
-    # Where it is withheld, the difference stays the one between the two densities.
-    if not against and pressure is not None:
-        for n, (name, ensemble) in enumerate(zip(PHASES, ensembles, strict=True)):
-            fixed = ensemble.has_fixed_volume
-            if fixed:
-                modulus = bulk_modulus(ensemble, state.calculator, state.kt_eV)
-            else:
-                modulus = state.kt_eV * float(ensemble.volumes_A3.mean() / ensemble.volumes_A3.var())
-            against += checks.pressure_objections(ensemble, name, state.kt_eV, pressure, modulus)
-            if fixed and modulus:
-                measured[n] = at_pressure(measured[n], ensemble, state.kt_eV, pressure, modulus, n == 0)
-    if any(
-        e.has_fixed_volume and m.record.pressure_shift_GPa is None
-        for e, m in zip(ensembles, measured, strict=True)
-    ):
-        warnings.append("the pressure term is left out; it needs the target's stresses")
-    fields = difference_fields(*measured) | {"temperature_K": state.temperature_K}
+    fields = calibration_fields(*measured) | {"temperature_K": state.temperature_K}
     fields["pressure_GPa"] = None if pressure is None else round(pressure / GPA_EV_PER_A3, 4)
-    heat = None if against else _latent_heat(ensembles, state, pressure)
-    if heat and heat.latent_eV > 5 * heat.error_eV:
-        shift = _shift_fields(fields, heat, state, electrons)
-        if abs(shift["delta_tm_K"]) <= _LARGEST_SHIFT * state.temperature_K:
-            return fields | shift | {"kind": "correction", "warnings": warnings}
-        against.append(
-            f"the shift is over {_LARGEST_SHIFT:.0%} of the temperature, too far to carry in one step"
-        )
+    if pressure is None:
+        against.append("the pressure is unknown; pass --coex")
     elif not against:
-        against.append("these frames give no latent heat that is sure to 20%; pass --coex")
+        try:
+            return fields | _correction(ensembles, measured, state, pressure, electrons, rng)
+        except _Withheld as withheld:
+            against += withheld.args
+    for name, one in zip(PHASES, measured, strict=True):
+        if one.record.scaled_gap_spread_kT is None and not any(checks.count_objections(one.record, name)):
+            against += checks.overlap_objections(one.record, name)
     return fields | {"kind": "calibration", "withheld_reason": "; ".join(against)}
+
+
+def _correction(
+    ensembles: Sequence[Ensemble],
+    measured: Sequence[Measured],
+    state: State,
+    pressure: float,
+    electrons: Electrons | None,
+    rng: np.random.Generator,
+) -> dict[str, Any]:
+    """Return the fields that carry the melting point, or raise _Withheld. The pressure is in eV/Å³."""
+    phases = [_phase(*each, state, pressure) for each in zip(PHASES, ensembles, measured, strict=True)]
+    heat, own_heat = _latent_heats(phases, state.point)
+    if not heat.latent_eV > 5 * heat.error_eV:
+        raise _Withheld("these frames give no latent heat that is sure to 20%; pass --coex")
+    ratio = balance.melting_ratio(phases, heat.latent_eV)
+    against = list[str]()
+    for name, phase, one in zip(PHASES, phases, measured, strict=True):
+        against += _reach_objections(name, phase, one, ratio)
+    if against or ratio is None:
+        too_far = f"the shift is over {balance.LARGEST_SHIFT:.0%} of the temperature, too far for one step"
+        raise _Withheld(*against or [too_far])
+    unseen_eV = np.linalg.norm([_shear_eV(ensembles[0], measured[0]), *(m.noise_doubt_eV for m in measured)])
+    at_own, at_target = (
+        found._replace(doubt_eV=float(np.hypot(found.doubt_eV, unseen_eV)))
+        for found in (balance.difference_at(phases, factor * state.kt_eV, rng) for factor in (1, ratio))
+    )
+    errors_eV = [
+        at_target.error_eV,
+        heat.error_eV * (ratio - 1),
+        # The gaps are those of small cells, which may differ from the bulk as much as their latent heat does.
+        (own_heat.latent_eV - heat.latent_eV) * (ratio - 1),
+        _CAPACITY_SHARE * heat.latent_eV * (ratio - 1) ** 2 / 2,
+    ]
+    slope_eV = balance.target_latent_eV(phases, heat.latent_eV, ratio)
+    if not slope_eV > heat.latent_eV / 2:
+        raise _Withheld("the target's entropy of melting is under half the sampled one, too far for one step")
+    shift_K, error_K = state.temperature_K * np.array([ratio - 1, np.linalg.norm(errors_eV) / slope_eV])
+    shift = _shift_fields(float(shift_K), float(error_K), heat, state, electrons)
+    return difference_fields(at_own) | shift | {"kind": "correction"}
+
+
+def _phase(name: str, ensemble: Ensemble, measured: Measured, state: State, pressure: float) -> Phase:
+    """Also fills in the record's pressure term."""
+    kt_eV, volumes_A3, record = state.kt_eV, ensemble.volumes_A3, measured.record
+    virials = virials_eV(ensemble, state.calculator) if ensemble.has_fixed_volume else None
+    modulus = bulk_modulus(ensemble, virials, kt_eV)
+    if against := list(checks.pressure_objections(ensemble, name, kt_eV, pressure, modulus)):
+        raise _Withheld(*against)
+    enthalpies_eV = ensemble.levelled(energies_eV(ensemble.sampled) + pressure * volumes_A3)
+    phase = Phase(ensemble.n_atoms, kt_eV, enthalpies_eV, ensemble.noise.means_eV, measured.noise_eV2)
+    if virials is None or modulus is None:
+        return phase
+    phase = replace(phase, virials_eV=virials, pv_eV=pressure * float(volumes_A3.mean()))
+    if (gaps := ensemble.pressure_gaps()) is not None:
+        screening.check_stresses(ensemble)
+        phase = replace(phase, virial_gaps_eV=ensemble.levelled(gaps * volumes_A3))
+    elif slope := ensemble.gap_slope_eV():
+        # The mean gap changes with the volume by its own virial, and because the ensemble does.
+        mean_eV = float(np.cov(phase.gaps_eV, virials[0])[0, 1]) / kt_eV - slope[0]
+        phase = replace(phase, virial_gaps_eV=mean_eV, virial_gap_error_eV=slope[1])
+    record.pressure_shift_from = "volumes" if gaps is None else "stresses"
+    record.pressure_shift_GPa = round(phase.virial_shift_eV() / float(volumes_A3.mean()) / GPA_EV_PER_A3, 4)
+    record.pressure_term_meV_per_atom = round(1000 * phase.shift_eV(kt_eV) - record.cumulant_meV_per_atom, 4)
+    record.bulk_modulus_GPa = round(modulus / GPA_EV_PER_A3, 1)
+    return phase
+
+
+def _reach_objections(name: str, phase: Phase, measured: Measured, ratio: float | None) -> Iterator[str]:
+    """Also fills in the record's state of the target, if it has a melting point."""
+    target, record = phase.relaxed((ratio or 1) * phase.kt_eV), measured.record
+    if abs(target.strain) > LARGEST_STRAIN:
+        yield (f"the target's {name} differs by over {LARGEST_STRAIN:.0%} in volume, too far for one step")
+    elif ratio:
+        record.target_volume_change = round(float(np.expm1(target.strain)), 5)
+        record.scaled_gap_spread_kT = round(float(target.reduced_gaps.std(ddof=1)), 4)
+        yield from checks.overlap_objections(record, name, target.reduced_gaps)
+
+
+def _shear_eV(solid: Ensemble, measured: Measured) -> float:
+    """Return roughly what the target would gain per atom by relaxing the shape of the solid's cell."""
+    record = measured.record
+    if record.bulk_modulus_GPa is None or record.pressure_shift_GPa is None:
+        return 0.0
+    is_known = record.pressure_shift_from == "stresses"
+    shear = solid.shear_gap() if is_known else _USUAL_SHEAR * record.pressure_shift_GPa * GPA_EV_PER_A3
+    return record.volume_A3_per_atom * shear**2 / (4 * _SHEAR_SHARE * record.bulk_modulus_GPa * GPA_EV_PER_A3)
 
 
 def _sampling_objections(
@@ -128,30 +197,20 @@ def _pressure(ensembles: Sequence[Ensemble], state: State) -> float | None:
     return None if solid is None or liquid is None else float(solid.mean() + liquid.mean()) / 2
 
 
-def _latent_heat(ensembles: Sequence[Ensemble], state: State, pressure: float | None) -> Heat | None:
-    point = state.point
-    if point and point.latent_heat_eV_per_atom:
-        return Heat(point.latent_heat_eV_per_atom, point.latent_heat_error_eV_per_atom or 0, "coex")
-    if pressure is None:
-        return None
-    solid, liquid = ((energies_eV(e.sampled) + pressure * e.volumes_A3) / e.n_atoms for e in ensembles)
+def _latent_heats(phases: Sequence[Phase], point: Point | None) -> tuple[Heat, Heat]:
+    """Return the sampled potential's latent heat, which is the point's if it has one, and the frames' own."""
+    solid, liquid = (phase.enthalpies_eV / phase.n_atoms for phase in phases)
     error_eV = float(np.hypot(standard_error(solid), standard_error(liquid)))
-    return Heat(float(liquid.mean() - solid.mean()), error_eV, "ensembles")
+    own = Heat(float(liquid.mean() - solid.mean()), error_eV, "ensembles")
+    if point and point.latent_heat_eV_per_atom:
+        return Heat(point.latent_heat_eV_per_atom, point.latent_heat_error_eV_per_atom or 0, "coex"), own
+    return own, own
 
 
 def _shift_fields(
-    fields: dict[str, Any], heat: Heat, state: State, electrons: Electrons | None
+    shift_K: float, error_K: float, heat: Heat, state: State, electrons: Electrons | None
 ) -> dict[str, Any]:
-    """A liquid that the target raises more than the solid melts later."""
-    per_meV_K = state.temperature_K / heat.latent_eV / 1000
-    shift_K = fields["difference_meV_per_atom"] * per_meV_K
-    # The last term allows for the target's having another entropy of melting.
-    errors_K = [
-        fields["difference_error_meV_per_atom"] * per_meV_K,
-        shift_K * heat.error_eV / heat.latent_eV,
-        shift_K**2 / state.temperature_K,
-    ]
-    error_K, point = float(np.linalg.norm(errors_K)), state.point
+    point = state.point
     entropy_kB, electronic = heat.latent_eV / state.kt_eV, {}
     if electrons:
         carried = electrons.carry(((point and point.tm_K) or state.temperature_K) + shift_K, entropy_kB)

@@ -9,7 +9,6 @@ from libsigio.smearing import is_within_reach, smearing_of
 from libsigio.units import BOLTZMANN_EV_PER_K
 
 from .ensembles import Ensemble
-from .estimators import weights_of
 
 # How far the electrons' temperature may be from the ions', where their entropy is not known.
 _REACH_WITHOUT_ENTROPY = 0.05
@@ -61,7 +60,8 @@ def electrons_of(ensembles: Sequence[Ensemble], kt_eV: float) -> Electrons | Non
         if np.isnan(terms_eV).any():
             return Electrons(temperature_K)
         entropies_kB = -terms_eV / (BOLTZMANN_EV_PER_K * temperature_K * ensemble.n_atoms)
-        weights = weights_of(ensemble.gaps_eV, kt_eV)
-        means_kB.append(weights @ entropies_kB)
-        variances.append(entropies_kB.var(ddof=1) * (weights**2).sum())
+        # Reweighted to first order, as the free energies are to second.
+        moments = np.cov(entropies_kB, ensemble.noise.means_eV[ensemble.structures] / kt_eV)
+        means_kB.append(entropies_kB.mean() - moments[0, 1])
+        variances.append(moments[0, 0] * (1 + moments[1, 1]) / len(ensemble.sampled))
     return Electrons(temperature_K, float(means_kB[1] - means_kB[0]), float(np.sqrt(sum(variances))))

@@ -14,10 +14,14 @@ from libsigio.labelled import LabelKeys, Labelled, Unusable, read_labelled
 from libsigio.units import Floats, Ints
 from sigmelt.potentials.labelling import relabelled
 
-from .estimators import Noise, merged_replicas
+from .estimators import Noise, frames_per_sample, merged_replicas
 
 MAX_FRAMES, MAX_ATOMS = 10_000, 20_000
 _PROBED = 20
+# Of the volume. Runs that are closer count as one ensemble, at their mean volume.
+JOINED_RANGE = 0.015
+# The RMS spread of ln V from which the slope of the gap is worth having.
+_LEAST_SPREAD = 0.0025
 # Single precision alone gives about a tenth of this.
 _SAME_EV_PER_ATOM = 2e-5
 
@@ -62,7 +66,34 @@ class Ensemble:
 
     @cached_property
     def noise(self) -> Noise:
-        return merged_replicas(self.gaps_eV, self.structures)
+        noise = merged_replicas(self.gaps_eV, self.structures)
+        return noise._replace(means_eV=self.levelled(noise.means_eV))
+
+    @property
+    def is_joined(self) -> bool:
+        """Whether these are several runs, at fixed volumes that are close."""
+        is_close = np.ptp(self.volumes_A3) <= JOINED_RANGE * self.volumes_A3.mean()
+        return bool(self.has_fixed_volume and self.boxes.max() and is_close)
+
+    def levelled(self, values: Floats) -> Floats:
+        """Return one value of each structure as if joined runs all had their mean volume."""
+        if not self.is_joined:
+            return values
+        counts = np.bincount(self.boxes)
+        deviations = values - (np.bincount(self.boxes, values) / counts)[self.boxes]
+        return np.asarray(
+            values.mean() + deviations * np.sqrt((len(values) - 1) / (len(values) - len(counts)))
+        )
+
+    def gap_slope_eV(self) -> tuple[float, float] | None:
+        """Return the derivative of the mean gap by ln V and its error, if the runs are far enough apart."""
+        strains = np.log(self.volumes_A3) - np.log(self.volumes_A3).mean()
+        if not self.is_joined or strains.std() < _LEAST_SPREAD:
+            return None
+        gaps_eV = merged_replicas(self.gaps_eV, self.structures).means_eV
+        levelled_eV = self.noise.means_eV
+        variance_eV2 = levelled_eV.var(ddof=1) * frames_per_sample(levelled_eV) / (strains @ strains)
+        return float(strains @ (gaps_eV - gaps_eV.mean()) / (strains @ strains)), float(np.sqrt(variance_eV2))
 
     def pressure_gaps(self) -> Floats | None:
         """Return, for each structure, the target's pressure less the sampled one, in eV/Å³."""

@@ -57,6 +57,19 @@ def resampled(gaps_eV: Floats, rng: np.random.Generator) -> Ints:
     return ((starts + np.arange(length)) % n).reshape(RESAMPLES, -1)[:, :n]
 
 
+class Difference(NamedTuple):
+    """The liquid's shift of Gibbs energy less the solid's, per atom."""
+
+    value_eV: float
+    draws_eV: Floats
+    # What the bootstrap cannot see.
+    doubt_eV: float
+
+    @property
+    def error_eV(self) -> float:
+        return float(np.hypot(self.draws_eV.std(), self.doubt_eV))
+
+
 class Noise(NamedTuple):
     """What repeated labels of one structure say."""
 
@@ -74,8 +87,3 @@ def merged_replicas(gaps_eV: Floats, structures: Ints) -> Noise:
     means_eV, freedoms = np.bincount(structures, gaps_eV) / counts, len(gaps_eV) - len(counts)
     variance_eV2 = float(((gaps_eV - means_eV[structures]) ** 2).sum() / max(freedoms, 1))
     return Noise(means_eV, variance_eV2, freedoms, float(np.mean(1 / counts)))
-
-
-def relaxation_eV(excess_eV_per_A3: Floats | float, volume_A3: float, modulus_eV_per_A3: float) -> Floats:
-    """Return G − (F + PV) of a phase that is held at a pressure which exceeds P by so much."""
-    return np.asarray(-volume_A3 * excess_eV_per_A3**2 / (2 * modulus_eV_per_A3))

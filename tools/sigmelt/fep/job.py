@@ -10,10 +10,11 @@ from libsigio.errors import InputError
 from libsigio.label_sources import check_one_source
 from libsigio.labelled import LabelKeys, Labelled
 from libsigio.melting import Point, read_one_point
+from libsigio.units import BOLTZMANN_EV_PER_K
 from sigmelt.potentials.loading import load_potential, potential_identity, potential_name
 from sigmelt.potentials.programs import own_folder
 
-from . import checks
+from . import checks, screening
 from .correction import PHASES, State, audit
 from .ensembles import ensemble_of, read_frames
 from .records import Audit
@@ -50,6 +51,8 @@ class Job:
             ensembles = [
                 ensemble_of(*pair, calculator, target) for pair in zip(self.paths, sets, strict=True)
             ]
+        for ensemble in ensembles:
+            screening.check_energies(ensemble, BOLTZMANN_EV_PER_K * temperature_K, is_pool=len(sets) == 1)
         kind = checks.energy_kind(ensembles[0].targets[0], self.energy_kind)
         if len(sets) == 2:
             objections = list(checks.entropy_objections(kind))
@@ -121,4 +124,4 @@ def summary(record: Audit) -> list[str]:
                 f"of that, {record.electronic_shift_K:+.1f} ± {record.electronic_shift_error_K:.1f} K"
                 f" comes from taking the electrons from {record.electronic_temperature_K:.0f} K to Tm"
             )
-    return [*lines, *(f"warning: {warning}" for warning in record.warnings)]
+    return lines

@@ -30,6 +30,9 @@ class Shift(Struct, kw_only=True):
     pressure_shift_GPa: float | None = None
     bulk_modulus_GPa: float | None = None
     pressure_term_meV_per_atom: float | None = None
+    pressure_shift_from: Literal["stresses", "volumes"] | None = None
+    target_volume_change: float | None = None
+    scaled_gap_spread_kT: float | None = None
 
 
 class Audit(Struct, kw_only=True):

@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 from ase.calculators.calculator import BaseCalculator
 
-from libsigio.units import BOLTZMANN_EV_PER_K
+from libsigio.units import BOLTZMANN_EV_PER_K, Floats
 from sigmelt.potentials.labelling import relabelled
 
 from .ensembles import Ensemble, virial_pressures
 
-_NUDGE_A, _SQUEEZE = 2e-3, 1e-3
+_NUDGE_A = 2e-3
+# In ln V: about as far as an audit scales its frames, and far above a network's rounding.
+_STRAIN = 0.02
 
 
 def configurational_temperature_K(
@@ -32,17 +34,29 @@ def configurational_temperature_K(
     return float(kt_eV / BOLTZMANN_EV_PER_K), float(error_eV / BOLTZMANN_EV_PER_K)
 
 
-def bulk_modulus(ensemble: Ensemble, calculator: BaseCalculator, kt_eV: float) -> float | None:
-    """Return the isothermal one in eV/Å³: the response to a squeeze, less what fluctuations give back."""
-    frames, scale = ensemble.probed, np.exp(-_SQUEEZE / 3)
-    squeezed = [replace(f, cell_A=f.cell_A * scale, positions_A=f.positions_A * scale) for f in frames]
-    after = virial_pressures([relabelled(frame, calculator) for frame in squeezed])
-    before, everywhere = virial_pressures(frames), virial_pressures(ensemble.sampled)
-    if after is None or before is None or everywhere is None:
-        return None
-    volume_A3 = ensemble.volumes_A3.mean()
-    boxes = ensemble.boxes
-    within = everywhere - (np.bincount(boxes, everywhere) / np.bincount(boxes))[boxes]
-    given_back = volume_A3 * (within**2).sum() / (len(boxes) - boxes.max() - 1) / kt_eV
-    modulus = (after - before).mean() / _SQUEEZE + ensemble.n_atoms * kt_eV / volume_A3 - given_back
+def virials_eV(ensemble: Ensemble, calculator: BaseCalculator) -> Floats | None:
+    """Return each cell's pV without the kinetic part, and its two derivatives by ln V: (3, n_structures)."""
+    rows = []
+    for strain in (-_STRAIN, 0, _STRAIN):
+        frames, scale = ensemble.sampled, np.exp(strain / 3)
+        if strain:
+            moved = (replace(f, cell_A=f.cell_A * scale, positions_A=f.positions_A * scale) for f in frames)
+            frames = [relabelled(frame, calculator) for frame in moved]
+        if (pressures := virial_pressures(frames)) is None:
+            return None
+        rows.append(ensemble.levelled(pressures * ensemble.volumes_A3 * scale**3))
+    below, own, above = rows
+    return np.array([own, (above - below) / (2 * _STRAIN), (above - 2 * own + below) / _STRAIN**2])
+
+
+def bulk_modulus(ensemble: Ensemble, virials_eV: Floats | None, kt_eV: float) -> float | None:
+    """Return the isothermal one in eV/Å³, if it is positive. At constant pressure there are no virials."""
+    volume_A3 = float(ensemble.volumes_A3.mean())
+    if virials_eV is None:
+        return kt_eV * volume_A3 / float(ensemble.volumes_A3.var())
+    own_eV, slopes_eV, _ = virials_eV
+    # The response to a squeeze, less what the fluctuations give back.
+    modulus = (
+        (own_eV - slopes_eV).mean() + ensemble.n_atoms * kt_eV - own_eV.var(ddof=1) / kt_eV
+    ) / volume_A3
     return float(modulus) if modulus > 0 else None

@@ -1,29 +1,47 @@
-"""One phase's shift of free energy, with its bootstrap."""
+"""One phase's shift of free energy at its frames' own volume and temperature, with its bootstrap."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from libsigio.units import GPA_EV_PER_A3, Floats, Ints
+from libsigio.units import Floats
 
 from . import estimators
 from .ensembles import Ensemble
+from .estimators import Difference
 from .records import Shift
 
 
 class Measured(NamedTuple):
     record: Shift
-    # Per atom, with the pressure term if there is one.
+    # Per atom.
     shift_eV: float
     draws_eV: Floats
     # What the bootstrap cannot see.
     doubt_eV: float
-    picks: Ints
+    # The part of that which is the noise's, and the variance that noise adds to a cell's gap.
+    noise_doubt_eV: float
+    noise_eV2: float
 
 
 def interval_meV(draws_eV: Floats) -> list[float]:
     return [round(1000 * float(value), 4) for value in np.percentile(draws_eV, [2.5, 97.5])]
+
+
+def difference_fields(difference: Difference) -> dict[str, Any]:
+    return {
+        "difference_meV_per_atom": round(1000 * difference.value_eV, 4),
+        "difference_error_meV_per_atom": round(1000 * difference.error_eV, 4),
+        "difference_interval_meV_per_atom": interval_meV(difference.draws_eV),
+    }
+
+
+def calibration_fields(solid: Measured, liquid: Measured) -> dict[str, Any]:
+    """Return the records of two sets, and the difference of their shifts at their own volumes."""
+    doubt_eV = float(np.hypot(solid.doubt_eV, liquid.doubt_eV))
+    difference = Difference(liquid.shift_eV - solid.shift_eV, liquid.draws_eV - solid.draws_eV, doubt_eV)
+    return difference_fields(difference) | {"solid": solid.record, "liquid": liquid.record}
 
 
 def measure_both(ensembles: Sequence[Ensemble], kt_eV: float, rng: np.random.Generator) -> list[Measured]:
@@ -77,37 +95,6 @@ def _measure(
     if noise.freedoms:
         record.label_noise_meV_per_atom = meV(label_eV2**0.5 / n_atoms)
         record.label_noise_share = round(noise_eV2 / (spread_eV**2 or 1), 6)
-    doubt_eV = float(np.hypot(exponential_eV - cumulant_eV, relative_doubt * bias_eV / n_atoms))
-    return Measured(record, float(exponential_eV), exponential_draws, doubt_eV, picks)
-
-
-def at_pressure(
-    measured: Measured, ensemble: Ensemble, kt_eV: float, pressure: float, modulus: float, solid: bool
-) -> Measured:
-    """Let the volume relax to `pressure` under each model. Pressures and the modulus are in eV/Å³."""
-    own, gaps = ensemble.pressures(kt_eV), ensemble.pressure_gaps()
-    if own is None or gaps is None:
-        return measured
-    gaps_eV = ensemble.noise.means_eV
-    volume_A3 = float(ensemble.volumes_A3.mean()) / ensemble.n_atoms
-
-    def shift_and_term(picks: Ints) -> tuple[Floats, Floats]:
-        sampled = own[picks].mean(axis=-1) - pressure
-        target = (estimators.weights_of(gaps_eV[picks], kt_eV) * (own + gaps)[picks]).sum(axis=-1) - pressure
-        after_eV, before_eV = (estimators.relaxation_eV(p, volume_A3, modulus) for p in (target, sampled))
-        return target - sampled, after_eV - before_eV
-
-    shift, term_eV = shift_and_term(np.arange(len(own)))
-    measured.record.pressure_shift_GPa = round(float(shift) / GPA_EV_PER_A3, 4)
-    measured.record.pressure_term_meV_per_atom = round(1000 * float(term_eV), 4)
-    measured.record.bulk_modulus_GPa = round(modulus / GPA_EV_PER_A3, 1)
-    # The modulus comes from a variance, and changes with the volume.
-    doubts_eV = [measured.doubt_eV, float(term_eV * np.hypot((2 / len(own)) ** 0.5, 2 * shift / modulus))]
-    if solid:
-        # The target would also relax the cell's shape. A hot metal's shear modulus is about K / 8.
-        doubts_eV.append(volume_A3 * ensemble.shear_gap() ** 2 / (4 * modulus / 8))
-    return measured._replace(
-        shift_eV=measured.shift_eV + float(term_eV),
-        draws_eV=measured.draws_eV + shift_and_term(measured.picks)[1],
-        doubt_eV=float(np.linalg.norm(doubts_eV)),
-    )
+    noise_doubt_eV = relative_doubt * bias_eV / n_atoms
+    doubt_eV = float(np.hypot(exponential_eV - cumulant_eV, noise_doubt_eV))
+    return Measured(record, float(exponential_eV), exponential_draws, doubt_eV, noise_doubt_eV, noise_eV2)

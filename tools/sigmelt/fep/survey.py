@@ -8,9 +8,8 @@ from scipy.cluster.vq import kmeans, vq
 from libsigio.errors import InputError
 from libsigio.units import BOLTZMANN_EV_PER_K, Floats
 
-from .correction import difference_fields
 from .ensembles import Ensemble, energies_eV
-from .shifts import measure_both
+from .shifts import calibration_fields, measure_both
 
 _FEWEST = 3
 
@@ -22,7 +21,7 @@ def survey(pool: Ensemble, temperature_K: float, rng: np.random.Generator) -> di
         raise InputError(pool.source, cause, "Give a pool with both cold and hot frames")
     parts = measure_both([_part(pool, ~hot), _part(pool, hot)], BOLTZMANN_EV_PER_K * temperature_K, rng)
     reason = "this is a proxy: the clusters of a pool are not the ensembles of a solid and a liquid"
-    return difference_fields(*parts) | {
+    return calibration_fields(*parts) | {
         "kind": "proxy",
         "withheld_reason": reason,
         "temperature_K": temperature_K,
