@@ -64,7 +64,7 @@ def simulated(name, make, element, lattice, pressure_GPa):
         sample = f"mlip-sample --coex point.jsonl --phase {phase}"
         atoms = ase.io.read(made(f"main-{phase}.xyz", sample))
         # A small liquid freezes where some crystal fits its box.
-        for n_atoms in (44, 62, 75, 90):
+        for n_atoms in (44, 38, 62, 75, 90):
             made(f"small-{phase}.xyz", f"{sample} --atoms {n_atoms} -n 15 --seed 1")
         made(
             f"wider-{phase}.xyz",

@@ -84,8 +84,72 @@ def test_stronger_spheres_melt_as_the_scaling_law_says(folder):
     )
     assert record["tm_K"] == pytest.approx(MELTING_K + record["delta_tm_K"], abs=0.02)
     assert record["solid"]["pressure_shift_GPa"] > 0.1 and not record["warnings"]
-    (bare,) = records_of(f"{AUDIT} hard-solid.xyz hard-liquid.xyz --stress-key none", folder)
-    assert "pressure term is left out" in bare["warnings"][0] and bare["entropy_from"] == "ensembles"
+
+
+def test_a_target_far_off_in_pressure_is_reached_by_scaling_the_frames(folder):
+    """The frames as they are do not overlap it. Its volume is ε^(1/5) times theirs too."""
+    soft_spheres.write(folder / "far.eam.fs", 1.25)
+    (record,) = records_of(f"{AUDIT} solid.xyz liquid.xyz --target far.eam.fs", folder)
+    assert record["entropy_from"] == "ensembles" and record["delta_tm_error_K"] < 30
+    assert record["delta_tm_K"] == pytest.approx(
+        MELTING_K * (1.25**0.2 - 1), abs=2 * record["delta_tm_error_K"]
+    )
+    for phase in (record["solid"], record["liquid"]):
+        assert phase["gap_spread_kT"] > 2 and phase["scaled_gap_spread_kT"] < 0.5
+        assert phase["target_volume_change"] == pytest.approx(1.25**0.2 - 1, abs=0.01)
+
+
+def test_without_stresses_the_pressure_comes_from_a_second_volume_or_there_is_no_number(folder):
+    bare = "--coex point.jsonl --stress-key none"
+    reason = withheld(f"{AUDIT} hard-solid.xyz hard-liquid.xyz {bare}", folder)["withheld_reason"]
+    for phase, option in zip(("solid", "liquid"), re.findall(r"--volume [\d.]+", reason), strict=True):
+        shell(f"{SAMPLE} --coex point.jsonl --phase {phase} {option} -n 15 --seed 1 -o wider.xyz", folder)
+        shell(f"mlip-eval {phase}.xyz wider.xyz --potential hard.eam.fs -o both-{phase}.xyz", folder)
+    (record,) = records_of(f"{AUDIT} both-solid.xyz both-liquid.xyz {bare}", folder)
+    (full,) = records_of(f"{AUDIT} both-solid.xyz both-liquid.xyz --coex point.jsonl", folder)
+    assert full["delta_tm_error_K"] < record["delta_tm_error_K"] < 25
+    true_K = MELTING_K * (STRENGTH**0.2 - 1)
+    assert record["delta_tm_K"] == pytest.approx(true_K, abs=2 * record["delta_tm_error_K"])
+    for phase in ("solid", "liquid"):
+        assert [r[phase]["pressure_shift_from"] for r in (record, full)] == ["volumes", "stresses"]
+        # Three standard errors of the slope.
+        assert record[phase]["pressure_shift_GPa"] == pytest.approx(
+            full[phase]["pressure_shift_GPa"], abs=0.25
+        )
+
+
+def mislabelled(folder, key, change, places):
+    frames = ase.io.read(folder / "hard-liquid.xyz", ":")
+    for place in places:
+        frames[place].calc.results[key] = change(frames[place].calc.results[key])
+    ase.io.write(folder / "bad.xyz", frames)
+    return f"{AUDIT} hard-solid.xyz bad.xyz --coex point.jsonl"
+
+
+@pytest.mark.parametrize(
+    ("key", "change", "places", "words"),
+    [
+        ("energy", lambda _: 0.0, [7], ["'liquid-7'", "exactly zero"]),
+        ("energy", lambda _: 0.0, range(30), ["exactly zero", "29 more"]),
+        ("energy", lambda _: -1e9, [0], ["'liquid-0'", "eV/atom from"]),
+        ("energy", lambda e: e + 120 * 0.05, range(3, 30, 3), ["'liquid-3'", "8 more ('liquid-6'"]),
+        ("stress", lambda s: -s, [4], ["'liquid-4'", "GPa from"]),
+        ("stress", lambda s: -s, range(30), ["sign is wrong", "--stress-sign"]),
+        ("stress", lambda s: -s, range(15), ["--stress-unit"]),
+        ("stress", lambda s: 160.2 * s, range(30), ["--stress-unit, which may be GPa"]),
+        ("stress", lambda s: -1602 * s, range(30), ["--stress-sign", "may be kbar"]),
+        ("stress", lambda s: s / 183.6, range(30), ["unit is wrong"]),
+        ("stress", lambda s: 0 * s - 0.1, range(30), ["do not follow"]),
+    ],
+)
+def test_labels_of_a_failed_or_misread_calculation_are_refused_by_name(folder, key, change, places, words):
+    done = shell(mislabelled(folder, key, change, places), folder, ok=(2,))
+    assert not done.stdout and all(word in done.stderr for word in words), done.stderr
+
+
+def test_one_missing_stress_is_not_passed_over(folder):
+    record = withheld(mislabelled(folder, "stress", lambda s: 0 * s, [2]), folder)
+    assert "1 of its 30 labels have no stress" in record["withheld_reason"]
 
 
 def test_a_liquid_raised_by_a_constant_melts_later_by_that_over_the_entropy(folder):

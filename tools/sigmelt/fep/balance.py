@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from scipy.optimize import brentq
@@ -29,10 +30,12 @@ def imbalance_eV(ratio: float, phases: Sequence[Phase], latent_eV: float) -> flo
 
 def melting_ratio(phases: Sequence[Phase], latent_eV: float) -> float | None:
     """Return the target's melting point over the sampled one, or None if it is beyond LARGEST_SHIFT."""
-    ends = 1 - LARGEST_SHIFT, 1 + LARGEST_SHIFT
-    if not imbalance_eV(ends[0], phases, latent_eV) > 0 > imbalance_eV(ends[1], phases, latent_eV):
-        return None
-    return float(brentq(imbalance_eV, *ends, args=(phases, latent_eV), xtol=1e-9))
+    # Walk outwards: the nearest balance is the one that the frames know best.
+    side = 1 if imbalance_eV(1, phases, latent_eV) > 0 else -1
+    for near, far in pairwise(1 + side * np.linspace(0, LARGEST_SHIFT, 9)):
+        if side * imbalance_eV(far, phases, latent_eV) <= 0:
+            return float(brentq(imbalance_eV, near, far, args=(phases, latent_eV), xtol=1e-9))
+    return None
 
 
 def target_latent_eV(phases: Sequence[Phase], latent_eV: float, ratio: float) -> float:
@@ -73,12 +76,11 @@ def _scatter(phase: Phase, kt_eV: float, rng: np.random.Generator) -> tuple[Floa
 
     Each Gibbs energy is least at its volume, so to first order a draw need not be relaxed again.
     """
-    target_eV, own_eV = (kt_eV * one.relaxed(kt_eV).reduced_gaps for one in (phase, phase.sampled))
+    models = phase.relaxed(kt_eV), phase.sampled.relaxed(kt_eV)
+    target_eV, own_eV = (kt_eV * model.reduced_gaps for model in models)
     picks = resampled(target_eV - own_eV, rng)
     draws_eV = cumulant_eV(target_eV[picks], kt_eV) - cumulant_eV(own_eV[picks], kt_eV)
-    higher_eV = [
-        exponential_eV(gaps_eV, kt_eV) - cumulant_eV(gaps_eV, kt_eV) for gaps_eV in (target_eV, own_eV)
-    ]
+    higher_eV = [kt_eV * (exponential_eV(model.reduced_gaps, 1) - model.gibbs_kt) for model in models]
     # A few frames know their own scatter only roughly: this is the variance of Student's t.
     n_frames = max(len(target_eV) / frames_per_sample(target_eV - own_eV), 5)
     widening = np.sqrt(n_frames / (n_frames - 3))

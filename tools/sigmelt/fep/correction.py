@@ -154,8 +154,9 @@ def _phase(name: str, ensemble: Ensemble, measured: Measured, state: State, pres
 
 def _reach_objections(name: str, phase: Phase, measured: Measured, ratio: float | None) -> Iterator[str]:
     """Also fills in the record's state of the target, if it has a melting point."""
-    target, record = phase.relaxed((ratio or 1) * phase.kt_eV), measured.record
-    if abs(target.strain) > LARGEST_STRAIN:
+    target, own = (model.relaxed((ratio or 1) * phase.kt_eV) for model in (phase, phase.sampled))
+    record = measured.record
+    if max(abs(target.strain), abs(own.strain)) > LARGEST_STRAIN:
         yield (f"the target's {name} differs by over {LARGEST_STRAIN:.0%} in volume, too far for one step")
     elif ratio:
         record.target_volume_change = round(float(np.expm1(target.strain)), 5)

@@ -18,7 +18,7 @@ from .estimators import cumulant_eV
 # The scaled frames' energies are cubic in the strain, which holds this far.
 LARGEST_STRAIN = 0.08
 # The gap's virial falls as V to the minus this. A term proportional to V has -1, an r⁻¹² repulsion 4.
-USUAL_POWER = 2.0
+USUAL_POWER = 3.0
 
 
 class Relaxed(NamedTuple):
@@ -27,11 +27,8 @@ class Relaxed(NamedTuple):
     strain: float
     # (n_frames,): its enthalpy over its kT in each scaled frame, less the sampled one's and the Jacobian.
     reduced_gaps: Floats
-
-    @property
-    def gibbs_kt(self) -> float:
-        """Of a cell, over that model's own kT."""
-        return float(cumulant_eV(self.reduced_gaps, 1))
+    # Of a cell, over that model's own kT.
+    gibbs_kt: float
 
 
 @dataclass(frozen=True)
@@ -71,7 +68,19 @@ class Phase:
             work_eV = np.array([strain, strain**2 / 2, strain**3 / 6]) @ self.virials_eV
             work_eV += self._virial_gaps_eV * strain * exprel(-self.power * strain)
             target_eV += self.pv_eV * np.expm1(strain) - work_eV
-        return Relaxed(strain, target_eV / kt_eV - self.enthalpies_eV / self.kt_eV - self.n_atoms * strain)
+        reduced = target_eV / kt_eV - self.enthalpies_eV / self.kt_eV - self.n_atoms * strain
+        return Relaxed(strain, reduced, float(cumulant_eV(reduced, 1)) + self._third_cumulant(reduced) / 6)
+
+    def _third_cumulant(self, reduced: Floats) -> float:
+        """Return that of the part of `reduced` which follows the virial. Without it a squeeze runs away.
+
+        A few frames cannot measure it. But the virial of harmonic modes has a gamma distribution, whose third
+        cumulant is -2 kT times its covariance with its own derivative by the strain.
+        """
+        if self.virials_eV is None:
+            return 0.0
+        variance_eV2, stiffening_eV2, shared_eV = np.cov(self.virials_eV[:2], reduced)[0]
+        return float(-2 * self.kt_eV * stiffening_eV2 * (shared_eV / variance_eV2) ** 3)
 
     def relaxed(self, kt_eV: float) -> Relaxed:
         """Return the target at that temperature. A strain beyond LARGEST_STRAIN is only a bound."""

@@ -35,7 +35,6 @@ def check_stresses(ensemble: Ensemble) -> None:
     if own is None or target is None or len(own) < _FEWEST_COMPARED:
         return
     own = own[ensemble.structures]
-    # A fault of the whole set must not pass for one of its most extreme frame.
     offsets, far = _outliers(ensemble, target - own, _FAR * float(own.std()))
     first_GPa = offsets[far.argmax()] / GPA_EV_PER_A3
     _refuse(ensemble, far, f"its pressure is {first_GPa:+.3g} GPa from what the other frames imply")
@@ -53,10 +52,11 @@ def check_stresses(ensemble: Ensemble) -> None:
             faults.append(
                 f"vary {ratio:.3g} times as much as the sampled potential's, so their unit is wrong"
             )
+            sizes = _UNITS | {"eV": float(ensemble.volumes_A3.mean())}
             alike = [
-                unit for unit, size in _UNITS.items() if 1 / _LARGEST_RATIO < ratio / size < _LARGEST_RATIO
+                unit for unit, size in sizes.items() if 1 / _LARGEST_RATIO < ratio / size < _LARGEST_RATIO
             ]
-            remedies.append("--stress-unit" + "".join(f", which may be {unit}" for unit in alike))
+            remedies.append("--stress-unit" + (f", which may be {' or '.join(alike)}" if alike else ""))
     if faults:
         cause = f"the target's pressures {', and '.join(faults)}"
         raise InputError(ensemble.source, cause, f"Check {'; and '.join(remedies)}")
