@@ -68,7 +68,9 @@ def published():
 
 def seeds(count=12):
     points = [melt(f"seed-{n}", f"{ALUMINIUM} --atoms 1000 --error 5 --seed {n}")[0] for n in range(count)]
-    tm_K, errors_K = (np.array([point[key] for point in points]) for key in ("tm_K", "tm_error_K"))
+    tm_K, errors_K = (
+        np.array([point[key] for point in points]) for key in ("tm_K", "tm_statistical_error_K")
+    )
     squares = (((tm_K - np.average(tm_K, weights=errors_K**-2)) / errors_K) ** 2).sum()
     figures = [
         tm_K.mean(),

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from libsigio.errors import InputError
 from libsigio.labelled import Labelled
+from libsigio.melting import Point
 from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3
 from sigmelt.abinitio import budget, first_cells, stopping
 from sigmelt.md.cells import named_lattice, supercell
@@ -88,3 +89,9 @@ def test_a_checks_error_covers_its_shift_as_often_as_it_should():
         mixed = [replace(f, info={**f.info, key: f.key("phase")}) for f in checked]
         with pytest.raises(InputError, match=key):
             budget.check_line("k-points", mixed, audited, 1.2)
+
+
+@pytest.mark.parametrize(("total_K", "expected"), [(30, [(30, True)]), (50, [(30, True), (40, False)])])
+def test_a_small_coexistence_cell_has_a_line_of_its_own(total_K, expected):
+    point = Point(tm_K=6000, tm_error_K=total_K, tm_statistical_error_K=30, pressure_GPa=330)
+    assert [(line.error_K, line.statistical) for line in budget.coexistence_lines(point)] == expected

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from sigmelt.coex.estimate import estimate
+from sigmelt.coex.estimate import estimate, short_estimate
 
 N_ATOMS = 4000
 
@@ -34,3 +34,9 @@ def test_sides_that_stay_apart_or_drift_are_doubted(offsets_K, doubt):
     temperatures_K = sides(np.random.default_rng(0), 10)
     assert estimate(temperatures_K, N_ATOMS).doubt is None
     assert any(word in estimate(temperatures_K + offsets_K, N_ATOMS).doubt for word in doubt.split("|"))
+
+
+@pytest.mark.parametrize("relaxation", [10, 50, 100])
+def test_a_short_run_that_remembers_its_start_says_so_in_its_error(relaxation):
+    found = short_estimate(1000 + 80 * np.exp(-np.arange(100) / relaxation), 20, 9216)
+    assert abs(found.tm_K - 1000) < found.error_K < 80

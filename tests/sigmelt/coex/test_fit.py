@@ -143,3 +143,31 @@ def test_a_maximum_gets_kechins_curve_with_an_honest_error_or_no_number():
     assert 0.5 < np.sqrt(np.mean(np.square(misses))) < 1.4
     three = "".join(json.dumps({"pressure_GPa": p, "tm_K": kechin_K(p)}) + "\n" for p in (5, 31, 90))
     assert "maximum" in fit(three, "--at 31", ok=(1,))[0]["withheld_reason"]
+
+
+@pytest.mark.parametrize(("highest_GPa", "n_points"), [(12, 3), (12, 5), (20, 6)])
+def test_points_that_rise_towards_a_maximum_are_not_carried_past_it_with_a_small_error(highest_GPa, n_points):
+    """Simon and Glatzel's curve misses these by many times the error that its parameters give."""
+    pressures_GPa = np.linspace(0, highest_GPa, n_points)
+    data = Data(pressures_GPa, kechin_K(pressures_GPa), 0.003 * kechin_K(pressures_GPa))
+    near, far = (record_at(at_GPa, data, curve_of(data, None)) for at_GPa in (24, 70))
+    assert near.tm_K == pytest.approx(kechin_K(24), abs=2 * near.tm_error_K) and far.tm_K is None
+    assert bool(near.kechin) == (n_points > 3)
+
+
+def test_three_points_without_errors_still_give_one():
+    text = "pressure_GPa,tm_K\n" + "".join(
+        f"{p},{simon_K(p) + off}\n" for p, off in [(280, 0), (330, 90), (380, 0)]
+    )
+    (record,) = fit(text, "--at 340")
+    assert (
+        record["tm_K"] == pytest.approx(simon_K(340), abs=2 * record["tm_error_K"])
+        and record["tm_error_K"] < 120
+    )
+
+
+def test_an_error_that_all_points_share_is_not_averaged_away():
+    pressures_GPa = np.linspace(300, 360, 40)
+    (alone,) = fit(lines(pressures_GPa))
+    (shared,) = fit(lines(pressures_GPa, tm_statistical_error_K=10))
+    assert alone["tm_error_K"] < 12 and shared["tm_error_K"] == pytest.approx(40, abs=2)

@@ -10,7 +10,7 @@ from scipy.stats import norm, t
 from libsigio.errors import InputError
 from libsigio.label_sources import check_one_source
 from libsigio.labelled import Labelled
-from libsigio.melting import BudgetLine
+from libsigio.melting import BudgetLine, Point
 from libsigio.units import BOLTZMANN_EV_PER_K
 
 from .steps import PHASES
@@ -22,6 +22,16 @@ def line(name: str, shift_K: float, error_K: float, statistical: bool) -> Budget
 
 def total_error_K(lines: Sequence[BudgetLine]) -> float:
     return round(math.hypot(*(one.error_K for one in lines)), 2)
+
+
+def coexistence_lines(point: Point) -> list[BudgetLine]:
+    """Return the student's melting point, and the error of its cell if that is small."""
+    total_K = point.tm_error_K or 0
+    statistical_K = point.tm_statistical_error_K or total_K
+    lines = [line("coexistence", point.tm_K or 0, statistical_K, True)]
+    if total_K > statistical_K:
+        lines.append(line("coexistence cell", 0, math.sqrt(total_K**2 - statistical_K**2), False))
+    return lines
 
 
 def audit_lines(audit: Mapping[str, Any]) -> list[BudgetLine]:

@@ -27,7 +27,7 @@ from sigmelt.md.superheating import melting_guess_K
 from sigmelt.potentials.loading import factory_digest, load_potential, potential_identity
 from sigmelt.potentials.programs import settings_of
 
-from . import first_cells, stopping
+from . import budget, first_cells, stopping
 from .data import Data
 from .fits import fit_network, fit_table
 from .labels import AUDITOR, LABELLER, Labels, write_frames
@@ -93,7 +93,8 @@ class Campaign:
         arguments = steps.state, data.network, trained["near_K"], plan.error, plan.coex_atoms
         with open_student(steps.folder / "melt", *arguments) as student:
             point = student.network_point()
-            errors_K = student.point().tm_error_K or 0, student.bulk_audit()["delta_tm_error_K"]
+            coexistence = budget.coexistence_lines(student.point())[0]
+            errors_K = coexistence.error_K, student.bulk_audit()["delta_tm_error_K"]
         self._audit(point, float(np.hypot(*errors_K)), plan.max_labels - trained["labels"])
 
     def _train(self) -> tuple[list[Labelled], float]:

@@ -9,6 +9,7 @@ from libsigio.errors import InputError
 from libsigio.files import as_text
 from libsigio.labelled import Labelled
 from libsigio.melting import BudgetLine, Point
+from libsigio.version import VERSION
 from sigmelt.md.material import NoResult
 
 from . import budget
@@ -60,8 +61,9 @@ def _budget(
 ) -> list[BudgetLine]:
     point, bulk = student.point(), student.bulk_audit()
     files = [data.frames(phase) for phase in PHASES]
-    # Labels may have been added since the last run. Compressed files of the same frames can differ.
-    labels = repr([(f.structure_hash, f.energy_eV) for frames in phases for f in frames])
+    # Labels may have been added since the last run, or the estimator improved. Compressed files of the same
+    # frames can differ.
+    labels = repr([VERSION, *((f.structure_hash, f.energy_eV) for frames in phases for f in frames)])
     name = f"labels-{hashlib.sha256(labels.encode()).hexdigest()[:12]}.jsonl"
     options = {
         "sampled": data.network,
@@ -76,7 +78,7 @@ def _budget(
     small = student.audit("small", [len(frames[0].numbers) for frames in phases])
     entropy_kB = audit["entropy_of_melting_kB"] + (audit["electronic_entropy_of_melting_kB"] or 0)
     return [
-        budget.line("coexistence", point.tm_K or 0, point.tm_error_K or 0, True),
+        *budget.coexistence_lines(point),
         budget.line("student to network", bulk["delta_tm_K"], bulk["delta_tm_error_K"], True),
         *budget.audit_lines(audit),
         budget.size_line(bulk, small),

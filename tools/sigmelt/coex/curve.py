@@ -21,6 +21,8 @@ _LARGEST_ERROR = 0.2
 _USUAL_ERROR = 0.005
 # Error bars of this many standard errors must not overlap.
 _CLEAR_ERRORS = 2
+# The fall in χ² for which Kechin's fourth parameter is taken: three standard errors.
+_CLEAR_GAIN = 9
 
 
 class CurvePoint(Struct, kw_only=True):
@@ -51,6 +53,8 @@ class Data(NamedTuple):
     pressures_GPa: Floats
     tm_K: Floats
     errors_K: Floats | None
+    # A relative error that all points have, and that no fit averages away. `errors_K` are without it.
+    shared_error: float = 0.0
 
 
 def check_one_curve(points: Sequence[Point]) -> None:
@@ -79,18 +83,46 @@ def data_of(points: Sequence[Point]) -> Data:
             bare[0].source or "a point", "it has no tm_error_K, and others do", "Give one to all"
         )
     rows = np.array(sorted((p.pressure_GPa, p.tm_K, p.tm_error_K or 0) for p in runs.values()), float)
-    return Data(rows[:, 0], rows[:, 1], None if bare else rows[:, 2])
+    pressures_GPa, tm_K, errors_K = rows.T
+    shared = 0.0 if bare else min(map(_systematic_share, runs.values()))
+    return Data(pressures_GPa, tm_K, None if bare else np.sqrt(errors_K**2 - (shared * tm_K) ** 2), shared)
+
+
+def _systematic_share(point: Point) -> float:
+    """Return the part of the error that a longer run would not lower, over the temperature."""
+    if not (point.tm_K and point.tm_error_K and point.tm_statistical_error_K):
+        return 0.0
+    return float(np.sqrt(max(point.tm_error_K**2 - point.tm_statistical_error_K**2, 0)) / point.tm_K)
 
 
 def curve_of(data: Data, p0_GPa: float | None) -> Curve | None:
-    """Return Simon and Glatzel's curve, or Kechin's for a maximum. None for under three pressures."""
+    """Return Simon and Glatzel's curve, or Kechin's if the points call for it. None for under 3 pressures."""
     if (n_pressures := 1 + np.sum(np.diff(data.pressures_GPa) > _SAME_GPA)) < 3:
         return None
     centre_GPa = data.pressures_GPa[(len(data.tm_K) - 1) // 2]
-    simon = fit_curve(*data, float(centre_GPa if p0_GPa is None else p0_GPa))
-    if n_pressures < 4 or not _has_maximum(data):
-        return simon
-    return fit_kechin(*data, simon.p0_GPa)
+    fit, n_parameters = (fit_kechin, 4) if n_pressures > 3 and _has_maximum(data) else (fit_curve, 3)
+    pressures_GPa, tm_K, errors_K, _ = data
+    if errors_K is None and len(tm_K) == n_parameters:
+        # The curve passes through every point, so only a form with a parameter less shows any scatter.
+        simpler_K = np.polynomial.Polynomial.fit(pressures_GPa, tm_K, n_parameters - 2)(pressures_GPa)
+        errors_K = np.maximum(np.linalg.norm(simpler_K - tm_K), _USUAL_ERROR * tm_K)
+    curve = fit(pressures_GPa, tm_K, errors_K, float(centre_GPa if p0_GPa is None else p0_GPa))
+    if curve.is_kechin or n_pressures < 4 or errors_K is None or curve.chi_squared < _CLEAR_GAIN:
+        return curve
+    # Points can bend towards a maximum that they do not reach.
+    kechin = fit_kechin(pressures_GPa, tm_K, errors_K, curve.p0_GPa)
+    scatter = max(kechin.chi_squared / max(kechin.freedoms, 1), 1)
+    return kechin if curve.chi_squared - kechin.chi_squared > _CLEAR_GAIN * scatter else curve
+
+
+def errors_at_K(pressures_GPa: Floats, data: Data, curve: Curve) -> Floats:
+    """Return the curve's standard errors. Nothing tests its form beyond the points, so bending counts."""
+    tm_K, ends_GPa = curve.temperatures_K(pressures_GPa), pressures_GPa.clip(*data.pressures_GPa[[0, -1]])
+    tangents_K = curve.temperatures_K(ends_GPa) + curve.slopes_K_per_GPa(ends_GPa) * (
+        pressures_GPa - ends_GPa
+    )
+    parts_K = [curve.errors_K(pressures_GPa), data.shared_error * tm_K, tm_K - tangents_K]
+    return np.asarray(np.linalg.norm(parts_K, axis=0))
 
 
 def _has_maximum(data: Data) -> bool:
@@ -124,29 +156,26 @@ def record_at(pressure_GPa: float, data: Data, curve: Curve | None) -> CurvePoin
         record.kechin = dict(zip(("t0_K", "a_GPa", "c", "d_per_GPa"), values.tolist(), strict=True))
     else:
         record.t0_K, record.a_GPa, record.c = values.tolist()
-        if errors is not None:
-            record.t0_error_K, record.a_error_GPa, record.c_error = errors.tolist()
+        record.t0_error_K, record.a_error_GPa, record.c_error = errors.tolist()
     record.chi_squared = None if data.errors_K is None else round(curve.chi_squared, 3)
     record.warnings = list(_warnings(record, curve))
-    tm_K, errors_K = (
-        curve.temperatures_K(np.array([pressure_GPa]))[0],
-        curve.errors_K(np.array([pressure_GPa])),
-    )
-    if not tm_K > 0 or (outside if errors_K is None else errors_K[0] > _LARGEST_ERROR * tm_K):
+    at_GPa = np.array([pressure_GPa])
+    (tm_K,), (error_K,) = curve.temperatures_K(at_GPa), errors_at_K(at_GPa, data, curve)
+    if not error_K < _LARGEST_ERROR * tm_K:
         record.withheld_reason = f"extrapolating from {low:g} to {high:g} GPa leaves the temperature open"
         if not outside:
             record.withheld_reason = "the points leave the temperature open"
     else:
         record.tm_K = round(float(tm_K), 2)
-        record.tm_error_K = None if errors_K is None else round(float(errors_K[0]), 2)
+        record.tm_error_K = round(float(error_K), 2)
     return record
 
 
 def _warnings(record: CurvePoint, curve: Curve) -> Iterator[str]:
     if record.extrapolated:
         yield "extrapolating: the points span {:g} to {:g} GPa".format(*record.pressure_range_GPa)
-    if curve.covariance is None:
-        yield "so few points without errors give no error"
+    if record.chi_squared is None and not curve.freedoms:
+        yield "so few points without errors give only a rough error; give each a tm_error_K"
     if not record.parameters_fixed:
         yield "the points cannot fix the parameters a and c, so do not quote those; a wider range would"
     if record.chi_squared and curve.freedoms and chdtrc(curve.freedoms, record.chi_squared) < 0.01:
@@ -159,14 +188,13 @@ def plot_curve(path: Path, data: Data, curve: Curve | None, records: Sequence[Cu
     given = [record for record in records if record.tm_K]
     with new_figure(path, (6, 4.5)) as figure:
         axes = figure.subplots()
-        axes.errorbar(*data, fmt="o", color="black", label="coexistence")
+        axes.errorbar(*data[:3], fmt="o", color="black", label="coexistence")
         if curve:
             ends_GPa = [*data.pressures_GPa, *(record.pressure_GPa for record in given)]
             pressures_GPa = np.linspace(min(ends_GPa), max(ends_GPa), 200)
-            tm_K, errors_K = curve.temperatures_K(pressures_GPa), curve.errors_K(pressures_GPa)
+            tm_K, errors_K = curve.temperatures_K(pressures_GPa), errors_at_K(pressures_GPa, data, curve)
             axes.plot(pressures_GPa, tm_K, label="Kechin" if curve.is_kechin else "Simon–Glatzel")
-            if errors_K is not None:
-                axes.fill_between(pressures_GPa, tm_K - errors_K, tm_K + errors_K, alpha=0.2, lw=0)
+            axes.fill_between(pressures_GPa, tm_K - errors_K, tm_K + errors_K, alpha=0.2, lw=0)
         for record in given:
             label = (
                 f"{record.tm_K:.0f} K at {record.pressure_GPa:g} GPa" + ", extrapolated" * record.extrapolated

@@ -57,6 +57,16 @@ def estimate(temperatures_K: Floats, n_atoms: int) -> Estimate:
     return Estimate(tm_K, float(error_K), sides_K.tolist(), relaxation, discarded, shortest, doubt)
 
 
+def short_estimate(temperatures_K: Floats, averaged: int, n_atoms: int) -> Estimate:
+    """Return the mean of the last `averaged` blocks of one run, which may still remember its start."""
+    n, tm_K = len(temperatures_K), float(temperatures_K[-averaged:].mean())
+    # So short a mean is hardly surer than one moment's temperature, whose spread this is.
+    spread_K = tm_K * (2 / 3 / n_atoms) ** 0.5
+    # What is left of the start is less than the drift so far, unless it takes longer than the run to decay.
+    drift_K = tm_K - float(temperatures_K[:averaged].mean())
+    return Estimate(tm_K, float(np.hypot(spread_K, drift_K)), [tm_K], 0, n - averaged, n, None)
+
+
 def _relaxation(offsets_K: Floats) -> float:
     """Return the lag over which an offset falls by e. The approach from the start counts too."""
     n = offsets_K.shape[1]

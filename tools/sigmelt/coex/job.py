@@ -77,6 +77,11 @@ def _headline(point: Point) -> str:
 
 def _summary(point: Point) -> list[str]:
     lines = [_headline(point) + (f", because {point.reason}" if point.reason else "")]
+    if point.tm_statistical_error_K != point.tm_error_K:
+        lines.append(
+            f"± {point.tm_statistical_error_K:.1f} K of that is statistical; the rest allows for a cell of"
+            f" only {point.n_atoms} atoms"
+        )
     if point.latent_heat_eV_per_atom is not None:
         lines.append(
             f"latent heat {point.latent_heat_eV_per_atom:.4f} ± {point.latent_heat_error_eV_per_atom:.4f}"

@@ -10,7 +10,14 @@ from .properties import jump_at
 from .protocol import Plan, Release, coexist
 from .scouting import survey
 
-_FEW_ATOMS = 2000
+# Cells of 1000 atoms have melted up to 1.8% from large ones, and by about 1% in RMS. That falls as 1/N, and
+# from this size on it has not been seen beside the statistical error.
+_SIZE_ERROR_ATOMS, _BULK_ATOMS = 15, 3000
+
+
+def size_error_K(tm_K: float, n_atoms: int) -> float:
+    """Return one standard error for melting a cell of this size in place of the bulk."""
+    return tm_K * _SIZE_ERROR_ATOMS * max(1 / n_atoms - 1 / _BULK_ATOMS, 0)
 
 
 def melting_point(lab: Lab, plan: Plan) -> tuple[dict[str, Any], Release]:
@@ -22,13 +29,10 @@ def melting_point(lab: Lab, plan: Plan) -> tuple[dict[str, Any], Release]:
     # The liquid has the pressure that is normal to the interfaces, and that one sets the melting point.
     pressure_GPa = float(pressures_GPa[2])
     warnings = [release.warning] if release.warning else []
-    if n_atoms < _FEW_ATOMS:
-        warnings.append(
-            f"the error leaves out the effect of so small a cell; compare with {4 * n_atoms} atoms"
-        )
     fields = {
         "tm_K": round(found.tm_K, 2),
-        "tm_error_K": round(found.error_K, 2),
+        "tm_error_K": round(float(np.hypot(found.error_K, size_error_K(found.tm_K, n_atoms))), 2),
+        "tm_statistical_error_K": round(found.error_K, 2),
         "pressure_GPa": round(pressure_GPa, 4) + 0.0,
         "n_atoms": n_atoms,
         "pressures_GPa": pressures_GPa.round(4).tolist(),

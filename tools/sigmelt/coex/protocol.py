@@ -14,7 +14,7 @@ from sigmelt.md.lab import Block, Lab, Leg, columns
 from sigmelt.md.material import NoResult
 from sigmelt.md.phases import WHOLE, has_changed, melted, structure_changed
 
-from .estimate import Estimate, estimate
+from .estimate import Estimate, estimate, short_estimate
 from .scouting import Survey
 
 ELONGATION = 3.0
@@ -212,7 +212,9 @@ class _Attempt:
             if over and found.doubt:
                 raise NoResult("not_converged", f"after {time} {found.doubt}; raise --max-time to go on")
             if over:
-                return release._replace(warning=f"the error is above {wanted_K:.3g} K, as --max-time ran out")
+                return release._replace(
+                    warning=f"the statistical error is above {wanted_K:.3g} K, as --max-time ran out"
+                )
             left = min(found.blocks_needed(done, wanted_K), self._blocks(self.plan.max_ps)) - done
             state = f"{time}: {found.tm_K:.0f} ± {found.error_K:.0f} K" + (
                 f", but {found.doubt}" if found.doubt else ""
@@ -227,11 +229,7 @@ class _Attempt:
             self._check(leg)
             conditions = replace(conditions, held_eV_per_atom=None)
             self.lab.report(f"{done * self.lab.block_fs / 1000:.0f} ps", total - done, len(leg.start))
-        tm_K = float(columns(leg.blocks[-averaged:]).temperature_K.mean())
-        # So short a mean is hardly surer than one moment's temperature, whose spread this is.
-        error_K = tm_K * (2 / 3 / len(leg.start)) ** 0.5
-        found = Estimate(tm_K, error_K, [tm_K], 0, total - averaged, total, None)
-        return Release([leg], found, "--paper makes one short run, which may still remember its start")
+        return Release([leg], short_estimate(columns(leg.blocks).temperature_K, averaged, len(leg.start)))
 
 
 def _is_shown(done: int) -> bool:

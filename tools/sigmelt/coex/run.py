@@ -30,7 +30,7 @@ def main(
     ] = 9216,
     error: Annotated[
         float | None,
-        typer.Option(metavar="K", callback=cli.positive, help="Run to this standard error; else 0.3% of Tm."),
+        typer.Option(metavar="K", callback=cli.positive, help="The statistical error; else 0.3% of Tm."),
     ] = None,
     max_time: Annotated[
         float, typer.Option(metavar="PS", callback=cli.positive, help="The most to run each side for.")

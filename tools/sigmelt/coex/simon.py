@@ -19,7 +19,7 @@ class Curve(NamedTuple):
 
     p0_GPa: float
     parameters: Floats  # (3,); with Kechin's d, (4,)
-    covariance: Floats | None
+    covariance: Floats
     chi_squared: float
     freedoms: int
 
@@ -31,10 +31,15 @@ class Curve(NamedTuple):
         """Zero where the curve has ended."""
         return _model(self.parameters, pressures_GPa - self.p0_GPa)[0]
 
-    def errors_K(self, pressures_GPa: Floats) -> Floats | None:
+    def errors_K(self, pressures_GPa: Floats) -> Floats:
         return self._propagated(_model(self.parameters, pressures_GPa - self.p0_GPa)[1])
 
-    def constants(self) -> tuple[Floats, Floats | None]:
+    def slopes_K_per_GPa(self, pressures_GPa: Floats) -> Floats:
+        _, slope, c, *decay = self.parameters
+        base = np.maximum(1 + c * slope * (pressures_GPa - self.p0_GPa), 1e-30)
+        return np.asarray(self.temperatures_K(pressures_GPa) * (slope / base - sum(decay)))
+
+    def constants(self) -> tuple[Floats, Floats]:
         """Return T0, a, c and any d, and their errors."""
         t0_K, slope, c, *decay = self.parameters
         a_GPa = 1 / ((slope or 1e-30) * c)
@@ -47,16 +52,14 @@ class Curve(NamedTuple):
         """Whether a and c mean anything on their own."""
         values, errors = self.constants()
         inside = 1.01 * _EXPONENTS[0] < values[2] < 0.99 * _EXPONENTS[1]
-        return bool(inside and errors is not None and (errors < abs(values) / 2).all())
+        return bool(inside and (errors < abs(values) / 2).all())
 
-    def _propagated(self, gradients: Floats) -> Floats | None:
-        if self.covariance is None:
-            return None
+    def _propagated(self, gradients: Floats) -> Floats:
         return np.asarray(np.sqrt(np.einsum("pi,ij,pj->p", gradients, self.covariance, gradients).clip(0)))
 
 
 def fit_curve(pressures_GPa: Floats, tm_K: Floats, errors_K: Floats | None, p0_GPa: float) -> Curve:
-    """Needs three pressures or more. Errors are widened where the points scatter more than they say."""
+    """Needs three pressures, and errors or a fourth point. Errors are widened to match the scatter."""
     offsets_GPa = pressures_GPa - p0_GPa
     slope, level = np.polyfit(offsets_GPa, np.log(tm_K), 1)
     # Start from a curve that reaches every point.
@@ -65,7 +68,7 @@ def fit_curve(pressures_GPa: Floats, tm_K: Floats, errors_K: Floats | None, p0_G
 
 
 def fit_kechin(pressures_GPa: Floats, tm_K: Floats, errors_K: Floats | None, p0_GPa: float) -> Curve:
-    """Needs four pressures or more."""
+    """Needs four pressures, and errors or a fifth point."""
     offsets_GPa, starts = pressures_GPa - p0_GPa, []
     # For a given a, ln T is linear in the other parameters.
     for a_GPa in np.ptp(offsets_GPa) * np.geomspace(0.01, 10, 7) - min(offsets_GPa.min(), 0):
@@ -91,8 +94,6 @@ def _fitted(
         **dict.fromkeys(("ftol", "xtol", "gtol"), 1e-13),
     )
     chi_squared, freedoms = 2 * float(found.cost), len(tm_K) - len(start)
-    if errors_K is None and not freedoms:
-        return Curve(p0_GPa, found.x, None, chi_squared, freedoms)
     variance = max(chi_squared / freedoms if freedoms else 0, errors_K is not None)
     sizes = np.linalg.norm(found.jac, axis=0) + 1e-30
     inverse = np.linalg.pinv(found.jac / sizes) / sizes[:, None]
