@@ -83,30 +83,6 @@ def seeds(count=12):
     table(header, [[count, *(f"{figure:.2f}" for figure in figures)]])
 
 
-def audit():
-    """Each of two irons is melted, and each is carried to the other."""
-    shell("sigmelt example melting example", FOLDER)
-    points, rows = {}, []
-    for n in ("5.93", "6.0"):
-        shell(f"python example/iron.py {n}.eam.fs {n}", FOLDER)
-        options = f"--potential {n}.eam.fs --element Fe --lattice fcc --pressure 330 --atoms 4000"
-        points[n] = melt(f"iron-{n}", options)[0]
-    for own, other in (("5.93", "6.0"), ("6.0", "5.93")):
-        given = f"{own}.eam.fs --coex iron-{own}.jsonl"
-        for phase in ("solid", "liquid"):
-            timed(
-                f"{phase}-{own}",
-                f"mlip-sample --potential {given} --phase {phase} -n 400 -o {phase}-{own}.xyz",
-            )
-        files = f"solid-{own}.xyz liquid-{own}.xyz"
-        shell(f"fep-audit {files} --sampled {given} --target {other}.eam.fs -o audit-{own}.jsonl", FOLDER)
-        found = record(f"audit-{own}")
-        rows.append(
-            [own, kelvin(points[own]), kelvin(found, "delta_tm"), kelvin(found), kelvin(points[other])]
-        )
-    table(["sampled exponent", "its Tm", "ΔTm", "carried", "the other's own Tm"], rows)
-
-
 def made(target, options=""):
     if not (FOLDER / "chain" / "Makefile").exists():
         shell("sigmelt example melting chain", FOLDER)
@@ -156,7 +132,7 @@ def step(blocks=4):
     table(["atoms", "sigmelt, µs per atom-step", "LAMMPS `/opt`", "gain"], rows)
 
 
-PARTS = {part.__name__: part for part in (step, core, published, seeds, audit, chain, direct)}
+PARTS = {part.__name__: part for part in (step, core, published, seeds, chain, direct)}
 
 if __name__ == "__main__":
     run_parts(PARTS)
