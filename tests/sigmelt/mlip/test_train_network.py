@@ -8,6 +8,7 @@ from dataclasses import replace
 from io import StringIO
 from pathlib import Path
 from tempfile import gettempdir
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -27,6 +28,7 @@ from sigmelt.mlip.fit.network.package import write_package
 from sigmelt.mlip.fit.network.recipe import recipe_for
 from sigmelt.mlip.fit.settings import Architecture, Training, Weights
 from sigmelt.mlip.train import main
+from sigmelt.potentials.devices import chosen_device
 from sigmelt.potentials.loading import load_potential
 from sigmelt.potentials.nequip.stock import nequip_state
 from training_fixtures import emt_frames, reported, rmse, write_frames
@@ -314,3 +316,19 @@ def test_a_cutoff_that_reaches_no_neighbour_is_refused(frames, tmp_path):
 def test_a_missing_device_is_named(trained, tmp_path):
     with pytest.raises(InputError, match="--device"):
         main(tmp_path / "b.nequip.zip", [str(trained[0] / "frames.extxyz")], device="cuda:99", **TINY)
+
+
+def test_arrays_that_a_gpus_kernels_add_stay_out_of_the_package(frames, tmp_path):
+    network = network_for(frames)
+    section = recipe_for(frames, Training(Architecture(*TINY.values()))).model
+    network.model.model.register_buffer("couplings_of_a_kernel", torch.ones(3))
+    write_package(tmp_path / "a.nequip.zip", network, section, frames[0], {})
+    ours = torch.cat([value.ravel() for value in network.packaged_state().values()])
+    assert torch.equal(weights_of(tmp_path / "a.nequip.zip"), ours)
+
+
+def test_a_numbered_gpu_becomes_the_current_one(monkeypatch):
+    chosen = []
+    monkeypatch.setattr(torch, "zeros", lambda _, device: SimpleNamespace(device=torch.device(device)))
+    monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
+    assert [chosen_device(name) for name in ("cpu", "cuda:1")][1:] == chosen == [torch.device("cuda", 1)]

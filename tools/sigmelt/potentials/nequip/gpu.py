@@ -33,7 +33,6 @@ class GpuCalculator(Engine):
             network.elements, SkinList(float(network.cutoffs_A.max()), SKIN_A, False, sys.maxsize)
         )
         self.network, self.device, self._layout = network, device, Layout(network, LANES)
-        self._launch = cuda_launcher(self._layout, device)
         self._activation = cubic_pieces(network.readout.activation)
         self._zbl = on_device(Screened.of(network.repulsion), device)
         self._cutoffs_A, self._weights = (
@@ -42,6 +41,8 @@ class GpuCalculator(Engine):
         )
         self._radial = [self._sent_over(layer.radial) for layer in self._layout.layers]
         self._state = self._zeros(0, 0)
+        # Last, because torch gives the driver its context with the first array.
+        self._launch = cuda_launcher(self._layout, device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return GpuCalculator, (self.network, self.device)
