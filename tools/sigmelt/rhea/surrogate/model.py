@@ -7,10 +7,10 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from libsigio.units import Floats
+from sigmelt.potentials.linear.basis import Basis
 
 from ..mapping import Rejection
 from ..samples import Sample
-from .basis import Basis
 from .folds import N_FOLDS, Folds
 from .observations import ENERGY, observe
 from .regression import Member

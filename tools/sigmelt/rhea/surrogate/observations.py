@@ -11,10 +11,10 @@ import numpy as np
 
 from libsigio.labelled import Labelled
 from libsigio.units import Floats, Ints
+from sigmelt.potentials.linear.basis import Basis, random_directions
 
 from ..mapping import reduced_cell_A
 from ..samples import Sample
-from .basis import Basis
 
 # The rows: the energy; its slopes in ln V and along the frame's own rattle and shear; five shears; forces.
 ENERGY, VOLUME, RATTLE, SHEAR, FORCES = 0, 1, 2, 3, 9
@@ -48,7 +48,7 @@ def observe(basis: Basis, sample: Sample, n_directions: int) -> Rows:
     frame, n_atoms = sample.frame, len(sample.frame.numbers)
     directions: Floats = np.zeros((0, 3 * n_atoms))
     if frame.forces_eV_per_A is not None:
-        directions = _directions(3 * n_atoms, n_directions, int(frame.structure_hash, 16))
+        directions = random_directions(3 * n_atoms, n_directions, int(frame.structure_hash, 16))
     moves_A, strains = (
         np.zeros((FORCES + len(directions), n_atoms, 3)),
         np.zeros((FORCES + len(directions), 3, 3)),
@@ -64,17 +64,6 @@ def observe(basis: Basis, sample: Sample, n_directions: int) -> Rows:
     base = _answers(sample.base, moves_A, strains) if sample.base else np.zeros(len(strains))
     targets = _answers(frame, moves_A, strains) - base
     return Rows(blocks, features, base, targets, _weights(sample, len(directions)))
-
-
-def _directions(n_coordinates: int, count: int, seed: int) -> Floats:
-    if count >= n_coordinates:
-        return np.eye(n_coordinates)
-    # Random signs on a partition of the coordinates: orthogonal, and far cheaper than a rotation.
-    rng = np.random.default_rng(seed)
-    directions = (rng.permutation(n_coordinates) % count == np.arange(count)[:, None]) * rng.choice(
-        [-1, 1], n_coordinates
-    )
-    return np.asarray(directions / np.linalg.norm(directions, axis=1, keepdims=True))
 
 
 def _answers(frame: Labelled, moves_A: Floats, strains: Floats) -> Floats:

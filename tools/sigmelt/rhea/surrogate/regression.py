@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from libsigio.units import Floats, Ints
+from sigmelt.potentials.linear.basis import Basis
 
-from .basis import Basis
 from .equations import Equations
 
 N_DRAWS = 32

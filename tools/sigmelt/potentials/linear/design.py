@@ -18,6 +18,8 @@ from .basis import Basis
 MAX_ELEMENTS = 16
 # In nearest-neighbour distances: four shells of bcc, or three of fcc.
 _CUTOFF = 1.85
+# Where the radial functions begin, as a share of the cutoff: atoms of a hot metal come no closer.
+_INNERMOST = 0.4
 _STEPS, _MOST_COEFFICIENTS = 128, 7000
 _PERIOD_ENDS = np.array([0, 2, 10, 18, 36, 54, 86, 118])
 # The lanthanide contraction makes the sixth period much like the fifth.
@@ -57,8 +59,10 @@ def choose_basis(elements: Ints, spacing_A: float, n_rows: int, mixed: bool) -> 
     return basis
 
 
-def make_basis(elements: Ints, spacing_A: float, size: Size) -> Basis:
-    channels = _channels(elements, size.n_channels)
+def make_basis(elements: Ints, spacing_A: float, size: Size, shortest_A: float = np.inf) -> Basis:
+    """`spacing_A` is the usual neighbour distance. The radial functions reach in to `shortest_A` at least."""
+    reach = min(shortest_A / (_CUTOFF * spacing_A), _INNERMOST)
+    channels = chemical_channels(elements, size.n_channels)
     powers, harmonics = _harmonics(size.max_l)
     first, second = np.pad(channels, ((0, 0), (0, 2))).T[1:3] * 0.8
     traits = np.column_stack([first, second, first**2])
@@ -67,7 +71,7 @@ def make_basis(elements: Ints, spacing_A: float, size: Size) -> Basis:
     return Basis(
         elements,
         _CUTOFF * spacing_A,
-        _radial_table(size),
+        _radial_table(size, np.log(_INNERMOST) / np.log(reach)),
         size.n_coarse,
         channels,
         powers,
@@ -80,8 +84,8 @@ def make_basis(elements: Ints, spacing_A: float, size: Size) -> Basis:
     )
 
 
-def _channels(elements: Ints, most: int) -> Floats:
-    """Orthogonal weights of unit mean square: one for all, then by group, then by period."""
+def chemical_channels(elements: Ints, most: int) -> Floats:
+    """Return orthogonal weights (n_elements, up to `most`) of unit mean square: plain, by group, by period."""
     period = np.searchsorted(_PERIOD_ENDS, elements)
     from_start, from_end = elements - _PERIOD_ENDS[period - 1], 18 + elements - _PERIOD_ENDS[period]
     group = np.where(from_start <= 2, from_start, np.maximum(from_end, 3))
@@ -94,15 +98,18 @@ def _channels(elements: Ints, most: int) -> Floats:
     return np.column_stack(found)
 
 
-def _radial_table(size: Size) -> Floats:
-    """Gaussians that vanish at the cutoff: coarse ones even in ln r, and fine ones even in r."""
-    x = np.clip((np.arange(_STEPS + 3) - 1) / (_STEPS - 1), 0.1, 1)[:, None]
+def _radial_table(size: Size, power: float) -> Floats:
+    """Gaussians that vanish at the cutoff: coarse ones even in ln r, and fine ones even in r.
+
+    r is taken to `power`, so that one below 1 moves them inwards.
+    """
+    x = np.clip((np.arange(_STEPS + 3) - 1) / (_STEPS - 1), 0.1, 1)[:, None] ** power
 
     def gaussians(place: Floats, count: int, width: float) -> Floats:
         return np.exp(-(((place * (count - 0.5) - np.arange(count)) / width) ** 2) / 2)
 
     coarse = gaussians(1 - np.log(x) / np.log(0.42), size.n_coarse, 0.8) * (1 - x**2) ** 2 * 0.6
-    fine = gaussians((x - 0.4) / 0.6, size.n_fine, 0.7) * (1 - x**20) ** 2
+    fine = gaussians((x - _INNERMOST) / (1 - _INNERMOST), size.n_fine, 0.7) * (1 - x**20) ** 2
     # Repulsion that goes on rising below the closest pairs seen.
     fine[:, :1] = 3 * (0.385 / x) ** 6 * (1 - x**2) ** 2
     return np.hstack([coarse, fine])

@@ -1,4 +1,4 @@
-"""The features that the surrogate is linear in, as tables that a saved fit carries with it."""
+"""The features that the energy is linear in, as tables that a saved fit carries with it."""
 
 from dataclasses import dataclass
 
@@ -96,3 +96,15 @@ class Basis:
             self.n_features,
         )
         return np.flatnonzero(counts), features.swapaxes(1, 2)
+
+
+def random_directions(n_coordinates: int, count: int, seed: int) -> Floats:
+    """Return up to `count` orthonormal rows, along which a frame's forces stand for all of them."""
+    if count >= n_coordinates:
+        return np.eye(n_coordinates)
+    # Random signs on a partition of the coordinates: orthogonal, and far cheaper than a rotation.
+    rng = np.random.default_rng(seed)
+    directions = (rng.permutation(n_coordinates) % count == np.arange(count)[:, None]) * rng.choice(
+        [-1, 1], n_coordinates
+    )
+    return np.asarray(directions / np.linalg.norm(directions, axis=1, keepdims=True))

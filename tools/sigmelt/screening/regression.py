@@ -1,0 +1,118 @@
+"""A robust Bayesian linear fit, which predicts each label from all the others and says how surely.
+
+Leave-one-out predictions follow in closed form from the leverages. A label far from its prediction gets a
+larger variance in the next step, so that it soon stops pulling the fit, and cannot hide another.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+
+from libsigio.units import Floats
+
+from .compositions import NORMAL_MEDIAN, element_energies_eV
+from .observations import ENERGY, FORCES, OWN_FORCES, VOLUME, Observations
+
+
+class Kind(NamedTuple):
+    """Rows that share a noise. It is that of a cell of 16 atoms with forces of 1 eV/Å, in the rows' unit."""
+
+    rows: slice
+    # So small a model follows no real material more closely, however well it fits a narrow set.
+    least_noise: float
+    # Before any fit. It is so wide for energies that the forces shape the first one.
+    first_noise: float
+
+
+ENERGY_ROWS = Kind(slice(ENERGY, VOLUME), 0.012, 0.2)
+STRESS_ROWS = Kind(slice(VOLUME, OWN_FORCES), 0.05, 1.0)
+OWN_FORCE_ROWS = Kind(slice(OWN_FORCES, FORCES), 0.03, 0.2)
+FORCE_ROWS = Kind(slice(FORCES, None), 0.06, 0.3)
+_KINDS = ENERGY_ROWS, STRESS_ROWS, OWN_FORCE_ROWS, FORCE_ROWS
+
+_STEPS = 5
+# At this many errors from its prediction, a label's variance has grown by its squared misfit.
+_REDESCENT = 5
+_COEFFICIENT_SPREAD_EV, _ELEMENT_SPREAD_EV = 0.3, 30.0
+# The model's own faults repeat from frame to frame, so more frames than this make it no surer.
+_EFFECTIVE_FRAMES = 300
+
+
+@dataclass(frozen=True)
+class Fit:
+    # Of the labels' shape, (n_frames, n_rows). A label plays no part in its own prediction.
+    predictions: Floats
+    errors: Floats  # of a label from its prediction: the noise, and the fit's uncertainty
+    noises: Floats
+    # (n_frames, n_rows, n_coefficients): the length of a row, or of a sum of rows, is the fit's uncertainty.
+    whitened: Floats
+
+
+def fit_robustly(seen: Observations, without: tuple[Kind, ...] = ()) -> Fit:
+    """Labels of the kinds `without` are only predicted. Their noise is inferred from that of the others."""
+    used = np.isfinite(seen.labels)
+    for kind in without:
+        used[:, kind.rows] = False
+    offsets_eV = np.zeros(used.shape)
+    if (has := used[:, ENERGY]).any():
+        offsets_eV[:, ENERGY] = seen.shares @ element_energies_eV(seen.shares[has], seen.labels[has, ENERGY])
+    targets = np.where(used, seen.labels - offsets_eV, 0)
+    constants = np.zeros((*used.shape, seen.shares.shape[1]))
+    constants[:, ENERGY] = _ELEMENT_SPREAD_EV * seen.shares
+    design = np.concatenate([_COEFFICIENT_SPREAD_EV * seen.features, constants], 2)
+    roughness = _roughness(seen)
+    noises = np.hstack([kind.first_noise * roughness[:, kind.rows] for kind in _KINDS])
+    variances = noises**2
+    variances[:, :OWN_FORCES] += targets[:, :OWN_FORCES] ** 2 + targets[:, :OWN_FORCES] ** 4
+    for _ in range(_STEPS):
+        weights = used / variances / max(1, len(used) / _EFFECTIVE_FRAMES)
+        residuals, uncertainties, whitened = _left_out(design, targets, weights)
+        noises = roughness * _scales(np.where(used, np.abs(residuals) / roughness, np.nan))
+        errors = np.hypot(noises, uncertainties)
+        inflation = 1 + np.square(used * residuals**2 / (_REDESCENT * errors * noises))
+        # A frame's forces stand or fall together.
+        inflation[:, FORCES:] = np.maximum(inflation[:, FORCES:], inflation[:, [OWN_FORCES]])
+        variances = noises**2 * inflation
+    return Fit(targets - residuals + offsets_eV, errors, noises, whitened)
+
+
+def _roughness(seen: Observations) -> Floats:
+    """Return each row's noise over its kind's: it grows with the forces, and averages out in a large cell."""
+    forces_eV_per_A = seen.labels[:, OWN_FORCES]
+    known = np.isfinite(forces_eV_per_A)
+    forces_eV_per_A = np.where(
+        known, forces_eV_per_A, np.median(forces_eV_per_A[known]) if known.any() else 1
+    )
+    roughness = np.ones(seen.labels.shape) * np.sqrt((1 + forces_eV_per_A[:, None] ** 2) / 2)
+    roughness[:, :FORCES] *= (seen.n_atoms[:, None] / 16) ** -0.25
+    return np.asarray(roughness)
+
+
+def _scales(misfits: Floats) -> Floats:
+    """Return each row's noise, shape (n_rows,), from misfits that are NaN where a label was not used."""
+    found = {}
+    for number, kind in enumerate(_KINDS):
+        if len(known := misfits[:, kind.rows][np.isfinite(misfits[:, kind.rows])]):
+            found[number] = max(1, np.median(known) / NORMAL_MEDIAN / kind.least_noise)
+    scales = np.empty(misfits.shape[1])
+    for number, kind in enumerate(_KINDS):
+        scales[kind.rows] = kind.least_noise * found.get(number, max(found.values(), default=1))
+    return scales
+
+
+def _left_out(design: Floats, targets: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return each row's residual and uncertainty in the fit without it, and the whitened design."""
+    rows = design.reshape(targets.size, -1)
+    scaled = rows * np.sqrt(weights).reshape(-1, 1)
+    precision = scaled.T @ scaled + np.eye(rows.shape[1])
+    # Rounding must not decide between coefficients that the data cannot tell apart.
+    precision[np.diag_indices_from(precision)] *= 1 + 1e-11
+    factor = cholesky(precision, lower=True, check_finite=False)
+    whitened = solve_triangular(factor, rows.T, lower=True, check_finite=False).T
+    fitted = whitened @ ((weights * targets).ravel() @ whitened)
+    variances = np.einsum("ij,ij->i", whitened, whitened).reshape(targets.shape)
+    unexplained = np.maximum(1 - variances * weights, 1e-9)
+    residuals = (targets - fitted.reshape(targets.shape)) / unexplained
+    return residuals, np.sqrt(variances / unexplained), whitened.reshape(design.shape)

@@ -1,0 +1,114 @@
+"""Screening a set of labelled frames."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from libsigio.errors import InputError
+from libsigio.labelled import Labelled
+from sigmelt.potentials.jit import thread_count
+from sigmelt.potentials.neighbours import find_pairs
+
+from .factors import check_energies, check_stresses
+from .observations import ENERGY, OWN_FORCES, VOLUME, observe
+from .outliers import outlier_causes
+from .regression import fit_robustly
+
+MAX_ATOMS = 20_000
+# A larger set is dealt into parts at random, so that time is linear and memory is bounded.
+_FRAMES_AT_ONCE = 3000
+# Twice the all-electron energy of uranium.
+_ABSURD_EV_PER_ATOM = 1.6e6
+# With a larger share of outliers it is no longer clear which frames are the good ones.
+_MOST_OUTLIERS = 0.4
+_ISOLATED_A = 6.0
+KEEPING = "the key screen=F in a frame keeps it, and --no-screen keeps all"
+
+
+def is_vouched_for(frame: Labelled) -> bool:
+    """Whether the user has exempted the frame, with the key screen=F."""
+    return (frame.key("screen") or "").lower() in ("f", "false", "no", "0")
+
+
+def is_isolated(frame: Labelled, cutoff_A: float = 0) -> bool:
+    """Whether no atom has a neighbour within the cutoff, or within 6 Å."""
+    reach_A = max(cutoff_A, _ISOLATED_A)
+    # The closest packing of spheres leaves each this volume.
+    if frame.volume_A3 < len(frame.numbers) * reach_A**3 / np.sqrt(2):
+        return False
+    try:
+        return not len(find_pairs(frame.positions_A, frame.cell_A, reach_A, half=True).centres)
+    except InputError:
+        return False
+
+
+def find_bad_frames(frames: Sequence[Labelled]) -> dict[int, str]:
+    """Return the cause for each frame that should be set aside, by its position, in order.
+
+    Raises InputError for a fault of the whole set or of a file, such as stresses of the wrong sign.
+    """
+    judged = [
+        number
+        for number, frame in enumerate(frames)
+        if (frame.energy_eV is not None or frame.forces_eV_per_A is not None)
+        and len(frame.numbers) <= MAX_ATOMS
+        and not (is_vouched_for(frame) or is_isolated(frame))
+    ]
+    causes = {judged[place]: cause for place, cause in _placeholders([frames[n] for n in judged]).items()}
+    rest = np.array([number for number in judged if number not in causes], int)
+    parts = np.random.default_rng(0).permutation(len(rest)) % (len(rest) // _FRAMES_AT_ONCE + 1)
+    outliers = {}
+    with threadpool_limits(thread_count()):
+        for part in np.unique(parts):
+            members = rest[parts == part].tolist()
+            outliers |= {
+                members[place]: cause for place, cause in _outliers([frames[n] for n in members]).items()
+            }
+    if len(outliers) > _MOST_OUTLIERS * len(rest):
+        cause = (
+            f"{len(outliers)} of {len(rest)} frames contradict the others, too many to tell which are right:"
+            f" here {outliers[min(outliers)]}"
+        )
+        remedy = "Give frames of one program and one setup, or pass --no-screen if they are"
+        raise InputError(frames[min(outliers)].where, cause, remedy)
+    return dict(sorted((causes | outliers).items()))
+
+
+def screened(frames: Sequence[Labelled], say: Callable[[str], None]) -> list[Labelled]:
+    """Return the frames that pass, and name each of the others with its cause."""
+    causes = find_bad_frames(frames)
+    for number, cause in causes.items():
+        say(f"set aside {frames[number].where}: {cause}")
+    if causes:
+        say(f"screening set aside {len(causes)} of {len(frames)} frames; {KEEPING}")
+    return [frame for number, frame in enumerate(frames) if number not in causes]
+
+
+def _placeholders(frames: Sequence[Labelled]) -> dict[int, str]:
+    """Find the energies that no calculation gave. That takes no model, and so no other frame like them."""
+    energies_eV = np.array([np.nan if f.energy_eV is None else f.energy_eV / len(f.numbers) for f in frames])
+    causes = {
+        number: f"its energy of {energies_eV[number]:.3g} eV/atom is absurd"
+        for number in np.flatnonzero(np.abs(energies_eV) > _ABSURD_EV_PER_ATOM).tolist()
+    }
+    zeros = np.flatnonzero(energies_eV == 0).tolist()
+    others_eV = energies_eV[(energies_eV != 0) & (np.abs(energies_eV) <= _ABSURD_EV_PER_ATOM)]
+    if not len(others_eV) and (causes or sum(frames[n].forces_eV_per_A is not None for n in zeros) > 1):
+        remedy = "Name the right --energy-key, or pass --energy-key none to fit the forces alone"
+        raise InputError(frames[min([*causes, *zeros])].where, "every energy is zero or absurd", remedy)
+    # One zero may be the frame from which the others are counted, if they are near it.
+    if len(others_eV) and (len(zeros) > 1 or np.quantile(np.abs(others_eV), 0.25) > 1):
+        causes |= dict.fromkeys(zeros, "its energy is exactly zero, as a failed run leaves it")
+    return causes
+
+
+def _outliers(frames: Sequence[Labelled]) -> dict[int, str]:
+    seen = observe(frames)
+    has = np.isfinite(seen.labels).any(0)
+    if has[ENERGY] and has[OWN_FORCES]:
+        check_energies(frames, seen)
+    if has[VOLUME]:
+        check_stresses(frames, seen)
+    volumes_A3 = np.array([frame.volume_A3 for frame in frames]) / seen.n_atoms
+    return outlier_causes(seen, fit_robustly(seen), volumes_A3)
