@@ -6,7 +6,8 @@ Importing `ase.io` takes twice as long as a whole query, and ASE turns an id suc
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from functools import lru_cache
+from itertools import accumulate, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +16,23 @@ from ase.data import chemical_symbols
 
 from .errors import InputError
 from .files import ends_in_mid_number, read_lines
+from .frame_sets import KEY as PLACE_KEY
+from .frame_sets import SetReader
+from .raw_frames import BadFrame, Columns, RawFrame, not_periodic, symbols_of_types
+from .stated_units import take_stated
 from .units import Floats
 
 MAX_FRAME_ATOMS = 2_000_000
 _KEY = r"""[^\s="']+"""
 _VALUE = r"""'[^']*'|"(?:\\.|[^"\\])*+"|\{[^{}]*\}|\[\[[^=]*?\]\]|\[[^][]*\]|\S*"""
 # An empty value must not swallow the next pair.
-_PAIR = re.compile(rf"""({_KEY}|"[^"]*")(?:\s*=(?:\s++(?!{_KEY}=))?({_VALUE}))?""")
+_PAIR = re.compile(rf"""({_KEY}|"[^"]*")(?:\s*(=)(?:\s++(?!{_KEY}=))?({_VALUE}))?""")
 _XYZ_START = re.compile(r"\s*\d+[ \t]*\n")
 _NUMBER = re.compile(r"[+-]?((0|[1-9]\d{0,17})(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 _BARE = re.compile(r"[\w.:+/-]+")
-NOT_PERIODIC = (
-    "the frame is not periodic in three directions",
-    'Give its cell as Lattice="..." with pbc="T T T"',
-)
-# Each per-atom column's words, atom by atom, under its entry of Properties, such as "pos:R:3".
-Columns = dict[str, list[list[str]]]
+# Numbers up to this in a column of species are taken for types, and higher ones for atomic numbers.
+_MOST_TYPES = 10
+_OF_GEOMETRY = ("lattice", "properties", "pbc")
 
 
 def looks_like_xyz(text: str) -> bool:
@@ -44,44 +46,108 @@ def needs_ase(path: str | Path, start: str) -> bool:
     return str(path) != "-" and "xyz" not in Path(path).name.lower() and not extended
 
 
-def split_frames(lines: Iterable[str], name: str) -> Iterator[tuple[int, list[str]]]:
-    """Yield each frame's first line number and its lines, without their ends."""
-    numbered = enumerate(lines, 1)
-    for number, line in numbered:
+def parse(lines: Iterable[str], name: str, elements: Sequence[str] = ()) -> Iterator[RawFrame | BadFrame]:
+    """Yield each frame as its lines arrive. `elements` are those of a column of numbered types."""
+    places = SetReader()
+    frames = _split_frames(lines, name)
+    while True:
+        try:
+            found = next(frames, None)
+        except InputError as error:
+            is_cut = error.cause.endswith("cut off")
+            yield BadFrame(error.where, error.cause, error.remedy, ends_file=True, is_cut=is_cut)
+            return
+        if found is None:
+            break
+        source, text = found
+        text[1], cut = places.take(text[1], source)
+        if cut:
+            yield cut
+        yield _frame_of(text, source, elements)
+    if cut := places.end():
+        yield cut
+
+
+def _split_frames(lines: Iterable[str], name: str) -> Iterator[tuple[str, list[str]]]:
+    """Yield each frame's file and line, and its lines."""
+    unread = iter(lines)
+    number = 0
+    for line in unread:
+        number += 1
         # `cat` leaves each file's byte-order mark in the middle.
         if not (count := line.lstrip("\ufeff").partition("#")[0].strip()):
             continue
+        source = f"{name}:{number}"
         if not count.isdecimal() or len(count) > 9:
             cause = f"expected the atom count of a frame, and found {count[:40]!r}"
-            remedy = "Give extended XYZ in UTF-8, and check the previous frame's count"
-            raise InputError(f"{name}:{number}", cause, remedy)
+            raise InputError(
+                source, cause, "Give extended XYZ in UTF-8, and check the previous frame's count"
+            )
         if int(count) > MAX_FRAME_ATOMS:
             cause = f"the frame claims {count} atoms, and up to {MAX_FRAME_ATOMS:,} are read"
-            raise InputError(f"{name}:{number}", cause, "Check the count")
-        _, comment = next(numbered, (0, None))
-        rows = list(islice((row for _, row in numbered if row.lstrip()[:1] not in ("", "#")), int(count)))
+            raise InputError(source, cause, "Check the count")
+        comment = next(unread, None)
+        number += 1
+        rows: list[str] = []
+        while more := list(islice(unread, int(count) - len(rows))):
+            number += len(more)
+            rows += [row for row in more if row.lstrip()[:1] not in "#"]
         if comment is None or len(rows) < int(count) or ends_in_mid_number(rows[-9:]):
             remedy = "Write the file again; if it is whole, end its last line"
-            raise InputError(f"{name}:{number}", "the frame is cut off", remedy)
-        yield number, [count, *(text.rstrip("\n") for text in (comment, *rows))]
+            raise InputError(source, "the frame is cut off", remedy)
+        yield source, [count, comment, *rows]
 
 
-def comment_pairs(line: str) -> list[tuple[str, str]]:
-    return [(key.strip('"'), _unquote(value)) for key, value in _PAIR.findall(line)]
+def _frame_of(lines: list[str], source: str, elements: Sequence[str]) -> RawFrame | BadFrame:
+    pairs = []
+    geometry: dict[str, str] = {}
+    repeated = None
+    for key, value in _comment_pairs(lines[1]):
+        if (lower := key.lower()) in _OF_GEOMETRY:
+            repeated = key if geometry.setdefault(lower, value) != value else repeated
+        elif lower != PLACE_KEY:
+            pairs.append((key, value))
+    if "lattice" not in geometry or re.search("[f0]", geometry.get("pbc", "").lower()):
+        return not_periodic(source, pairs)
+    try:
+        if repeated:
+            raise ValueError(f"{repeated} is given twice, with different values")
+        columns: dict[str, Any] = _atom_columns(lines[2:], geometry.get("properties"))
+        symbols, positions = _take_atoms(columns, elements, source)
+        if len(cell := numbers_of(geometry["lattice"])) != 9:
+            raise ValueError(f"Lattice has {len(cell)} numbers, not 9")
+        frame = RawFrame(source, symbols, cell.reshape(3, 3), positions, pairs, columns, lines=lines)
+        return in_angstroms(frame)
+    except (ValueError, IndexError) as error:
+        return BadFrame(source, str(error), pairs=pairs)
+
+
+def in_angstroms(frame: RawFrame) -> RawFrame:
+    """Convert the cell and the positions from the unit that the frame's keys state, if they do."""
+    keys = dict(frame.pairs)
+    if stated := take_stated(keys, ("length",)):
+        frame.length_A = stated["length"]
+        frame.cell_A = frame.cell_A * frame.length_A
+        frame.positions_A = frame.positions_A * frame.length_A
+        frame.pairs = [pair for pair in frame.pairs if pair[0] in keys]
+    return frame
+
+
+def _comment_pairs(line: str) -> list[tuple[str, str]]:
+    """A key with no value is a flag, which ASE reads as true."""
+    return [
+        (key.strip('"'), _unquote(value) if equals else "T") for key, equals, value in _PAIR.findall(line)
+    ]
 
 
 def comment_keys(line: str) -> dict[str, str]:
-    return dict(comment_pairs(line))
+    return dict(_comment_pairs(line))
 
 
-def is_periodic(keys: Mapping[str, str]) -> bool:
-    """`keys` have lower-case names."""
-    return "lattice" in keys and not re.search("[f0]", keys.get("pbc", "").lower())
-
-
-def atom_columns(lines: Sequence[str], properties: str | None) -> Columns:
-    """Raises ValueError where the atoms' lines do not match `properties`."""
-    rows, words = [line.split() for line in lines], (properties or "species:S:1:pos:R:3").split(":")
+@lru_cache(64)
+def _spans(properties: str) -> list[tuple[str, int, int]]:
+    """Return each column's entry, and where its words start and end."""
+    words = properties.split(":")
     names, counts = words[::3], words[2::3]
     if (
         len(words) % 3
@@ -89,37 +155,47 @@ def atom_columns(lines: Sequence[str], properties: str | None) -> Columns:
         or not all(re.fullmatch(r"[1-9]\d{0,5}", n) for n in counts)
     ):
         raise ValueError("Properties must list name:type:count, with each name once")
-    width = sum(map(int, counts))
-    if any(len(row) < width or (len(row) > width and properties and row[width][0] != "#") for row in rows):
+    edges = pairwise(accumulate(map(int, counts), initial=0))
+    return [(":".join(words[3 * n : 3 * n + 3]), start, end) for n, (start, end) in enumerate(edges)]
+
+
+def _atom_columns(lines: Sequence[str], properties: str | None) -> Columns:
+    """Raises ValueError where the atoms' lines do not match `properties`."""
+    rows = [line.split() for line in lines]
+    spans = _spans(properties or "species:S:1:pos:R:3")
+    width = spans[-1][2]
+    if set(map(len, rows)) != {width} and any(
+        len(row) < width or (len(row) > width and properties and row[width][0] != "#") for row in rows
+    ):
         raise ValueError(f"an atom's line does not have the {width} columns that Properties names")
-    columns, end = {}, 0
-    for name, kind, count in zip(names, words[1::3], counts, strict=True):
-        start, end = end, end + int(count)
-        columns[f"{name}:{kind}:{count}"] = [row[start:end] for row in rows]
-    return columns
+    return {entry: [row[start:end] for row in rows] for entry, start, end in spans}
 
 
-def take_geometry(columns: Columns, lattice: str) -> tuple[list[str], Floats, Floats]:
-    """Remove the elements and positions from `columns`, and return them with the cell between."""
+def _take_atoms(columns: Columns, elements: Sequence[str], source: str) -> tuple[list[str], Floats]:
+    """Remove the elements and positions from `columns`, and return them."""
     names = {column_name(entry).lower(): entry for entry in columns}
     if "pos" not in names or not names.keys() & {"species", "z"}:
         raise ValueError("Properties must name species and pos")
-    elements = [columns.pop(names[name]) for name in ("species", "z") if name in names][0]  # noqa: RUF015
-    symbols = [chemical_symbols[int(e)] if e.isdecimal() else e.capitalize() for (e,) in elements]
-    if len(cell_A := numbers_of(lattice)) != 9:
-        raise ValueError(f"Lattice has {len(cell_A)} numbers, not 9")
-    return symbols, cell_A.reshape(3, 3), to_floats(columns.pop(names["pos"]))
+    species, numbers = ([w for (w,) in columns.pop(names[n])] if n in names else [] for n in ("species", "z"))
+    positions = to_floats(columns.pop(names["pos"]))
+    if species and not all(map(str.isdecimal, species)):
+        return list(map(str.capitalize, species)), positions
+    values = list(map(int, numbers or species))
+    # LAMMPS and OVITO write numbered types as species. Other writers put atomic numbers there.
+    if values and not numbers and (elements or max(values) <= _MOST_TYPES):
+        return symbols_of_types(values, 1, elements, source), positions
+    return [chemical_symbols[number] for number in values], positions
 
 
 def column_name(entry: str) -> str:
     return entry.partition(":")[0]
 
 
-def to_floats(words: Sequence[str] | Sequence[Sequence[str]]) -> Floats:
+def to_floats(words: Sequence[str] | Sequence[Sequence[str]] | Floats) -> Floats:
     try:
         return np.array(words, float)
     except ValueError:  # Fortran's exponent, or else the error is raised again
-        return np.array(np.char.replace(np.char.lower(words), "d", "e").tolist(), float)
+        return np.array(np.char.replace(np.char.lower(np.array(words, str)), "d", "e").tolist(), float)
 
 
 def numbers_of(value: str) -> Floats:

@@ -1,18 +1,20 @@
 """Structures in files, without their labels."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import extxyz
 from .errors import InputError
-from .files import read_text
+from .frame_files import read_raw
+from .label_keys import label_named
+from .raw_frames import FORCES, BadFrame, RawFrame, identity_of, words_of
 from .records import OnError, display_name, raise_error
 from .structure import Structure
 from .units import Floats
 
-_KEYS_READ = ("lattice", "properties", "id", "batch", "sig_file", "ef")
+_KEYS_READ = ("id", "batch", "sig_file", "ef")
 
 
 @dataclass(frozen=True)
@@ -33,17 +35,14 @@ class Frame:
 
 def read_frames(path: str | Path, on_error: OnError = raise_error) -> list[Frame]:
     """Return the frames of a file (`-` is stdin). One that is no periodic structure goes to `on_error`."""
-    return frames_of_text(read_text(path), path, on_error)
+    return _frames_of(read_raw(path), display_name(path), on_error)
 
 
 def frames_of_text(text: str, path: str | Path, on_error: OnError = raise_error) -> list[Frame]:
     """As `read_frames`, for a file that has been read."""
-    name = display_name(path)
-    if not text.strip():
-        raise InputError(name, "there are no structures", "Check the command that wrote the file")
-    if extxyz.needs_ase(path, text):
-        text = extxyz.convert_with_ase(Path(path))
-    return parse_frames(text, name, on_error)
+    if text.strip() and extxyz.needs_ase(path, text):
+        return read_frames(path, on_error)
+    return parse_frames(text, display_name(path), on_error)
 
 
 def read_one_structure(path: str | Path) -> Structure:
@@ -54,16 +53,7 @@ def read_one_structure(path: str | Path) -> Structure:
 
 
 def parse_frames(text: str, name: str, on_error: OnError = raise_error) -> list[Frame]:
-    frames = []
-    try:
-        for position, (number, lines) in enumerate(extxyz.split_frames(io.StringIO(text), name)):
-            try:
-                frames.append(_parse(lines, position, f"{name}:{number}"))
-            except InputError as error:
-                on_error(error)
-    except InputError as error:
-        on_error(error)
-    return frames
+    return _frames_of(extxyz.parse(io.StringIO(text), name), name, on_error)
 
 
 def format_frame(
@@ -73,20 +63,41 @@ def format_frame(
     return extxyz.format_atoms(structure.symbols, structure.cell, structure.positions, keys, forces_eV_per_A)
 
 
-def _parse(lines: list[str], position: int, source: str) -> Frame:
-    pairs = [(key.lower(), value) for key, value in extxyz.comment_pairs(lines[1])]
-    keys = dict(pairs)
-    identity = keys.get("id") or str(position)
-    where = f"{source} (id {identity!r})"
-    for key, value in pairs:
-        if key in _KEYS_READ and value and value != keys[key]:
-            raise InputError(where, f"it has two values of {key}, whose case is ignored", "Keep one")
-    if not extxyz.is_periodic(keys):
-        raise InputError(where, *extxyz.NOT_PERIODIC)
+def _frames_of(found: Iterable[RawFrame | BadFrame], name: str, on_error: OnError) -> list[Frame]:
+    frames = []
+    position = -1
+    for position, raw in enumerate(found):
+        try:
+            if isinstance(raw, RawFrame):
+                frames.append(_frame_of(raw, position))
+            else:
+                raise raw.error(position)
+        except InputError as error:
+            on_error(error)
+    if position < 0:
+        raise InputError(name, "there are no structures", "Check the command that wrote the file")
+    return frames
+
+
+def _frame_of(raw: RawFrame, position: int) -> Frame:
+    keys = {key.lower(): value for key, value in raw.pairs}
+    identity = identity_of(raw.pairs, position)
+    where = f"{raw.source} (id {identity!r})"
+    for key, value in raw.pairs:
+        if key.lower() in _KEYS_READ and value and value != keys[key.lower()]:
+            raise InputError(where, f"it has two values of {key.lower()}, whose case is ignored", "Keep one")
     try:
-        columns = extxyz.atom_columns(lines[2:], keys.get("properties"))
-        structure = Structure.of(*extxyz.take_geometry(columns, keys["lattice"]))
-    except (ValueError, IndexError) as error:
+        structure = Structure.of(raw.symbols, raw.cell_A, raw.positions_A)
+    except ValueError as error:
         raise InputError(where, str(error), "Correct the frame") from None
-    comment = lines[1] if keys.get("id") else f"{lines[1].rstrip()} id={identity}"
-    return Frame(structure, identity, source, keys, "\n".join([lines[0], comment, *lines[2:], ""]))
+    count, comment, *rows = raw.lines or _lines_of(raw)
+    comment = comment if keys.get("id") else f"{comment.rstrip()} id={identity}"
+    text = "".join(line.rstrip("\n") + "\n" for line in (count, comment, *rows))
+    return Frame(structure, identity, raw.source, keys, text)
+
+
+def _lines_of(raw: RawFrame) -> list[str]:
+    """A step that did not converge is still a structure, but must not hand its labels on."""
+    keys = {key: value for key, value in raw.pairs if not (raw.flaw and label_named(key))}
+    columns = {e: words_of(column) for e, column in raw.columns.items() if not (raw.flaw and e == FORCES)}
+    return extxyz.format_atoms(raw.symbols, raw.cell_A, raw.positions_A, keys, None, columns).splitlines()

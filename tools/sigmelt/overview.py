@@ -28,6 +28,7 @@ TOOLS = (
     "rhea-refs",
     "rhea-score",
     "rhea-export",
+    "mlip-collect",
     "mlip-train",
     "mlip-eval",
     "mlip-sample",

@@ -21,7 +21,8 @@ def main(
 ) -> Exit:
     """Print the energies of converged runs, with complete forces where there are any, as extended XYZ."""
     from libsigio.convergence import Rule
-    from libsigio.files import check_outputs, open_output
+    from libsigio.files import check_outputs
+    from libsigio.frame_sets import open_frames
     from libsigio.frames import read_one_structure
 
     from .harvest import labelled_frame
@@ -48,8 +49,8 @@ def main(
     for message in mark_branches([found for found, _ in kept]):
         cli.say(message)
     if kept:
-        with open_output(output) as stream:
-            stream.writelines(text.encode() for _, text in kept)
+        with open_frames(output) as writer:
+            writer.write(text for _, text in kept)
     return tally.exit_code(overall(withheld))
 
 

@@ -7,6 +7,7 @@ import typer
 
 from libsigio import cli
 from libsigio.errors import Exit, InputError
+from libsigio.frame_options import LabelKeys, reads_frames
 from sigmelt.md import options
 from sigmelt.potentials.options import Device, Engine, Engines
 
@@ -16,6 +17,7 @@ class EnergyKind(StrEnum):
     internal = "internal"
 
 
+@reads_frames
 def main(
     sampled: Annotated[str, typer.Option(metavar="POTENTIAL", help="The potential that made the frames.")],
     solid: Annotated[str, typer.Argument(metavar="SOLID", help="Frames of the solid; - is stdin.")] = "-",
@@ -35,8 +37,7 @@ def main(
             case_sensitive=False, help="Of frames that do not say: free includes electronic entropy."
         ),
     ] = None,
-    energy_key: cli.EnergyKey = None,
-    stress_key: cli.StressKey = None,
+    keys: LabelKeys = LabelKeys(),
     seed: cli.Seed = 0,
     engine: Engine = Engines.fused,
     device: Device = "cpu",
@@ -53,15 +54,14 @@ def main(
         raise InputError(where, cause, "Name SOLID and LIQUID, or one file and --survey")
 
     from libsigio.files import check_outputs, open_output
-    from libsigio.labelled import LabelKeys
     from libsigio.records import to_line
 
     from .job import Job, summary
 
     paths = [solid, liquid] if liquid else [solid]
     check_outputs([output], [*paths, sampled, target, coex])
-    own = LabelKeys(energy_key, None if survey else "none", stress_key, free=True)
-    keys = LabelKeys("none", "none", "none") if target else own
+    own = keys if survey else keys._replace(forces="none")
+    keys = keys._replace(energy="none", forces="none", stress="none") if target else own
     with open_output(output) as stream:
         record = Job(paths, keys, sampled, target, engine.value, device, energy_kind).run(
             temperature, coex, seed

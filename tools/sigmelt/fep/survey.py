@@ -38,7 +38,7 @@ def is_liquid_like(pool: Ensemble, rng: np.random.Generator) -> np.ndarray:
         for f in (firsts if all(f.forces_eV_per_A is not None for f in firsts) else pool.sampled)
     ]
     heat_eV = above_envelope(pool.volumes_A3, energies_eV(firsts))
-    features = np.column_stack([[0 if f is None else np.sqrt(np.mean(f**2)) for f in forces], heat_eV])
+    features = np.column_stack([[0 if f is None else np.sqrt(np.nanmean(f**2)) for f in forces], heat_eV])
     features /= features.std(axis=0) + 1e-12
     centres = kmeans(features, 2, rng=rng)[0]
     return np.asarray(vq(features, centres)[0] == centres.sum(axis=1).argmax())

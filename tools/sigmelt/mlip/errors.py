@@ -55,7 +55,9 @@ class Errors:
                 1000 * (predicted.energy_eV - labelled.energy_eV) / len(labelled.numbers)
             )
         if labelled.forces_eV_per_A is not None and predicted.forces_eV_per_A is not None:
-            self.force_eV_per_A.add(predicted.forces_eV_per_A - labelled.forces_eV_per_A)
+            self.force_eV_per_A.add(
+                (predicted.forces_eV_per_A - labelled.forces_eV_per_A)[labelled.has_forces]
+            )
         if labelled.stress_eV_per_A3 is not None and predicted.stress_eV_per_A3 is not None:
             self.stress_GPa.add(
                 (predicted.stress_eV_per_A3 - labelled.stress_eV_per_A3)[np.triu_indices(3)] / GPa

@@ -8,6 +8,7 @@ import typer
 
 from libsigio import cli
 from libsigio.errors import Exit, InputError
+from libsigio.frame_options import LabelKeys, reads_frames
 from sigmelt.potentials import options
 
 _MOST_VOLUMES = 1000
@@ -24,6 +25,7 @@ def _volumes(text: str) -> tuple[float, float]:
     return smallest, largest
 
 
+@reads_frames
 def main(
     potential: options.Potential,
     files: cli.FrameFiles = None,
@@ -44,9 +46,7 @@ def main(
     ] = None,
     shard: cli.Shard = "0/1",
     checkpoint: cli.Checkpoint = None,
-    energy_key: cli.EnergyKey = None,
-    forces_key: cli.ForcesKey = None,
-    stress_key: cli.StressKey = None,
+    keys: LabelKeys = LabelKeys(),
     output: cli.Output = "-",
     version: cli.Version = False,
 ) -> Exit:
@@ -63,8 +63,9 @@ def main(
     from contextlib import ExitStack
     from functools import partial
 
-    from libsigio.files import check_image_name, check_outputs, is_plain_file, open_output
-    from libsigio.labelled import LabelKeys, Labelled, Unusable, read_each
+    from libsigio.files import check_image_name, check_outputs, is_plain_file
+    from libsigio.frame_sets import open_frames
+    from libsigio.labelled import Labelled, Unusable, read_each
     from sigmelt.potentials.labelling import formatted, relabelled, signature_of
     from sigmelt.potentials.loading import factory_digest, load_potential
     from sigmelt.potentials.programs import own_folder
@@ -79,7 +80,7 @@ def main(
     check_outputs([output, plot, checkpoint], [*(files or []), potential])
     calculator = load_potential(potential, engine.value, device)
     signature = signature_of(potential, calculator, "mlip-eval")
-    tally, keys = cli.Tally(), LabelKeys(energy_key, forces_key, stress_key, free=True)
+    tally = cli.Tally()
     with ExitStack() as stack:
         label: Callable[[Labelled], Labelled] = partial(relabelled, calculator=calculator)
         if checkpoint:
@@ -90,10 +91,12 @@ def main(
             label = stack.enter_context(open_journal(checkpoint, labeller, calculator, tally)).relabelled
         job = Curves(label, range_A3, points) if eos or range_A3 else Comparison(label, group_by, bool(plot))
         in_other_shards = 0
-        with own_folder(calculator), open_output(output) as stream:
+        with own_folder(calculator), open_frames(output) as writer:
             for index, frame in enumerate(cli.progress(read_each(files or ["-"], keys, tally.fail), "frame")):
                 # A file that cannot be read on may have held frames of every shard.
-                if index % n_shards != remainder and not (isinstance(frame, Unusable) and frame.ends_file):
+                if isinstance(frame, Unusable) and frame.ends_file:
+                    writer.is_whole = False
+                elif index % n_shards != remainder:
                     in_other_shards += 1
                     continue
                 results = []
@@ -101,7 +104,7 @@ def main(
                     if isinstance(frame, Unusable):
                         raise frame.error
                     results = job.label(frame)
-                stream.writelines(formatted(result, signature).encode() for result in results)
+                writer.write(formatted(result, signature) for result in results)
             if tally.bad or not in_other_shards:
                 tally.stop_if_none_good()
         # Still under the checkpoint: if the plot fails, Make deletes the output.

@@ -7,7 +7,8 @@ from threading import Event
 
 from libsigio import cli
 from libsigio.errors import Exit
-from libsigio.files import is_plain_file, open_output, writer_lock
+from libsigio.files import is_plain_file, writer_lock
+from libsigio.frame_sets import open_frames
 from libsigio.labelled import Labelled
 from sigmelt.md.lab import Lab, Storage
 from sigmelt.md.material import NoResult, forget, material_at
@@ -59,7 +60,7 @@ class Sampler:
         phase = "liquid" if request.liquid else "solid"
         if self.volume_A3:
             lattice = lattice.stretched(self.volume_A3 ** (1 / 3) / lattice.spacing_A)
-        with open_output(output) as stream:
+        with open_frames(output) as writer:
             calculator = load_potential(self.potential, self.engine, self.device)
             signature = signature_of(self.potential, calculator, "mlip-sample")
             # These keys outlast a relabelling, so that an audit can tell whose ensemble it was given.
@@ -81,7 +82,7 @@ class Sampler:
                     (cell.fractions @ cell.vectors_A).round(10),
                 )
                 frame = Labelled(*geometry, id=f"{phase}-{number}", info=keys)
-                stream.write(formatted(relabelled(frame, calculator), signature).encode())
+                writer.write([formatted(relabelled(frame, calculator), signature)])
         cli.say(
             f"{len(found.cells)} {phase} frames of {len(cell)} atoms, {found.spacing_ps:.2g} ps apart, at"
             f" {found.temperature_K:.0f} K, {found.pressure_GPa:z.2f} GPa"

@@ -9,6 +9,7 @@ import typer
 from libsigio import cli
 from libsigio.errors import Exit, InputError
 from libsigio.files import check_image_name, check_outputs, check_text_name, open_output, writer_lock
+from libsigio.frame_options import LabelKeys, reads_frames
 
 from .fit.settings import Architecture, Model, Training, Weights
 
@@ -44,6 +45,7 @@ def _option(help: str, *names: str, **rest: object) -> typer.models.OptionInfo:
     return option
 
 
+@reads_frames
 def main(
     output: Annotated[
         Path, _option("NAME.nequip.zip, or NAME.eam.fs.", "--output", "-o", metavar="POTENTIAL")
@@ -83,9 +85,7 @@ def main(
     start: Annotated[Path | None, _option("nequip: fine-tune this package.", metavar="PACKAGE")] = None,
     device: Annotated[str | None, _option("nequip: cpu, cuda or cuda:N; cpu.")] = None,
     seed: cli.Seed = 0,
-    energy_key: cli.EnergyKey = None,
-    forces_key: cli.ForcesKey = None,
-    stress_key: cli.StressKey = None,
+    keys: LabelKeys = LabelKeys(),
     version: cli.Version = False,
 ) -> Exit:
     """Fit a NequIP model or an embedded-atom table to labelled frames.
@@ -106,13 +106,11 @@ def main(
     from numpy.random import default_rng
 
     from libsigio.label_sources import check_one_source
-    from libsigio.labelled import LabelKeys
 
     from .fit import dataset
     from .fit.split import split_frames
 
     tally = cli.Tally()
-    keys = LabelKeys(energy_key, forces_key, stress_key, free=True)
     frames = dataset.read_usable(files or ["-"], keys, tally)
     if not pool:
         check_one_source(frames)

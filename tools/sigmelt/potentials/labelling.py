@@ -92,7 +92,7 @@ def with_labels(frame: Labelled, labels: Labels) -> Labelled:
     info = {key: value for key, value in frame.info.items() if not _STALE.fullmatch(key)} | labels.keys
     columns = {name: words for name, words in frame.columns.items() if not _STALE.fullmatch(name)}
     energy_eV, forces, stress, _ = labels
-    bare = replace(frame, info=info, columns=columns, energy_key=None, flaw=None)
+    bare = replace(frame, info=info, columns=columns, energy_key=None, flaw=None, stress_as_written=None)
     return replace(bare, energy_eV=energy_eV, forces_eV_per_A=forces, stress_eV_per_A3=stress)
 
 

@@ -7,10 +7,12 @@ import typer
 
 from libsigio import cli
 from libsigio.errors import Exit
+from libsigio.frame_options import LabelKeys, reads_frames
 
 from . import options
 
 
+@reads_frames
 def main(
     sources: cli.FrameFiles = None,
     surrogate: Annotated[
@@ -34,9 +36,7 @@ def main(
             metavar="MEV", callback=cli.positive, help="Reject labels less sure than this, per atom."
         ),
     ] = options.MAX_UNCERTAINTY_MEV,
-    energy_key: cli.EnergyKey = None,
-    forces_key: cli.ForcesKey = None,
-    stress_key: cli.StressKey = None,
+    keys: LabelKeys = LabelKeys(),
     pool: options.Pool = False,
     checkpoint: cli.Checkpoint = None,
     output: cli.Output = "-",
@@ -47,7 +47,6 @@ def main(
     from dataclasses import asdict
 
     from libsigio.files import check_outputs, is_plain_file, open_output
-    from libsigio.labelled import LabelKeys
     from libsigio.records import to_line
 
     from .correction import Corrector, Job, read_frames
@@ -56,7 +55,7 @@ def main(
 
     if (save or fit_only) and not (save and surrogate == "self"):
         raise typer.BadParameter("--save goes with --surrogate self, and --fit-only with --save")
-    keys, paths, tally = LabelKeys(energy_key, forces_key, stress_key), sources or ["-"], cli.Tally()
+    keys, paths, tally = keys._replace(free=False), sources or ["-"], cli.Tally()
     job = Job(surrogate, base, lattice, keys, max_uncertainty, cli.shard_of(shard), pool)
     check_outputs([output, save, checkpoint], [*paths, surrogate, base])
     if not checkpoint and is_plain_file(target := str(save) if fit_only else output):
@@ -65,7 +64,7 @@ def main(
     if job.shard[1] > 1 and surrogate == "self":
         cli.say("every shard repeats the whole fit; make it once with --save FILE --fit-only")
     reasons, outliers = [], []
-    # Only the keys that a user can choose tell one run from another.
+    # The other options for reading change the frames, whose digest the checkpoint also holds.
     options = {**asdict(job), "keys": job.keys[:3]}
     with open_journal(checkpoint, options) if checkpoint else nullcontext() as journal:
         if fit_only:

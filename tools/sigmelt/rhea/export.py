@@ -27,7 +27,8 @@ def main(
     version: cli.Version = False,
 ) -> Exit:
     """Write ideal supercells of one parent lattice with their labels, for a cluster expansion."""
-    from libsigio.files import check_outputs, open_output
+    from libsigio.files import check_outputs
+    from libsigio.frame_sets import open_frames
 
     from .collection import read_comparable
     from .ideal_cells import common_constants, ideal_frame, merged
@@ -39,12 +40,12 @@ def main(
     labels = read_comparable(sources, lattice, pool, tally)
     median_A, median_ratio = common_constants(labels)
     common = a or median_A, median_ratio and (c_over_a or median_ratio)
-    with open_output(output) as stream:
+    with open_frames(output) as writer:
         for label in merged(labels) if merge else labels:
             text, own = "", (label.a_relaxed_A or 0, label.c_over_a_relaxed)
             with tally.item():
                 text = ideal_frame(label, *(own if relaxed else common))
-            stream.write(text.encode())  # a full disk is not the fault of one label
+            writer.write([text])  # a full disk is not the fault of one label
         tally.stop_if_none_good()
     shape = f", covera={common[1]}" if common[1] else ""
     parent = f", supercells of ase.build.bulk(ELEMENT, {labels[0].lattice!r}, a={common[0]}{shape})"

@@ -91,6 +91,8 @@ def _add_harmonic_check(label: Label, sample: Sample) -> None:
     forces, mapped = sample.frame.forces_eV_per_A, sample.mapped
     if forces is None:
         label.harmonic_note = "the frame has no forces"
+    elif not sample.frame.has_forces.all():
+        label.harmonic_note = "some of the frame's forces are absent"
     elif abs(label.strain_A or 0) > _HARMONIC_STRAIN_A or mapped.shear > _HARMONIC_SHEAR:
         label.harmonic_note = "the cell is not near its relaxed volume and shape"
     elif mapped.rms_displacement_A > _HARMONIC_RATTLE * mapped.spacing_A:

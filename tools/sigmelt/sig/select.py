@@ -27,7 +27,8 @@ def main(
 ) -> Exit:
     """Choose a diverse subset of structures by k-medoids, and print it as extended XYZ."""
     from libsigio.codes.registry import read_like
-    from libsigio.files import check_outputs, open_output
+    from libsigio.files import check_outputs
+    from libsigio.frame_sets import open_frames
     from libsigio.frames import read_frames
 
     from .selection import select
@@ -39,8 +40,8 @@ def main(
     found = select(frames, count, archive=archive, like=setup, radius=radius, seed=seed, on_error=tally.fail)
     tally.good = len(found.frames) + found.covered
     tally.stop_if_none_good()
-    with open_output(output) as stream:
-        stream.writelines(frame.text.encode() for frame in found.frames)
+    with open_frames(output) as writer:
+        writer.write(frame.text for frame in found.frames)
     skipped = f"; {found.covered} are covered by the archive" if archive else ""
     cli.say(f"chose {len(found.frames)} of {len(frames)} structures{skipped}")
     return tally.exit_code()

@@ -42,7 +42,7 @@ def plot_parity(path: Path, sets: Mapping[str, Compared]) -> None:
         for labelled, predicted in compared:
             for axis, x, y in zip(_AXES, _values(labelled), _values(predicted), strict=True):
                 if x is not None and y is not None:
-                    panels.setdefault(axis, {}).setdefault(name, []).append(np.array([x, y]))
+                    panels.setdefault(axis, {}).setdefault(name, []).append(np.array([x, y])[:, ~np.isnan(x)])
     with new_figure(path, (4.0 * len(panels), 4.0)) as figure:
         for number, axis in enumerate(sorted(panels, key=_AXES.index), 1):
             axes = figure.add_subplot(

@@ -48,7 +48,11 @@ def observe(basis: Basis, sample: Sample, n_directions: int) -> Rows:
     frame, n_atoms = sample.frame, len(sample.frame.numbers)
     directions: Floats = np.zeros((0, 3 * n_atoms))
     if frame.forces_eV_per_A is not None:
-        directions = _directions(3 * n_atoms, n_directions, int(frame.structure_hash, 16))
+        known = frame.has_forces.ravel()
+        # Their number stays, and those beyond the known components are empty.
+        directions = np.zeros((min(n_directions, len(known)), len(known)))
+        along_known = _directions(int(known.sum()), n_directions, int(frame.structure_hash, 16))
+        directions[: len(along_known), known] = along_known
     moves_A, strains = (
         np.zeros((FORCES + len(directions), n_atoms, 3)),
         np.zeros((FORCES + len(directions), 3, 3)),
@@ -63,7 +67,9 @@ def observe(basis: Basis, sample: Sample, n_directions: int) -> Rows:
     blocks, features = basis.rows(frame.numbers, cell_A, frame.positions_A, moves_A, strains)
     base = _answers(sample.base, moves_A, strains) if sample.base else np.zeros(len(strains))
     targets = _answers(frame, moves_A, strains) - base
-    return Rows(blocks, features, base, targets, _weights(sample, len(directions)))
+    weights = _weights(sample, len(directions))
+    weights[FORCES:] *= directions.any(1)
+    return Rows(blocks, features, base, targets, weights)
 
 
 def _directions(n_coordinates: int, count: int, seed: int) -> Floats:
@@ -80,7 +86,7 @@ def _directions(n_coordinates: int, count: int, seed: int) -> Floats:
 def _answers(frame: Labelled, moves_A: Floats, strains: Floats) -> Floats:
     answers = np.zeros(len(strains))
     if frame.forces_eV_per_A is not None:
-        answers -= np.tensordot(moves_A, frame.forces_eV_per_A)
+        answers -= np.tensordot(moves_A, np.nan_to_num(frame.forces_eV_per_A))
     if frame.stress_eV_per_A3 is not None:
         answers += np.tensordot(strains, frame.stress_eV_per_A3) * frame.volume_A3
     answers[ENERGY] = frame.energy_eV
@@ -93,11 +99,13 @@ def _weights(sample: Sample, n_directions: int) -> Floats:
     weights = 1 / (_MISFIT_EV * 16 * (len(frame.numbers) / 16) ** 0.75)
     if frame.stress_eV_per_A3 is None:
         weights[VOLUME] = weights[SHEAR:] = 0
-    if frame.forces_eV_per_A is None:
+    if not frame.has_forces.all():
         weights[RATTLE] = 0
     each = np.sqrt(min(1, _FULL_WEIGHT_DIRECTIONS / max(n_directions, 1))) / _MISFIT_EV_PER_A
     # Frames with large forces are fitted less well, and matter less to the ideal lattice.
     force_eV_per_A = (
-        6 * sample.mapped.rms_displacement_A if frame.forces_eV_per_A is None else frame.forces_eV_per_A.std()
+        6 * sample.mapped.rms_displacement_A
+        if frame.forces_eV_per_A is None
+        else np.nanstd(frame.forces_eV_per_A)
     )
     return np.asarray(np.concatenate([weights, np.full(n_directions, each)]) / np.hypot(1, force_eV_per_A))

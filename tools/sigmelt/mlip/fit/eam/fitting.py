@@ -106,8 +106,8 @@ def _misfit(form: Form, coefficients: Floats, samples: Sequence[Sample], weights
             rows[1:FIRST_FORCE_ROW] -= frame.stress_eV_per_A3[np.triu_indices(3)] * frame.volume_A3
             scales[1:FIRST_FORCE_ROW] = np.sqrt(weights.stress * _VIRIAL_PER_A2 / n_atoms)
         if frame.forces_eV_per_A is not None:
-            rows[FIRST_FORCE_ROW:] -= frame.forces_eV_per_A.ravel()
-            scales[FIRST_FORCE_ROW:] = 1
+            rows[FIRST_FORCE_ROW:] -= np.nan_to_num(frame.forces_eV_per_A).ravel()
+            scales[FIRST_FORCE_ROW:] = frame.has_forces.ravel()
         # A frame with few of the elements touches few of the columns.
         used = np.append(jacobian.any(0), True)
         block = np.column_stack([jacobian[:, used[:-1]], rows]) * scales[:, None]

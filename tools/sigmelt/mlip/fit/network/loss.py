@@ -45,7 +45,11 @@ class Residuals(NamedTuple):
             if frame.energy_eV is not None:
                 found[0].append((energy[None] - frame.energy_eV) / size)
             if frame.forces_eV_per_A is not None:
-                found[1].append(force - force.new_tensor(frame.forces_eV_per_A))
+                difference = force - force.new_tensor(frame.forces_eV_per_A)
+                if not frame.has_forces.all():
+                    known = torch.as_tensor(frame.has_forces, device=force.device)
+                    difference = difference.where(known, 0)[known.any(1)]
+                found[1].append(difference)
             if frame.stress_eV_per_A3 is not None:
                 difference = stress - stress.new_tensor(frame.stress_eV_per_A3)
                 found[2].append(difference.view(1, 9) * (frame.volume_A3 / size))

@@ -115,17 +115,23 @@ def _count(config: DictConfig, key: str) -> int | None:
     return int(value) if value > 0 else None
 
 
+def _mean_squares(forces: np.ndarray) -> np.ndarray:
+    return np.asarray(np.ma.masked_invalid(forces**2).mean(1).filled(np.nan))
+
+
 def _statistics(frames: Sequence[Labelled], cutoff_A: float, elements: list[str]) -> dict[str, Any]:
     """Return what nequip's configs ask of the training set. An absent element gets the overall value."""
     sample = frames[:: len(frames) // _SAMPLED_FRAMES + 1]
     neighbours = [np.bincount(Graph.of(f, cutoff_A).ends[0], minlength=len(f.numbers)) for f in sample]
-    with_forces = [(f, np.mean(f.forces_eV_per_A**2, 1)) for f in frames if f.forces_eV_per_A is not None]
+    with_forces = [(f, _mean_squares(f.forces_eV_per_A)) for f in frames if f.forces_eV_per_A is not None]
     energies_eV = [f.energy_eV / len(f.numbers) for f in frames if f.energy_eV is not None] or [0.0]
 
     def means(
         values: Sequence[tuple[Labelled, Any]], power: float, least: float
     ) -> tuple[float, dict[str, float]]:
         symbols, flat = np.concatenate([f.symbols for f, _ in values]), np.concatenate([v for _, v in values])
+        # An atom whose force is no label has NaN.
+        symbols, flat = symbols[~np.isnan(flat)], flat[~np.isnan(flat)]
         chosen = [flat, *(flat[symbols == e] if e in symbols else flat for e in elements)]
         overall, *each = (max(float(part.mean()) ** power, least) for part in chosen)
         return overall, dict(zip(elements, each, strict=True))

@@ -1,0 +1,43 @@
+"""mlip-collect"""
+
+from typing import Annotated
+
+import typer
+
+from libsigio import cli
+from libsigio.errors import Exit
+from libsigio.frame_options import LabelKeys, reads_frames
+
+
+@reads_frames
+def main(
+    sources: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="SOURCE", help="DFT outputs, trees of run folders, or data sets; - is stdin."),
+    ] = None,
+    keys: LabelKeys = LabelKeys(),
+    output: cli.Output = "-",
+    version: cli.Version = False,
+) -> Exit:
+    """Gather the labelled frames of DFT runs and data sets, check them, and print them as extended XYZ.
+
+    Each frame that is set aside is named with its cause.
+    """
+    from libsigio.files import check_outputs
+    from libsigio.frame_sets import open_frames
+
+    from .collection import formatted, gather
+
+    check_outputs([output], sources or [])
+    tally = cli.Tally()
+    frames, is_whole = gather(sources or ["-"], keys, tally)
+    tally.stop_if_none_good()
+    with open_frames(output) as writer:
+        writer.is_whole = is_whole
+        writer.write(formatted(frames))
+    cli.say(f"collected {len(frames)} frame{'s' * (len(frames) > 1)}")
+    return tally.exit_code()
+
+
+def run() -> None:
+    cli.run_command(main)
