@@ -1,28 +1,33 @@
 """Faults of a whole set or file: labels of one kind that are a wrong multiple of what the others imply."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from libsigio.frame_options import StressSign, StressUnit
-from libsigio.label_keys import stress_factor
 
 from libsigio.errors import InputError
+from libsigio.frame_options import StressSign, StressUnit
+from libsigio.label_keys import stress_factor
 from libsigio.labelled import Labelled
-from libsigio.units import Floats, Ints
+from libsigio.units import GPA_EV_PER_A3, Floats, Ints
 
-from .observations import ENERGY, SHEAR, VOLUME, Observations
-from .regression import ENERGY_ROWS, STRESS_ROWS, Fit, fit_robustly
+from .observations import ENERGY, OWN_FORCES, SHEAR, VOLUME, Observations
+from .regression import ENERGY_ROWS, FORCE_ROWS, OWN_FORCE_ROWS, STRESS_ROWS, Fit, fit_robustly
 
 # A prediction tells of a sign or a scale if it is this many errors from zero.
 _TELLING = 3
-# A fault needs so many rows that tell, and this share of them must show it.
-_FEWEST, _CONSENSUS = 5, 0.8
+# A fault needs so many rows that tell, and such a share of all rows. The consensus of them must show it.
+_FEWEST, _LEAST_SHARE, _CONSENSUS = 5, 0.1, 0.8
 # The nearest mistaken unit, the rydberg, is 13.6 times off.
 _WRONG_SCALE = 5
 # Stress times volume per atom that a basis which is not converged adds to every frame (Pulay stress).
 _PULAY_EV = 0.2
+# Forces hardly show the pressure: times the volume per atom, it may be this far from what they suggest.
+_UNSEEN_PRESSURE_EV = 4.0
+# Above the ideal strength of diamond. A mean stress beyond it can only be a pressure.
+_STRONGEST_GPA = 120
 
 
 @dataclass(frozen=True)
@@ -37,92 +42,115 @@ class Evidence:
         """Return the median of label over prediction, if nearly all agree that it is far from 1."""
         telling = np.abs(self.predictions) > _TELLING * self.errors
         ratios = self.labels[telling] / self.predictions[telling]
-        if (
-            len(ratios) >= _FEWEST
-            and np.mean((ratios < 1 / _WRONG_SCALE) | (ratios > _WRONG_SCALE)) >= _CONSENSUS
-        ):
+        is_wrong = (ratios < 1 / _WRONG_SCALE) | (ratios > _WRONG_SCALE)
+        if len(ratios) >= max(_FEWEST, _LEAST_SHARE * len(telling)) and is_wrong.mean() >= _CONSENSUS:
             return float(np.median(ratios))
         # Predictions that cannot be told from zero still rule out labels far beyond their errors.
-        bounds = np.abs(self.predictions) + _TELLING * self.errors
-        if len(bounds) >= _FEWEST and np.mean(np.abs(self.labels) > _WRONG_SCALE * bounds) > 0.5:
-            return float(np.median(np.abs(self.labels) / bounds))
+        excesses = np.abs(self.labels) / (np.abs(self.predictions) + _TELLING * self.errors)
+        if len(excesses) >= _FEWEST and np.quantile(excesses, 1 - _CONSENSUS) > _WRONG_SCALE:
+            return float(np.median(excesses))
         return None
 
     def misfit(self) -> float:
-        """Minus the log-likelihood of a Cauchy distribution."""
+        """Return minus the log-likelihood under Cauchy's distribution, but for a constant."""
         return float(np.log1p(np.square((self.labels - self.predictions) / self.errors)).sum())
-
-
-def _evidence(
-    labels: Floats, fit: Fit, row: int, first: Ints, second: Ints | None = None, floor: float = 0
-) -> Evidence:
-    """Take one row of the frames `first`, less that of the frames `second`."""
-
-    def taken(array: Floats) -> Floats:
-        return array[first, row] if second is None else array[first, row] - array[second, row]
-
-    noises = np.hypot(fit.noises[first, row], floor if second is None else fit.noises[second, row])
-    errors = np.hypot(noises, np.linalg.norm(taken(fit.whitened), axis=1))
-    return Evidence(taken(labels), taken(fit.predictions), errors)
-
-
-def _pairs(members: Ints, shares: Floats) -> tuple[Ints, Ints]:
-    """Pair frames at random within each composition, so that what they share cancels."""
-    members = np.random.default_rng(0).permutation(members)
-    members = members[np.lexsort(shares[members].T)]
-    alike = (shares[members[1:]] == shares[members[:-1]]).all(1)
-    return members[1:][alike], members[:-1][alike]
-
-
-def _groups(frames: Sequence[Labelled], chosen: Ints) -> list[tuple[str, Ints]]:
-    """Return the chosen frames as a whole, and then file by file, each with its name."""
-    files = defaultdict(list)
-    for number in chosen:
-        files[frames[number].source.rpartition(":")[0] or frames[number].source].append(number)
-    groups = [(name, np.array(members)) for name, members in files.items()]
-    return [(f"{min(files)} and the other files", chosen), *groups] if len(files) > 1 else groups
 
 
 def check_energies(frames: Sequence[Labelled], seen: Observations) -> None:
     """Raise InputError if the energies do not change from frame to frame as the forces say."""
-    fit = fit_robustly(seen, without=(ENERGY_ROWS, STRESS_ROWS))
-    for name, members in _groups(frames, np.flatnonzero(np.isfinite(seen.labels[:, ENERGY]))):
-        factor = _evidence(seen.labels, fit, ENERGY, *_pairs(members, seen.shares)).wrong_factor()
-        if factor is not None:
-            cause = (
-                f"the energies change about {factor:.2g} times as much as the forces imply, so the unit or"
-                " sign of one of them is wrong"
-            )
-            remedy = (
-                "Give energies per cell and forces, not gradients, and state any unit but eV and eV/Å in a key"
-                " such as energy-unit=hartree; or leave one out with --energy-key none or --forces-key none"
-            )
-            raise InputError(name, cause, remedy)
+    from_forces = fit_robustly(seen, without=(ENERGY_ROWS, STRESS_ROWS))
+    from_energies = fit_robustly(seen, without=(STRESS_ROWS, OWN_FORCE_ROWS, FORCE_ROWS))
+    for name, members in _groups(frames, np.isfinite(seen.labels[:, ENERGY])):
+        first, second = _pairs(members, seen.shares)
+        strains = np.log(seen.volumes_A3_per_atom[first] / seen.volumes_A3_per_atom[second])
+        energies = _differences(
+            seen.labels, from_forces, ENERGY, first, second, _UNSEEN_PRESSURE_EV * strains
+        )
+        forces = _values(
+            seen.labels, from_energies, OWN_FORCES, members[seen.labels[members, OWN_FORCES] > 0]
+        )
+        if (factor := energies.wrong_factor()) is not None:
+            cause = f"the energies change {factor:.2g} times as much as the forces imply"
+        elif (factor := forces.wrong_factor()) is not None:
+            cause = f"the forces are {factor:.2g} times what the energies imply"
+        else:
+            continue
+        remedy = (
+            "Give energies per cell, and forces rather than gradients. State any other unit than eV and"
+            " eV/Å in a key, as in energy-unit=hartree; or pass --energy-key none or --forces-key none"
+        )
+        raise InputError(name, f"{cause}, so the unit or sign of one of them is wrong", remedy)
 
 
 def check_stresses(frames: Sequence[Labelled], seen: Observations) -> None:
     """Raise InputError if the stresses are not the slopes of the energy that the other labels show."""
     fit = fit_robustly(seen, without=(STRESS_ROWS,))
-    for name, members in _groups(frames, np.flatnonzero(np.isfinite(seen.labels[:, VOLUME]))):
-        factor = _stress_evidence(seen.labels, fit, members).wrong_factor()
-        if factor is not None:
-            fault = "sign" if 1 / _WRONG_SCALE < -factor < _WRONG_SCALE else "sign or unit"
-            cause = f"the stresses are about {factor:.2g} times what the energies and forces imply, so their {fault} is wrong"
-            remedy = "Correct them, or pass --stress-key none"
+    has_stress = np.isfinite(seen.labels[:, VOLUME])
+    for name, members in _groups(frames, has_stress):
+        if cause := _stress_fault(seen.labels, seen, fit, members):
+            remedy = "Correct them, and check the forces' sign; or pass --stress-key none"
             if options := _correcting_options(frames, seen, fit, members):
-                alone = len(members) < np.isfinite(seen.labels[:, VOLUME]).sum()
-                how = "Put this file alone through mlip-collect with" if alone else "Pass"
-                remedy = f"{how} {options}, which makes them agree; or pass --stress-key none"
+                is_alone = len(members) < has_stress.sum()
+                how = "Put this file alone through mlip-collect with" if is_alone else "Pass"
+                remedy = f"{how} {options}, which fits them best; or pass --stress-key none"
             raise InputError(name, cause, remedy)
+
+
+def _groups(frames: Sequence[Labelled], chosen: np.ndarray) -> list[tuple[str, Ints]]:
+    """Return the chosen frames as a whole, and then file by file, each with its name."""
+    files = defaultdict(list)
+    for number in np.flatnonzero(chosen):
+        files[frames[number].source.rpartition(":")[0] or frames[number].source].append(number)
+    groups = [(name, np.array(members)) for name, members in files.items()]
+    if len(groups) == 1:
+        return groups
+    whole = f"{min(files)} and the other files", np.flatnonzero(chosen)
+    return [whole, *(group for group in groups if len(group[1]) >= _FEWEST)]
+
+
+def _pairs(members: Ints, kinds: Floats) -> tuple[Ints, Ints]:
+    """Pair frames at random among those with equal rows of `kinds`, so that what they share cancels."""
+    members = np.random.default_rng(0).permutation(members)
+    members = members[np.lexsort(kinds[members].T)]
+    alike = (kinds[members[1:]] == kinds[members[:-1]]).all(1)
+    return members[1:][alike], members[:-1][alike]
+
+
+def _values(labels: Floats, fit: Fit, row: int, frames: Ints, slack: float = 0) -> Evidence:
+    errors = np.hypot(fit.errors[frames, row], slack)
+    return Evidence(labels[frames, row], fit.predictions[frames, row], errors)
+
+
+def _differences(
+    labels: Floats, fit: Fit, row: int, first: Ints, second: Ints, slack: Floats | float = 0
+) -> Evidence:
+    def change(array: Floats) -> Floats:
+        return np.asarray(array[first, row] - array[second, row])
+
+    noises = np.hypot(fit.noises[first, row], fit.noises[second, row])
+    errors = np.sqrt(noises**2 + np.square(change(fit.whitened)).sum(1) + slack**2)
+    return Evidence(change(labels), change(fit.predictions), errors)
 
 
 def _stress_evidence(labels: Floats, fit: Fit, members: Ints) -> Evidence:
     parts = (
-        _evidence(labels, fit, VOLUME, members, floor=_PULAY_EV),
-        _evidence(labels, fit, VOLUME, *_pairs(members, np.ones((len(labels), 1)))),
-        _evidence(labels, fit, SHEAR, members),
+        _values(labels, fit, VOLUME, members, _PULAY_EV),
+        _values(labels, fit, SHEAR, members),
+        _differences(labels, fit, VOLUME, *_pairs(members, np.ones((len(labels), 1)))),
     )
     return Evidence(*np.hstack([[part.labels, part.predictions, part.errors] for part in parts]))
+
+
+def _stress_fault(labels: Floats, seen: Observations, fit: Fit, members: Ints) -> str | None:
+    factor = _stress_evidence(labels, fit, members).wrong_factor()
+    if factor is not None:
+        fault = "sign" if 1 / _WRONG_SCALE < -factor < _WRONG_SCALE else "unit"
+        fault = "sign and unit" if factor < 0 and fault == "unit" else fault
+        return f"the stresses have the wrong {fault}: they are {factor:.2g} times what the other labels imply"
+    tension_GPa = np.median(labels[members, VOLUME] / seen.volumes_A3_per_atom[members]) / GPA_EV_PER_A3
+    if tension_GPa > _STRONGEST_GPA:
+        return f"the stresses have the wrong sign or unit: no solid bears a tension of {tension_GPa:.0f} GPa"
+    return None
 
 
 def _correcting_options(
@@ -130,22 +158,22 @@ def _correcting_options(
 ) -> str | None:
     """Return the unit and sign with which the file's own numbers agree best, if they then do agree."""
     misfits = {}
-    for unit in StressUnit:
-        for sign in StressSign:
-            labels = seen.labels.copy()
-            for number in members:
-                labels[number] *= _change(frames[number], unit, sign)
+    # No data tell an atmosphere from a bar.
+    for unit, sign in itertools.product((u for u in StressUnit if u is not StressUnit.atm), StressSign):
+        labels = seen.labels.copy()
+        labels[members] *= [[_change(frames[number], unit, sign)] for number in members]
+        if not _stress_fault(labels, seen, fit, members):
             evidence = _stress_evidence(labels, fit, members)
-            # No data tell an atmosphere from a bar.
-            if unit is not StressUnit.atm and evidence.wrong_factor() is None:
-                misfits[f"--stress-unit {unit} --stress-sign {sign}"] = evidence.misfit()
+            # Any stress agrees with vague predictions once it is made tiny, so shrinking has its price.
+            shrinking = np.log(np.abs(evidence.labels) + 1e-300).sum()
+            misfits[f"--stress-unit {unit} --stress-sign {sign}"] = evidence.misfit() - shrinking
     return min(misfits, key=misfits.__getitem__, default=None)
 
 
 def _change(frame: Labelled, unit: StressUnit, sign: StressSign) -> float:
     """Return the factor by which these options would change the frame's stress."""
-    if frame.stress_as_written is None or frame.stress_eV_per_A3 is None:
-        return 1
     stress = frame.stress_eV_per_A3
+    if frame.stress_as_written is None or stress is None:
+        return 1
     undone = np.vdot(frame.stress_as_written, stress) / np.vdot(stress, stress)
     return float(undone * stress_factor(unit, sign, frame.volume_A3))

@@ -3,27 +3,31 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from math import comb
 
 import numpy as np
+from ase.data import covalent_radii
 
 from libsigio.errors import InputError
 from libsigio.labelled import Labelled
 from libsigio.units import Floats, Ints
 from sigmelt.potentials.linear.basis import Basis, random_directions
 from sigmelt.potentials.linear.design import Size, chemical_channels, make_basis
-from sigmelt.potentials.neighbours import find_pairs
+from sigmelt.potentials.neighbours import CONTACT_A, find_pairs
 
 # A frame's rows. Per atom, in eV: the energy, and its slopes in ln V and along the shear of the frame's own
 # stress. In eV/Å: the force along the frame's own forces, which is their RMS, and along random directions.
 ENERGY, VOLUME, SHEAR, OWN_FORCES, FORCES = range(5)
 _SIZE = Size(n_channels=1, n_coarse=3, max_l=3, n_fine=10, four_body=False, rows_per_coefficient=1)
 # Further elements are blends of these, so that the model's size does not grow with their number.
-_MOST_CHANNELS = 4
+_PAIR_CHANNELS, _MANY_BODY_CHANNELS = 7, 4
 _FORCE_ROWS, _FEWEST_DIRECTIONS, _MOST_DIRECTIONS = 4000, 4, 28
 _SAMPLED_FRAMES = 40
 # The distance to an atom's sixth neighbour stands for the spacing, up to that of a soft metal.
 _NEIGHBOUR, _SPACINGS_A = 6, (1.8, 3.4)
-_SHORTEST_A = 0.7
+# The log of the density: about that of two bonds to an atom, and of twelve.
+_LEAST_CONDENSED, _CLOSE_PACKED = 0.7, 2.5
+_SHORTEST_A, _DENSITY_CUTOFF_A = 0.7, 4.5
 # The spread to expect of a coefficient, relative to that of a many-body one.
 _PAIR_SPREAD, _CHEMICAL_SPREAD = 3.0, 0.5
 
@@ -34,6 +38,10 @@ class Observations:
     labels: Floats  # (n_frames, n_rows), NaN where there is none
     shares: Floats  # (n_frames, n_elements), the composition
     n_atoms: Ints  # (n_frames,)
+    shapes: Floats  # (n_frames, n), the energy's features that are blind to the elements
+    # (n_frames,): the RMS log of the atoms' densities over the set's usual one. It is large for a dimer.
+    oddities: Floats
+    volumes_A3_per_atom: Floats  # (n_frames,)
 
 
 def observe(frames: Sequence[Labelled]) -> Observations:
@@ -41,10 +49,15 @@ def observe(frames: Sequence[Labelled]) -> Observations:
     elements = np.unique(np.concatenate([frame.numbers for frame in frames]))
     spacing_A, shortest_A = _distances_A(frames)
     basis = make_basis(elements, spacing_A, _SIZE, shortest_A)
-    channels = chemical_channels(elements, _MOST_CHANNELS)
+    channels = chemical_channels(elements, _PAIR_CHANNELS)
     channels[:, 1:] *= _CHEMICAL_SPREAD
     n_directions = int(np.clip(_FORCE_ROWS // len(frames), _FEWEST_DIRECTIONS, _MOST_DIRECTIONS))
-    n_coefficients = channels.shape[1] * (channels.shape[1] * _SIZE.n_fine + basis.n_features - basis.n_pair)
+    n_channels = channels.shape[1]
+    n_many_body = basis.n_features - basis.n_pair
+    n_coefficients = (
+        comb(n_channels + 1, 2) * _SIZE.n_fine + min(n_channels, _MANY_BODY_CHANNELS) * n_many_body
+    )
+    densities = np.zeros((len(frames), 2))
     features = np.zeros((len(frames), FORCES + n_directions, n_coefficients))
     labels = np.full(features.shape[:2], np.nan)
     for number, frame in enumerate(frames):
@@ -53,6 +66,7 @@ def observe(frames: Sequence[Labelled]) -> Observations:
         used[ENERGY] = True
         with suppress(InputError):
             rows = _rows(basis, channels, frame, moves_A[used], strains[used])
+            densities[number] = _log_densities(frame)
             if np.isfinite(rows).all():
                 features[number, used] = rows
                 labels[number] = values
@@ -60,7 +74,14 @@ def observe(frames: Sequence[Labelled]) -> Observations:
     features[:, :OWN_FORCES] /= n_atoms[:, None, None]
     labels[:, :OWN_FORCES] /= n_atoms[:, None]
     shares = np.array([(frame.numbers[:, None] == elements).mean(0) for frame in frames])
-    return Observations(features, labels, shares, n_atoms)
+    means, variances = densities.T
+    condensed = means[means > _LEAST_CONDENSED]
+    oddities = np.sqrt(
+        np.square(means - (np.median(condensed) if len(condensed) else _CLOSE_PACKED)) + variances
+    )
+    volumes_A3 = np.array([frame.volume_A3 for frame in frames])
+    shapes = features[:, ENERGY, : _SIZE.n_fine + n_many_body]
+    return Observations(features, labels, shares, n_atoms, shapes, oddities, volumes_A3 / n_atoms)
 
 
 def _distances_A(frames: Sequence[Labelled]) -> tuple[float, float]:
@@ -106,10 +127,22 @@ def _unit(array: Floats) -> Floats:
 
 
 def _rows(basis: Basis, channels: Floats, frame: Labelled, moves_A: Floats, strains: Floats) -> Floats:
-    """Return shape (n_rows, n_coefficients), with the elements of both ends of a pair turned into channels."""
+    """Return shape (n_rows, n_coefficients). Those that are blind to the elements come first."""
     present, features = basis.rows(frame.numbers, frame.cell_A, frame.positions_A, moves_A, strains)
-    blended = np.tensordot(features, channels[present], (0, 0))
-    pairs = channels.T @ blended[:, : basis.n_pair].reshape(len(strains), len(channels), -1)
-    return np.hstack(
-        [_PAIR_SPREAD * pairs.reshape(len(strains), -1), blended[:, basis.n_pair :].reshape(len(strains), -1)]
-    )
+    blended = np.tensordot(channels[present], features, (0, 0))
+    by_neighbour = channels.T @ blended[..., : basis.n_pair].reshape(*blended.shape[:2], len(channels), -1)
+    centres, neighbours = np.triu_indices(channels.shape[1])
+    pairs = _PAIR_SPREAD * by_neighbour[centres, :, neighbours]
+    many_body = blended[:_MANY_BODY_CHANNELS, :, basis.n_pair :]
+    return np.hstack([pairs[0], *many_body, *pairs[1:]])
+
+
+def _log_densities(frame: Labelled) -> tuple[float, float]:
+    """Return the mean and variance over the atoms of the log of how crowded each is, for its size."""
+    pairs = find_pairs(frame.positions_A, frame.cell_A, _DENSITY_CUTOFF_A)
+    lengths_A = np.linalg.norm(pairs.vectors_A, axis=1).clip(CONTACT_A)
+    radii_A = covalent_radii[frame.numbers]
+    terms = ((radii_A[pairs.centres] + radii_A[pairs.others]) / lengths_A) ** 5
+    terms *= 1 - (lengths_A / _DENSITY_CUTOFF_A) ** 4
+    logs = np.log(np.bincount(pairs.centres, terms, len(radii_A)) + 0.01)
+    return float(logs.mean()), float(logs.var())

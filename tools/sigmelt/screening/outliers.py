@@ -1,70 +1,74 @@
 """The frames whose labels are far from what the rest of the set predicts."""
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from libsigio.units import GPA_EV_PER_A3, Floats
+from libsigio.units import GPA_EV_PER_A3, Floats, Ints
 
-from .compositions import NORMAL_MEDIAN
 from .observations import ENERGY, FORCES, OWN_FORCES, SHEAR, VOLUME, Observations
 from .regression import Fit
 
-# An outlier is this many errors from its prediction, and at least as far as the three floors, which are
-# about what another magnetic state or k-point mesh changes.
-_ERRORS = 8
+# An outlier is this many errors from its prediction, in energy, pressure, shear, own force and other forces.
+# Slopes have the heavier tails: they jump where a magnetic state changes.
+_ERRORS = np.array([7, 10, 10, 9, 6])
+# It is also at least this far, which is about what another magnetic state or k-point mesh changes.
 _FLOOR_EV_PER_ATOM, _FLOOR_EV_PER_A, _FLOOR_GPA = 0.1, 0.3, 3.0
-# Forces and stresses that are right to within this share of their size are the model's fault.
+# Forces and stresses that are off by less than this share of their size may be the model's fault.
 _SHARE = 0.6
 # Where the most similar frames are fitted badly too, the errors widen. The limit keeps a run of bad frames
 # from excusing itself.
-_SIMILAR_FRAMES, _MOST_WIDENING = 10, 2.5
+_SIMILAR_FRAMES, _MOST_WIDENING = 10, 3.0
+# A quantile that some bad frames among the similar ones do not move, and its value for a normal variable.
+_LOW_QUANTILE, _NORMAL_LOW_QUANTILE = 0.3, 0.385
+# The distance in `Observations.shapes` between frames of one hot liquid. A wider gap is an extrapolation.
+_USUAL_GAP = 5.0
 
 
-def outlier_causes(seen: Observations, fit: Fit, volumes_A3_per_atom: Floats) -> dict[int, str]:
+def outlier_causes(seen: Observations, fit: Fit) -> dict[int, str]:
     """Return why each outlier is one, by its position in the set."""
-    misfits = np.nan_to_num(seen.labels - fit.predictions)
-    scores = np.abs(misfits) / fit.errors
-    sizes = np.nan_to_num(np.maximum(np.abs(seen.labels), np.abs(fit.predictions)))
-    gpa_per_eV = 1 / volumes_A3_per_atom / GPA_EV_PER_A3
-    n_directions = np.maximum(np.isfinite(seen.labels[:, FORCES:]).sum(1), 1)
-    force_misfits, force_sizes, force_scores = (
-        np.sqrt(np.square(rows[:, FORCES:]).sum(1) / n_directions) for rows in (misfits, sizes, scores)
-    )
-
-    def stands_out(frame: int, column: Floats) -> bool:
-        if column[frame] <= _ERRORS:
-            return False
-        shapes = fit.whitened[:, ENERGY]
-        similar = np.argsort(np.square(shapes - shapes[frame]).sum(1))[: _SIMILAR_FRAMES + 1]
-        others = column[similar[similar != frame]]
-        widening = np.median(others) / NORMAL_MEDIAN if len(others) else 1
-        return bool(column[frame] > _ERRORS * min(widening, _MOST_WIDENING))
-
+    if len(seen.labels) < 2:
+        return {}
+    similar, loneliness = _similar_frames(seen.shapes)
+    errors = _with_forces_pooled(fit.errors * loneliness[:, None], seen)
+    misfits = _with_forces_pooled(seen.labels - fit.predictions, seen)
+    sizes = np.maximum(_with_forces_pooled(seen.labels, seen), _with_forces_pooled(fit.predictions, seen))
+    scores = np.divide(misfits, errors, out=np.zeros(misfits.shape), where=errors > 0)
+    widening = np.quantile(scores[similar], _LOW_QUANTILE, axis=1) / _NORMAL_LOW_QUANTILE
+    gpa_eV = GPA_EV_PER_A3 * seen.volumes_A3_per_atom
+    floors = _SHARE * sizes
+    floors[:, ENERGY] = _FLOOR_EV_PER_ATOM
+    floors[:, VOLUME:OWN_FORCES] = floors[:, VOLUME:OWN_FORCES].clip(_FLOOR_GPA * gpa_eV[:, None])
+    floors[:, OWN_FORCES:] = floors[:, OWN_FORCES:].clip(_FLOOR_EV_PER_A)
+    is_far = (scores > _ERRORS * widening.clip(1, _MOST_WIDENING)) & (misfits > floors)
     causes = {}
-    for frame in np.flatnonzero(scores.max(1) > _ERRORS).tolist():
-        off = np.abs(misfits[frame])
-        relative = off > _SHARE * sizes[frame]
-        if (
-            relative[OWN_FORCES]
-            and off[OWN_FORCES] > _FLOOR_EV_PER_A
-            and stands_out(frame, scores[:, OWN_FORCES])
-        ) or (
-            force_misfits[frame] > max(_FLOOR_EV_PER_A, _SHARE * force_sizes[frame])
-            and stands_out(frame, force_scores)
-        ):
+    for frame in np.flatnonzero(is_far.any(1)).tolist():
+        if is_far[frame, OWN_FORCES:].any():
             causes[frame] = (
                 f"its forces, of {seen.labels[frame, OWN_FORCES]:.3g} eV/Å RMS, are"
-                f" {max(force_misfits[frame], off[OWN_FORCES]):.3g} eV/Å from those that the other frames imply"
+                f" {misfits[frame, OWN_FORCES:].max():.3g} eV/Å from those that the other frames imply"
             )
-        elif off[ENERGY] > _FLOOR_EV_PER_ATOM and stands_out(frame, scores[:, ENERGY]):
-            side = "above" if misfits[frame, ENERGY] > 0 else "below"
+        elif is_far[frame, ENERGY]:
+            side = "above" if seen.labels[frame, ENERGY] > fit.predictions[frame, ENERGY] else "below"
             causes[frame] = (
-                f"its energy is {off[ENERGY]:.3g} eV/atom {side} what the forces and the other frames imply"
-                f" (± {fit.errors[frame, ENERGY]:.2g})"
+                f"its energy is {misfits[frame, ENERGY]:.3g} ± {errors[frame, ENERGY]:.2g} eV/atom {side}"
+                " what the forces and the other frames imply"
             )
         else:
-            for row in (VOLUME, SHEAR):
-                off_GPa = off[row] * gpa_per_eV[frame]
-                if relative[row] and off_GPa > _FLOOR_GPA and stands_out(frame, scores[:, row]):
-                    causes[frame] = f"its stress is {off_GPa:.3g} GPa from what the other frames imply"
-                    break
+            misfit_GPa = misfits[frame, [VOLUME, SHEAR]].max() / gpa_eV[frame]
+            causes[frame] = f"its stress is {misfit_GPa:.3g} GPa from what the other frames imply"
     return causes
+
+
+def _similar_frames(shapes: Floats) -> tuple[Ints, Floats]:
+    """Return each frame's most similar ones, and how much wider than usual the gap to them is, from 1."""
+    distances, similar = KDTree(shapes).query(shapes, range(2, min(_SIMILAR_FRAMES + 1, len(shapes)) + 1))
+    gaps = np.median(distances, axis=1)
+    return similar, np.maximum(1, gaps / max(2 * np.median(gaps), _USUAL_GAP))
+
+
+def _with_forces_pooled(rows: Floats, seen: Observations) -> Floats:
+    """Return magnitudes, with the RMS of the random directions as the last column, and 0 for no label."""
+    known = np.isfinite(seen.labels)
+    rows = np.where(known, np.abs(rows), 0)
+    pooled = np.sqrt(np.square(rows[:, FORCES:]).sum(1) / known[:, FORCES:].sum(1).clip(1))
+    return np.column_stack([rows[:, :FORCES], pooled])

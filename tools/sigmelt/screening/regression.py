@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from libsigio.units import Floats
 
@@ -33,6 +33,10 @@ FORCE_ROWS = Kind(slice(FORCES, None), 0.06, 0.3)
 _KINDS = ENERGY_ROWS, STRESS_ROWS, OWN_FORCE_ROWS, FORCE_ROWS
 
 _STEPS = 5
+# Misfits over this many times the median do not count towards the noise.
+_TRIM = 5
+# At this oddity, which a third more volume gives, a frame's noise has doubled.
+_ODD = 0.5
 # At this many errors from its prediction, a label's variance has grown by its squared misfit.
 _REDESCENT = 5
 _COEFFICIENT_SPREAD_EV, _ELEMENT_SPREAD_EV = 0.3, 30.0
@@ -46,7 +50,8 @@ class Fit:
     predictions: Floats
     errors: Floats  # of a label from its prediction: the noise, and the fit's uncertainty
     noises: Floats
-    # (n_frames, n_rows, n_coefficients): the length of a row, or of a sum of rows, is the fit's uncertainty.
+    # (n_frames, FORCES, n_coefficients), for rows that were not fitted. The length of one, or of a sum of
+    # them, is the fit's uncertainty.
     whitened: Floats
 
 
@@ -66,16 +71,23 @@ def fit_robustly(seen: Observations, without: tuple[Kind, ...] = ()) -> Fit:
     noises = np.hstack([kind.first_noise * roughness[:, kind.rows] for kind in _KINDS])
     variances = noises**2
     variances[:, :OWN_FORCES] += targets[:, :OWN_FORCES] ** 2 + targets[:, :OWN_FORCES] ** 4
+    rows = design[used]
+    residuals = np.zeros(used.shape)
+    uncertainties = np.zeros(used.shape)
     for _ in range(_STEPS):
-        weights = used / variances / max(1, len(used) / _EFFECTIVE_FRAMES)
-        residuals, uncertainties, whitened = _left_out(design, targets, weights)
+        weights = 1 / variances[used] / max(1, len(used) / _EFFECTIVE_FRAMES)
+        factor, best, residuals[used], uncertainties[used] = _left_out(rows, targets[used], weights)
         noises = roughness * _scales(np.where(used, np.abs(residuals) / roughness, np.nan))
-        errors = np.hypot(noises, uncertainties)
-        inflation = 1 + np.square(used * residuals**2 / (_REDESCENT * errors * noises))
+        inflation = 1 + np.square(residuals**2 / (_REDESCENT * np.hypot(noises, uncertainties) * noises))
         # A frame's forces stand or fall together.
         inflation[:, FORCES:] = np.maximum(inflation[:, FORCES:], inflation[:, [OWN_FORCES]])
         variances = noises**2 * inflation
-    return Fit(targets - residuals + offsets_eV, errors, noises, whitened)
+    whitened = np.zeros(design[:, :FORCES].shape)
+    unused = ~used[:, :FORCES]
+    whitened[unused] = solve_triangular(factor, design[:, :FORCES][unused].T, lower=True).T
+    uncertainties[:, :FORCES][unused] = np.linalg.norm(whitened[unused], axis=1)
+    predictions = np.where(used, targets - residuals, design @ best) + offsets_eV
+    return Fit(predictions, np.hypot(noises, uncertainties), noises, whitened)
 
 
 def _roughness(seen: Observations) -> Floats:
@@ -86,6 +98,7 @@ def _roughness(seen: Observations) -> Floats:
         known, forces_eV_per_A, np.median(forces_eV_per_A[known]) if known.any() else 1
     )
     roughness = np.ones(seen.labels.shape) * np.sqrt((1 + forces_eV_per_A[:, None] ** 2) / 2)
+    roughness *= 1 + np.square(seen.oddities[:, None] / _ODD)
     roughness[:, :FORCES] *= (seen.n_atoms[:, None] / 16) ** -0.25
     return np.asarray(roughness)
 
@@ -95,6 +108,7 @@ def _scales(misfits: Floats) -> Floats:
     found = {}
     for number, kind in enumerate(_KINDS):
         if len(known := misfits[:, kind.rows][np.isfinite(misfits[:, kind.rows])]):
+            known = known[known <= _TRIM * np.median(known)]
             found[number] = max(1, np.median(known) / NORMAL_MEDIAN / kind.least_noise)
     scales = np.empty(misfits.shape[1])
     for number, kind in enumerate(_KINDS):
@@ -102,17 +116,15 @@ def _scales(misfits: Floats) -> Floats:
     return scales
 
 
-def _left_out(design: Floats, targets: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return each row's residual and uncertainty in the fit without it, and the whitened design."""
-    rows = design.reshape(targets.size, -1)
-    scaled = rows * np.sqrt(weights).reshape(-1, 1)
+def _left_out(rows: Floats, targets: Floats, weights: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """Return the precision's Cholesky factor, the fit, and each row's residual and uncertainty without it."""
+    scaled = rows * np.sqrt(weights)[:, None]
     precision = scaled.T @ scaled + np.eye(rows.shape[1])
     # Rounding must not decide between coefficients that the data cannot tell apart.
     precision[np.diag_indices_from(precision)] *= 1 + 1e-11
     factor = cholesky(precision, lower=True, check_finite=False)
-    whitened = solve_triangular(factor, rows.T, lower=True, check_finite=False).T
-    fitted = whitened @ ((weights * targets).ravel() @ whitened)
-    variances = np.einsum("ij,ij->i", whitened, whitened).reshape(targets.shape)
-    unexplained = np.maximum(1 - variances * weights, 1e-9)
-    residuals = (targets - fitted.reshape(targets.shape)) / unexplained
-    return residuals, np.sqrt(variances / unexplained), whitened.reshape(design.shape)
+    best = cho_solve((factor, True), (weights * targets) @ rows, check_finite=False)
+    whitened = solve_triangular(factor, scaled.T, lower=True, overwrite_b=True, check_finite=False)
+    leverages = np.einsum("ij,ij->j", whitened, whitened)
+    unexplained = np.maximum(1 - leverages, 1e-9)
+    return factor, best, (targets - rows @ best) / unexplained, np.sqrt(leverages / weights / unexplained)

@@ -110,5 +110,4 @@ def _outliers(frames: Sequence[Labelled]) -> dict[int, str]:
         check_energies(frames, seen)
     if has[VOLUME]:
         check_stresses(frames, seen)
-    volumes_A3 = np.array([frame.volume_A3 for frame in frames]) / seen.n_atoms
-    return outlier_causes(seen, fit_robustly(seen), volumes_A3)
+    return outlier_causes(seen, fit_robustly(seen))
