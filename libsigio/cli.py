@@ -60,7 +60,7 @@ EnergyTolerance = Annotated[
 ]
 FrameFiles = Annotated[
     list[str] | None,
-    typer.Argument(metavar="FRAMES", help="Extended XYZ, or any files that ASE reads; - is stdin."),
+    typer.Argument(metavar="FRAMES", help="Extended XYZ, DFT outputs, run folders or data sets; - is stdin."),
 ]
 EnergyKey = Annotated[str | None, typer.Option(metavar="KEY", help="Where frames have several energies.")]
 ForcesKey = Annotated[str | None, typer.Option(metavar="KEY", help="Likewise for forces; none ignores them.")]

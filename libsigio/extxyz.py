@@ -1,4 +1,4 @@
-"""The syntax of extended XYZ. It is parsed here, and every other format is converted to it by ASE.
+"""The syntax of extended XYZ. It is parsed here, and not by ASE.
 
 Importing `ase.io` takes twice as long as a whole query, and ASE turns an id such as 007 into a number.
 """
@@ -15,14 +15,13 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from .errors import InputError
-from .files import ends_in_mid_number, read_lines
+from .files import ends_in_mid_number
 from .frame_sets import KEY as PLACE_KEY
 from .frame_sets import SetReader
-from .raw_frames import BadFrame, Columns, RawFrame, not_periodic, symbols_of_types
+from .raw_frames import MAX_FRAME_ATOMS, BadFrame, Columns, RawFrame, not_periodic, symbols_of_types
 from .stated_units import take_stated
 from .units import Floats
 
-MAX_FRAME_ATOMS = 2_000_000
 _KEY = r"""[^\s="']+"""
 _VALUE = r"""'[^']*'|"(?:\\.|[^"\\])*+"|\{[^{}]*\}|\[\[[^=]*?\]\]|\[[^][]*\]|\S*"""
 # An empty value must not swallow the next pair.
@@ -39,11 +38,14 @@ def looks_like_xyz(text: str) -> bool:
     return bool(_XYZ_START.match(text))
 
 
+def is_extended(start: str) -> bool:
+    # A POSCAR whose title is a number starts as XYZ does.
+    return looks_like_xyz(start) and "lattice" in (start.lstrip() + "\n").split("\n", 2)[1].lower()
+
+
 def needs_ase(path: str | Path, start: str) -> bool:
     """Tell from a file's name and the start of its text that it is in another format."""
-    # A POSCAR whose title is a number starts as XYZ does.
-    extended = looks_like_xyz(start) and "lattice" in (start.lstrip() + "\n").split("\n", 2)[1].lower()
-    return str(path) != "-" and "xyz" not in Path(path).name.lower() and not extended
+    return str(path) != "-" and "xyz" not in Path(path).name.lower() and not is_extended(start)
 
 
 def parse(lines: Iterable[str], name: str, elements: Sequence[str] = ()) -> Iterator[RawFrame | BadFrame]:
@@ -245,39 +247,3 @@ def _quote(value: object) -> str:
 
 def _unquote(value: str) -> str:
     return re.sub(r"\\(.)", r"\1", value[1:-1]) if value[:1] in ('"', "'", "{") else value
-
-
-def convert_with_ase(path: Path) -> str:
-    import io
-
-    import ase.io
-    from ase.io.formats import filetype
-
-    converted = io.StringIO()
-    try:
-        # Absolute, or a name that begins with `mysql` would be taken for a server's.
-        kind = filetype(str(path.absolute()))
-        if kind == "struct":
-            # ASE turns these out of WIEN2k's frame and misreads some rhombohedral cells.
-            from .codes.registry import load_code
-
-            found = load_code("edmft").read_setup(path).structure
-            return format_atoms(found.symbols, found.cell, found.positions, {}) if found else ""
-        if kind in ("py", "bundletrajectory", "gpw", "postgresql", "mysql"):
-            raise ValueError(f"{kind} files can run code or open connections")
-        if kind in ("vasp", "vasp-xdatcar"):
-            # ASE sets memory aside for the atoms that the header claims.
-            words = " ".join(islice(read_lines(path), 5, 7)).split()
-            if sum(int(word) for word in words if word.isdecimal()) > MAX_FRAME_ATOMS:
-                raise ValueError(f"it claims over {MAX_FRAME_ATOMS:,} atoms")
-        images = ase.io.read(path, ":", kind, do_not_split_by_at_sign=True)
-        for atoms in images:
-            # The writer would zero the forces on fixed atoms.
-            del atoms.constraints
-        ase.io.write(converted, images, "extxyz")
-    except InputError:
-        raise
-    except Exception as error:  # ASE's readers fail with any type
-        cause = f"it cannot be read as structures ({type(error).__name__}: {error})"
-        raise InputError(path, cause, "Give extended XYZ, or a file that `ase convert` reads") from None
-    return converted.getvalue()

@@ -78,6 +78,14 @@ def read_lines(path: str | Path) -> Iterator[str]:
         raise InputError(display_name(path), cause, "Check that this is the file that you mean")
 
 
+def read_chunks(path: str | Path) -> Iterator[str]:
+    """Yield the text of `read_text` in large parts that end with a line."""
+    with _open_input(path) as stream:
+        text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
+        while chunk := text.read(2**20):
+            yield chunk + text.readline(MAX_LINE_LENGTH)
+
+
 def ends_in_mid_number(lines: Sequence[str]) -> bool:
     """Tell a file that was cut in its last number from one that only lacks the final line end.
 

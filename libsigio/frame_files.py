@@ -1,25 +1,75 @@
-"""Files and folders of frames, in whichever format."""
+"""Files and folders of frames, in whichever format. A file's start tells its format, whatever its name."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from . import extxyz
-from .files import display_name, read_head, read_lines
-from .raw_frames import BadFrame, RawFrame
+from .errors import InputError
+from .files import display_name, read_lines
+from .raw_frames import HEAD_BYTES, BadFrame, RawFrame, head_of
+
+type Found = Iterator[RawFrame | BadFrame]
+_EMPTY = "Run it again, or pass --partial to go on without it"
 
 
-def read_raw(path: str | Path, elements: Sequence[str] = ()) -> Iterator[RawFrame | BadFrame]:
-    """Yield what a file holds (`-` is stdin), as it arrives."""
-    if str(path) != "-" and _is_other_format(Path(path)):
-        lines: Iterator[str] = iter(extxyz.convert_with_ase(Path(path)).split("\n"))
-    else:
-        lines = read_lines(path)
+def read_raw(path: str | Path, elements: Sequence[str] = ()) -> Found:
+    """Yield what a file or a tree of folders holds (`-` is stdin), as it arrives.
+
+    `elements` are those of numbered types. In a tree, a file that cannot be read is one bad frame.
+    """
+    if str(path) == "-" or not Path(path).is_dir():
+        yield from _read_file(path, elements)
+        return
+    from .codes.run_folders import files_under
+
+    for file, head in files_under(Path(path)):
+        try:
+            found = _read_file(file, elements, head)
+            yield next(found, None) or BadFrame(display_name(file), "it has no frames", _EMPTY, is_cut=True)
+            yield from found
+        except InputError as error:
+            yield BadFrame(error.where, error.cause, error.remedy)
+        except OSError as error:
+            yield BadFrame(display_name(file), str(error.strerror), "Check the name and the permissions")
+
+
+def sources_at_risk(paths: Sequence[str], output: str) -> list[str | Path]:
+    """Return `paths` for `check_outputs`, with the files of each folder that holds `output`."""
+    at_risk: list[str | Path] = [*paths]
+    for folder in map(Path, paths):
+        if Path(output).is_file() and folder.resolve() in Path(output).resolve().parents:
+            from .codes.run_folders import files_under
+
+            at_risk += [file for file, _ in files_under(folder)]
+    return at_risk
+
+
+def _read_file(path: str | Path, elements: Sequence[str], head: str | None = None) -> Found:
+    lines = read_lines(path)
+    # A pipe can be read only once.
+    is_pipe = head is None and (str(path) == "-" or not Path(path).is_file())
+    if is_pipe:
+        start = _start_of(lines)
+        head = "".join(start)
+        lines = chain(start, lines)
+    elif head is None:
+        head = head_of(Path(path))
+    if head.strip() and not extxyz.is_extended(head):
+        from .codes.frame_formats import read_other
+
+        if found := read_other(Path(path), head, lines, is_pipe, elements):
+            return found
     return extxyz.parse(lines, display_name(path), elements)
 
 
-def _is_other_format(path: Path) -> bool:
-    # A named pipe can be read only once.
-    if path.exists() and not path.is_file():
-        return path.is_dir()
-    start = read_head(path).decode("utf-8-sig", "replace").replace("\r", "")
-    return bool(start.strip()) and extxyz.needs_ase(path, start)
+def _start_of(lines: Iterator[str]) -> list[str]:
+    """Frames of extended XYZ must not wait for more to come."""
+    start = []
+    size = 0
+    for line in lines:
+        start.append(line)
+        size += len(line)
+        if size > HEAD_BYTES or (len(start) < 5 and extxyz.is_extended("".join(start))):
+            break
+    return start

@@ -176,10 +176,9 @@ class Picker:
     def _stress_factor(self, name: str, sizes: dict[str, float], volume_A3: float, raw: RawFrame) -> float:
         unit, sign = (None, None) if raw.is_output else (self._chosen.stress_unit, self._chosen.stress_sign)
         is_virial = "virial" in name.lower() and "stress" not in name.lower()
-        is_per_cell = unit is StressUnit.eV or (is_virial and not unit)
-        sign = sign or (StressSign.pressure if is_virial and is_per_cell else StressSign.tension)
         if unit:
-            return stress_factor(unit, sign, volume_A3)
+            return stress_factor(unit, sign or StressSign.tension, volume_A3)
+        sign = sign or (StressSign.pressure if is_virial else raw.stress_sign)
         if is_virial:
             size_eV = size_in_name(name, "energy") or sizes.get("virial") or sizes.get("energy", 1.0)
             return size_eV * stress_factor(StressUnit.eV, sign, volume_A3)

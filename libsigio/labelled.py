@@ -16,7 +16,7 @@ from .frame_options import LabelKeys as LabelKeys
 from .label_keys import FORCE_MASK, Picker
 from .label_keys import SIGMA0_KEY as SIGMA0_KEY
 from .label_keys import stress_matrix as stress_matrix
-from .raw_frames import BadFrame, Columns, RawFrame, identity_of, words_of
+from .raw_frames import MAX_FRAME_ATOMS, BadFrame, Columns, RawFrame, identity_of, words_of
 from .records import OnError
 from .structure import check_crystal, hash_of_arrays
 from .units import Floats, Ints
@@ -188,7 +188,7 @@ def _labelled(raw: RawFrame, position: int, picker: Picker) -> Labelled | Unusab
 def _checked_volume_A3(symbols: list[str], cell_A: Floats, positions_A: Floats) -> float:
     if not all((abs(lengths_A) < MAX_LENGTH_A).all() for lengths_A in (cell_A, positions_A)):
         raise ValueError(f"a position or cell vector is not finite, or is over {MAX_LENGTH_A:,.0f} Å")
-    check_crystal(symbols, cell_A, positions_A, extxyz.MAX_FRAME_ATOMS)
+    check_crystal(symbols, cell_A, positions_A, MAX_FRAME_ATOMS)
     volume_A3 = abs(float(np.linalg.det(cell_A)))
     if np.linalg.norm(cell_A, axis=1).prod() > MAX_SKEW * volume_A3:
         raise ValueError("its cell vectors nearly lie in one plane")

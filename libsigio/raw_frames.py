@@ -2,13 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from .errors import InputError
+from .files import read_head
+from .frame_options import StressSign
 from .units import Floats
 
 # Each per-atom column's words, atom by atom, under its entry of Properties, such as "pos:R:3".
 type Columns = dict[str, list[list[str]]]
 
+MAX_FRAME_ATOMS = 2_000_000
+# A batch system or MPI may print a few pages before the program does.
+HEAD_BYTES = 2**14
 FORCES = "forces:R:3"
 
 
@@ -27,6 +33,8 @@ class RawFrame:
     is_output: bool = False
     # The unit in which the file gave the positions.
     length_A: float = 1.0
+    # What a positive stress means in its format.
+    stress_sign: StressSign = StressSign.tension
     # Of extended XYZ: the frame's lines as they came.
     lines: list[str] | None = None
 
@@ -74,6 +82,10 @@ def not_periodic(source: str, pairs: list[tuple[str, str]]) -> BadFrame:
 def cut_off(source: str, what: str = "the run's last step") -> BadFrame:
     remedy = "Pass --partial to accept the frames before it"
     return BadFrame(source, f"{what} is cut off", remedy, is_cut=True)
+
+
+def head_of(path: Path) -> str:
+    return read_head(path, HEAD_BYTES).decode("utf-8-sig", "replace").replace("\r", "")
 
 
 def text_of(numbers: Floats) -> str:

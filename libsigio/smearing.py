@@ -1,9 +1,12 @@
 """Which energy a label is, where the electrons' occupations were smeared."""
 
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from .labelled import SIGMA0_KEY, Labelled
+from .label_keys import SIGMA0_KEY
+
+if TYPE_CHECKING:
+    from .labelled import Labelled
 
 
 class Smearing(NamedTuple):

@@ -24,11 +24,12 @@ def main(
     Each frame that is set aside is named with its cause.
     """
     from libsigio.files import check_outputs
+    from libsigio.frame_files import sources_at_risk
     from libsigio.frame_sets import open_frames
 
     from .collection import formatted, gather
 
-    check_outputs([output], sources or [])
+    check_outputs([output], sources_at_risk(sources or [], output))
     tally = cli.Tally()
     frames, is_whole = gather(sources or ["-"], keys, tally)
     tally.stop_if_none_good()

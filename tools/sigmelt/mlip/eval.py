@@ -64,6 +64,7 @@ def main(
     from functools import partial
 
     from libsigio.files import check_image_name, check_outputs, is_plain_file
+    from libsigio.frame_files import sources_at_risk
     from libsigio.frame_sets import open_frames
     from libsigio.labelled import Labelled, Unusable, read_each
     from sigmelt.potentials.labelling import formatted, relabelled, signature_of
@@ -77,7 +78,7 @@ def main(
     check_image_name(plot)
     if not checkpoint and is_plain_file(output):
         checkpoint = Path(output + ".checkpoint")
-    check_outputs([output, plot, checkpoint], [*(files or []), potential])
+    check_outputs([output, plot, checkpoint], [*sources_at_risk(files or [], output), potential])
     calculator = load_potential(potential, engine.value, device)
     signature = signature_of(potential, calculator, "mlip-eval")
     tally = cli.Tally()

@@ -109,7 +109,8 @@ class _Reader:
             raise _Misfit(0, _OTHER_START)
         n_densities, n_distances, steps = self._grids(1)
         # LAMMPS drops the last point of each, and has these rounded values of the hartree and the bohr.
-        embedding, charge, density = (self._values(n)[:-1] for n in (n_densities, n_distances, n_distances))
+        embedding = self._values(n_densities)[:-1]
+        charge, density = (self._values(n_distances, radial=True)[:-1] for _ in range(2))
         self._check_end()
         radial = density[None, None], 27.2 * 0.529 * charge[None, None] ** 2
         return EamTable((chemical_symbols[int(number)],), *steps, embedding[None], *radial)
@@ -144,11 +145,11 @@ class _Reader:
             if not self._words()[0].isdecimal():
                 raise _Misfit(self._line, f"expected the atomic number and mass of {element}")
             embedding.append(self._values(n_densities))
-            given = [self._values(n_distances) for _ in range(n if per_receiver else 1)]
+            given = [self._values(n_distances, radial=True) for _ in range(n if per_receiver else 1)]
             density.append(given if per_receiver else given * n)
         pair = np.empty((n, n, n_distances))
         for a, b in zip(*np.tril_indices(n), strict=True):
-            pair[a, b] = pair[b, a] = self._values(n_distances)
+            pair[a, b] = pair[b, a] = self._values(n_distances, radial=True)
         self._check_end()
         return EamTable(tuple(elements), *steps, np.array(embedding), np.array(density), pair)
 
@@ -165,7 +166,7 @@ class _Reader:
         self._latest.append(line)
         return line.partition("#")[0].split()
 
-    def _values(self, count: int) -> Floats:
+    def _values(self, count: int, radial: bool = False) -> Floats:
         """As in LAMMPS, a function starts on a new line, and what is left of its last line is ignored."""
         values: list[float] = []
         while len(values) < count:
@@ -174,6 +175,9 @@ class _Reader:
                 values.extend(float(word.lower().replace("d", "e")) for word in words)
             except ValueError:
                 raise _Misfit(self._line, f"{' '.join(words)[:40]!r} is not a row of numbers") from None
+        if radial and not np.isfinite(values[0]):
+            # Generators divide by r. LAMMPS accepts that, as no two atoms are ever so close.
+            values[0] = 2 * values[1] - values[2]
         if not np.abs(values).max() < _LARGEST:
             raise _Misfit(self._line, "the function that ends here has a value that is absurd or not finite")
         return np.array(values)
