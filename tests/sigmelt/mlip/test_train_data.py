@@ -75,11 +75,11 @@ def test_the_only_frame_of_an_element_is_trained_on():
     assert all("silver" in ids(divided(frames, seed).training) for seed in range(12))
 
 
-def test_cold_frames_are_split_more_finely_with_a_warning_and_one_structure_is_not():
+def test_cold_frames_are_split_more_finely_and_one_structure_is_not():
     start, rng, said = frame_of(alloy(0)), np.random.default_rng(0), []
     cold = [replace(start, positions_A=start.positions_A + rng.normal(0, 0.02, (8, 3))) for _ in range(20)]
     assert all(divided(cold, said=said))
-    assert "warning: the frames are so alike" in said[0]
+    assert "the frames are so alike" in said[0]
     with pytest.raises(InputError, match="--split 100/0/0"):
         divided([start] * 20)
     assert len(divided([start], shares=(1, 0, 0)).training) == 1

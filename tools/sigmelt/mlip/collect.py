@@ -7,6 +7,7 @@ import typer
 from libsigio import cli
 from libsigio.errors import Exit
 from libsigio.frame_options import LabelKeys, reads_frames
+from sigmelt.screening.options import Screen
 
 
 @reads_frames
@@ -15,6 +16,7 @@ def main(
         list[str] | None,
         typer.Argument(metavar="SOURCE", help="DFT outputs, trees of run folders, or data sets; - is stdin."),
     ] = None,
+    screen: Screen = True,
     keys: LabelKeys = LabelKeys(),
     output: cli.Output = "-",
     version: cli.Version = False,
@@ -33,6 +35,10 @@ def main(
     tally = cli.Tally()
     frames, is_whole = gather(sources or ["-"], keys, tally)
     tally.stop_if_none_good()
+    if screen:
+        from sigmelt.screening.screen import screened
+
+        frames = screened(frames, cli.say)
     with open_frames(output) as writer:
         writer.is_whole = is_whole
         writer.write(formatted(frames))

@@ -67,6 +67,7 @@ def main(
     from libsigio.frame_files import sources_at_risk
     from libsigio.frame_sets import open_frames
     from libsigio.labelled import Labelled, Unusable, read_each
+    from sigmelt.potentials.gaps import check_pressure_known
     from sigmelt.potentials.labelling import formatted, relabelled, signature_of
     from sigmelt.potentials.loading import factory_digest, load_potential
     from sigmelt.potentials.programs import own_folder
@@ -79,6 +80,8 @@ def main(
     if not checkpoint and is_plain_file(output):
         checkpoint = Path(output + ".checkpoint")
     check_outputs([output, plot, checkpoint], [*sources_at_risk(files or [], output), potential])
+    if eos or range_A3:
+        check_pressure_known(potential)
     calculator = load_potential(potential, engine.value, device)
     signature = signature_of(potential, calculator, "mlip-eval")
     tally = cli.Tally()

@@ -10,6 +10,7 @@ from libsigio import cli
 from libsigio.errors import Exit, InputError
 from libsigio.files import check_image_name, check_outputs, check_text_name, open_output, writer_lock
 from libsigio.frame_options import LabelKeys, reads_frames
+from sigmelt.screening.options import Screen
 
 from .fit.settings import Architecture, Model, Training, Weights
 
@@ -60,6 +61,7 @@ def main(
         float, typer.Option(callback=cli.positive, help="Frames this close (RMS, Å) share a set.")
     ] = 0.1,
     pool: Annotated[bool, _option("Accept labels from different sources.", "--pool")] = False,
+    screen: Screen = True,
     energy_weight: Annotated[float, typer.Option(callback=cli.finite, help="Times the usual weight.")] = 1.0,
     stress_weight: Annotated[float, typer.Option(callback=cli.finite, help="Times the usual weight.")] = 1.0,
     plot: Annotated[Path | None, _option("The parity plot; else POTENTIAL.png.", metavar="FILE")] = None,
@@ -90,6 +92,8 @@ def main(
 ) -> Exit:
     """Fit a NequIP model or an embedded-atom table to labelled frames.
 
+    Frames whose labels contradict the others are named and set aside. A fit that is no better than a
+    trivial model is not written, and the exit status is 1.
     If NequIP training is interrupted the exit status is 75, and the same command resumes.
     """
     shares, weights = _shares(split), Weights(energy_weight, stress_weight)
@@ -106,28 +110,31 @@ def main(
     from numpy.random import default_rng
 
     from libsigio.label_sources import check_one_source
+    from sigmelt.screening.screen import screened
 
     from .fit import dataset
+    from .fit.baseline import NoBetterThanTrivial
     from .fit.split import split_frames
 
     tally = cli.Tally()
     frames = dataset.read_usable(files or ["-"], keys, tally)
     if not pool:
         check_one_source(frames)
+    if screen:
+        frames = screened(frames, cli.say)
+    frames = dataset.without_isolated_atoms(frames, cutoff or 0, cli.say)
     frames = dataset.without_duplicates(frames, cli.say)
     cli.say(dataset.summary(frames))
     sets = split_frames(frames, shares, near, default_rng(seed), cli.say)
-    if all(frame.energy_eV is None for frame in sets.training):
-        cli.say("warning: no training frame has an energy, so the potential's zero of energy is arbitrary")
-    if not dataset.fix_the_pressure(sets.training):
-        cli.say(
-            "warning: the frames have one volume and no stresses, so the potential's pressure is arbitrary"
-            " and can be tens of GPa off; add stresses or other volumes before you let the cell change"
-        )
+    gaps = dataset.gaps_of_fit(sets.training, start, cli.say)
     if model is Model.eam:
         from .fit.eam.run import fit_table
 
-        _report(sets, fit_table(output, sets, cutoff, weights, cli.say), plot, test_frames)
+        try:
+            predicted = fit_table(output, sets, cutoff, weights, gaps, cli.say)
+        except NoBetterThanTrivial as failure:
+            return _failed(failure, "Check the labels, or fit a network")
+        _report(sets, predicted, plot, test_frames)
     else:
         architecture = Architecture(cutoff, layers, features, l_max, parity, zbl)
         settings = Training(
@@ -146,13 +153,26 @@ def main(
             with cli.stop_requests() as stop:
                 from .fit.network.run import train_package
 
-                predicted = train_package(output, checkpoint, sets, settings, stop, cli.say)
-            if predicted is None:
+                try:
+                    trained = train_package(output, checkpoint, sets, settings, stop, cli.say, gaps)
+                except NoBetterThanTrivial as failure:
+                    checkpoint.unlink()
+                    return _failed(
+                        failure, "Check the labels, and try more --epochs or a lower --learning-rate"
+                    )
+            if trained is None:
                 return Exit.RESUMABLE
-            _report(sets, predicted, plot, test_frames)
+            _report(sets, trained, plot, test_frames)
             # Only now: if the report cannot be written, Make deletes the package.
             checkpoint.unlink(missing_ok=True)
     return tally.exit_code()
+
+
+def _failed(failure: Exception, remedy: str) -> Exit:
+    cli.say(
+        f"no potential is written, because the fit is no better than a trivial model: {failure}.\n  {remedy}."
+    )
+    return Exit.NO
 
 
 def _refuse(options: Mapping[str, object], cause: str) -> None:
@@ -181,11 +201,12 @@ def _report(sets: Split, predicted: list[list[Labelled]], plot: Path, test_frame
 
     from .errors import error_table
     from .fit.report import errors_of, plot_parity
+    from .fit.split import CloseSplit
 
     compared = {
         name: list(zip(frames, ours, strict=True))
         for name, frames, ours in zip(sets._fields, sets, predicted, strict=True)
-        if frames
+        if frames and (frames is sets.training or not isinstance(sets, CloseSplit))
     }
     cli.say(
         "errors of the potential:\n"

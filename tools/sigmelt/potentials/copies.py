@@ -12,6 +12,8 @@ from libsigio.units import Complexes, Floats, Ints
 # Given some frames' numbers, which of all frames is each one near: shape (n_given, n_frames).
 Nearness = Callable[[Ints], NDArray[np.bool_]]
 _ROWS = 256
+# A wave is long against the 0.1 Å between near copies, and this many give a distance to about a tenth.
+_WAVE_NUMBER_PER_A, _WAVES = 3.0, 96
 
 
 def within(vectors: Floats, radius: float) -> Nearness:
@@ -73,6 +75,43 @@ def _place_A(frame: Labelled, reference: Complexes) -> Floats:
     phases = _phases(frame)
     # Nor does a shift of all atoms.
     angles = np.angle(phases) - np.angle((phases / reference).sum(0))
-    edges_A = np.linalg.norm([*frame.cell_A, *(frame.cell_A + frame.cell_A[[1, 2, 0]])], axis=1)
+    edges_A = _edges_A(frame)
     circles_A = np.array([np.cos(angles), np.sin(angles)]) * edges_A[:3] / (2 * np.pi)
     return np.concatenate([circles_A.ravel() / np.sqrt(len(angles)), edges_A / np.sqrt(6)])
+
+
+def reordered(frames: Sequence[Labelled], within_A: float) -> Iterator[tuple[Ints, Nearness]]:
+    """As `runs`, for each set of frames with the same atoms in any order."""
+    sets = defaultdict(list)
+    for number, frame in enumerate(frames):
+        sets[np.sort(frame.numbers).tobytes()].append(number)
+    for members in sets.values():
+        yield np.array(members), within(unordered_places_A([frames[m] for m in members]), within_A)
+
+
+def unordered_places_A(frames: Sequence[Labelled]) -> Floats:
+    """Return a point for each frame of one formula, which no shift or reordering of its atoms moves.
+
+    The points of near copies are apart by about the RMS distance between their atoms, and those of
+    independent frames by two thirds of it. The coordinates are the moduli of structure factors: a
+    displacement u changes the one at k by k·u, and half of its square goes into the modulus.
+    """
+    edges_A = np.median([np.linalg.norm(frame.cell_A, axis=1) for frame in frames], axis=0)
+    reach = np.ceil(_WAVE_NUMBER_PER_A * edges_A / (2 * np.pi)).astype(int)
+    indices = np.random.default_rng(0).integers(-reach, reach + 1, (_WAVES, 3))
+    indices = indices[indices.any(1)]
+    elements = np.unique(frames[0].numbers)
+    places_A = []
+    for frame in frames:
+        waves_per_A = 2 * np.pi * np.linalg.inv(frame.cell_A) @ indices.T
+        # Each element scatters with its own phase.
+        kinds = 2 * np.pi * np.searchsorted(elements, frame.numbers) / (len(elements) + 1)
+        moduli = np.abs(np.exp(1j * (frame.positions_A @ waves_per_A + kinds[:, None])).sum(0))
+        scales_A = np.sqrt(6 / len(indices) / len(kinds)) / np.linalg.norm(waves_per_A, axis=0)
+        places_A.append(np.concatenate([moduli * scales_A, _edges_A(frame) / np.sqrt(6)]))
+    return np.array(places_A)
+
+
+def _edges_A(frame: Labelled) -> Floats:
+    """The lengths of the cell's vectors and of its faces' diagonals."""
+    return np.asarray(np.linalg.norm([*frame.cell_A, *(frame.cell_A + frame.cell_A[[1, 2, 0]])], axis=1))

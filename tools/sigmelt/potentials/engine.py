@@ -12,7 +12,7 @@ from libsigio.errors import InputError
 from libsigio.units import Floats, Ints
 
 from .jit import U, kernel
-from .neighbours import CONTACT_A, SkinList, check_apart, determinant
+from .neighbours import CONTACT_A, SkinList, check_apart, determinant, find_pairs
 
 
 def types_of(numbers: Ints, elements: Sequence[str]) -> Ints:
@@ -34,6 +34,8 @@ class Engine(Calculator):
 
     implemented_properties: ClassVar[list[str]] = ["energy", "free_energy", "energies", "forces", "stress"]  # type: ignore[misc]
     atoms: Atoms | None
+    # Such as "Cu-Au": elements that no training frame had within the cutoff of each other.
+    unfitted_pairs: Sequence[str] = ()
 
     def __init__(self, elements: Sequence[str], neighbours: SkinList) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -87,6 +89,7 @@ class Engine(Calculator):
         if renewed:
             self._types, self._numbers = types_of(atoms.numbers, self.elements), atoms.numbers.copy()
         if pairs.update(positions_A, cell_A, atoms.pbc) or renewed:
+            self._check_pairs(atoms)
             self.prepare(self._types[pairs.owners])
             self._order = pairs.owners[pairs.homes].astype(np.intp)
         home_energies_eV, slab_forces, touching = self.evaluate()
@@ -105,6 +108,17 @@ class Engine(Calculator):
         if volume_A3 := abs(determinant(cell_A)):
             results["stress"] = (virial_eV + virial_eV.T).take([0, 4, 8, 5, 2, 1]) / (-2 * volume_A3)
         return results
+
+    def _check_pairs(self, atoms: Atoms) -> None:
+        for pair in self.unfitted_pairs:
+            first, second = (
+                atoms.numbers == atomic_numbers.get(symbol) for symbol in pair.partition("-")[::2]
+            )
+            if first.any() and second.any():
+                found = find_pairs(atoms.positions, atoms.cell.array, self.cutoff_A, atoms.pbc)
+                if (first[found.centres] & second[found.others]).any():
+                    cause = f"it has {pair} neighbours, and the potential's training frames had none"
+                    raise InputError("structure", cause, "Fit the potential again, with such frames")
 
 
 def _geometry(atoms: Atoms) -> tuple[np.ndarray, ...]:

@@ -11,6 +11,8 @@ from libsigio.cli import skip_last_collection
 from libsigio.errors import InputError
 from libsigio.files import as_text, read_head
 
+from .gaps import withholding
+
 if TYPE_CHECKING:
     from ase.calculators.calculator import BaseCalculator
 
@@ -29,11 +31,11 @@ def load_potential(name: str, engine: str = "fused", device: str = "cpu") -> Bas
         if name.endswith(".nequip.zip") or read_head(Path(name), 4) == b"PK\x03\x04":
             from .nequip.loading import load_package
 
-            return load_package(Path(name), engine, device)
+            return withholding(load_package(Path(name), engine, device), name)
         from .eam import EamCalculator
         from .eam_table import read_eam_table
 
-        return EamCalculator(read_eam_table(name))
+        return withholding(EamCalculator(read_eam_table(name)), name)
     if "::" in name:
         from .foreign import ForeignCalculator
 

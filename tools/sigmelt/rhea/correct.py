@@ -8,6 +8,7 @@ import typer
 from libsigio import cli
 from libsigio.errors import Exit
 from libsigio.frame_options import LabelKeys, reads_frames
+from sigmelt.screening.options import Screen
 
 from . import options
 
@@ -38,6 +39,7 @@ def main(
     ] = options.MAX_UNCERTAINTY_MEV,
     keys: LabelKeys = LabelKeys(),
     pool: options.Pool = False,
+    screen: Screen = True,
     checkpoint: cli.Checkpoint = None,
     output: cli.Output = "-",
     version: cli.Version = False,
@@ -48,6 +50,7 @@ def main(
 
     from libsigio.files import check_outputs, is_plain_file, open_output
     from libsigio.records import to_line
+    from sigmelt.screening.screen import KEEPING
 
     from .correction import Corrector, Job, read_frames
     from .journal import open_journal
@@ -56,14 +59,15 @@ def main(
     if (save or fit_only) and not (save and surrogate == "self"):
         raise typer.BadParameter("--save goes with --surrogate self, and --fit-only with --save")
     keys, paths, tally = keys._replace(free=False), sources or ["-"], cli.Tally()
-    job = Job(surrogate, base, lattice, keys, max_uncertainty, cli.shard_of(shard), pool)
+    job = Job(surrogate, base, lattice, keys, max_uncertainty, cli.shard_of(shard), pool, screen)
     check_outputs([output, save, checkpoint], [*paths, surrogate, base])
     if not checkpoint and is_plain_file(target := str(save) if fit_only else output):
         checkpoint = Path(target + ".checkpoint")
     frames, entry = read_frames(paths, job, tally.fail), cli.provenance(map(Path, paths))
     if job.shard[1] > 1 and surrogate == "self":
         cli.say("every shard repeats the whole fit; make it once with --save FILE --fit-only")
-    reasons, outliers = [], []
+    reasons = []
+    n_outliers = 0
     # The other options for reading change the frames, whose digest the checkpoint also holds.
     options = {**asdict(job), "keys": job.keys[:3]}
     with open_journal(checkpoint, options) if checkpoint else nullcontext() as journal:
@@ -74,16 +78,16 @@ def main(
             for label in Corrector(frames, job, journal, save).labels():
                 label.history = [entry]
                 reasons.append(label.reason)
-                outliers += [label.where] * bool(label.outlier)
+                n_outliers += bool(label.outlier)
+                if label.outlier and label.reason:
+                    cli.say(f"set aside {label.where}: {label.reason}")
                 stream.write(to_line(label))
                 stream.flush()
     cli.say(
         "\n  ".join([f"labelled {reasons.count(None)} of {len(reasons)} frames", *rejection_lines(reasons)])
     )
-    if outliers:
-        cli.say(
-            f"{len(outliers)} records have outlier=true, the first at {outliers[0]}; check their DFT runs"
-        )
+    if n_outliers:
+        cli.say(f"{n_outliers} records have outlier=true; {KEEPING}")
     return tally.exit_code()
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from libsigio import cli
@@ -13,7 +13,9 @@ from libsigio.labelled import LabelKeys, Labelled, Unusable, read_labelled
 from libsigio.lattice_labels import Label
 from libsigio.records import OnError, raise_error
 from libsigio.version import VERSION
+from sigmelt.potentials.gaps import check_pressure_known
 from sigmelt.potentials.loading import load_potential, potential_identity
+from sigmelt.screening.screen import find_bad_frames, is_vouched_for, placeholder_cause
 
 from .bridging import PlainSurrogate, Surrogate
 from .calculators import BasePotential, energy_function
@@ -37,6 +39,7 @@ class Job:
     max_uncertainty_meV: float = MAX_UNCERTAINTY_MEV
     shard: tuple[int, int] = (0, 1)
     pool: bool = False
+    screen: bool = True
 
     @property
     def uses_a_fit(self) -> bool:
@@ -66,6 +69,7 @@ class Corrector:
         self._samples: dict[int, Sample | Rejection] = {}
         # Empty for a pipe, whose first frame stands for the set.
         self._set_id = content_digest(frames) if isinstance(frames, list) else ""
+        self._set_aside = self._screened(frames) if job.screen and isinstance(frames, list) else {}
         self._surrogate: Surrogate
         if job.uses_a_fit:
             self._surrogate = self._fitted(save)
@@ -74,6 +78,7 @@ class Corrector:
                 "--base", "it lies under a fit, and --surrogate names a potential", "Give one of them"
             )
         else:
+            check_pressure_known(job.surrogate)
             self._surrogate = PlainSurrogate(
                 energy_function(load_potential(job.surrogate)), potential_identity(job.surrogate)
             )
@@ -104,18 +109,32 @@ class Corrector:
         label = new_label(frame, index, set_id, self._surrogate.name)
         if self._journal and (earlier := self._journal.finished(label)):
             return earlier
-        sample = self._samples.pop(index, None) or self._sample(frame)
+        if self._job.screen and not isinstance(self._frames, list) and isinstance(frame, Labelled):
+            self._set_aside = {index: cause} if (cause := placeholder_cause(frame)) else {}
+        sample = self._samples.pop(index, None) or self._sample(index, frame)
         if isinstance(sample, Rejection):
             label.reason = str(sample)
+            label.outlier = True if index in self._set_aside else None
         else:
-            complete(label, sample, self._surrogate, self._job.max_uncertainty_meV)
+            keeps_outlier = not self._job.screen or is_vouched_for(sample.frame)
+            complete(label, sample, self._surrogate, self._job.max_uncertainty_meV, keeps_outlier)
         if self._journal:
             self._journal.add(label)
         return label
 
+    def _screened(self, frames: list[Frame]) -> dict[int, str]:
+        """Return the causes by index. A potential uses no stress, so none can be wrong for it."""
+        labelled = {index: frame for index, frame in enumerate(frames) if isinstance(frame, Labelled)}
+        if not self._job.uses_a_fit:
+            labelled = {index: replace(frame, stress_eV_per_A3=None) for index, frame in labelled.items()}
+        indices = list(labelled)
+        return {indices[place]: cause for place, cause in find_bad_frames(list(labelled.values())).items()}
+
     def _sample(
-        self, frame: Frame, then: Callable[[Sample], Sample] = lambda sample: sample
+        self, index: int, frame: Frame, then: Callable[[Sample], Sample] = lambda sample: sample
     ) -> Sample | Rejection:
+        if index in self._set_aside:
+            return Rejection(self._set_aside[index])
         try:
             return then(sample_of(frame, self._job.lattice))
         except Rejection as reason:
@@ -138,13 +157,16 @@ class Corrector:
                 )
                 raise InputError(job.surrogate, cause, "Pass the --base that it was fitted with")
             return FittedSurrogate(fit, base)
-        name = "fit:" + content_digest([], self._set_id, job.lattice, base.identity, VERSION)
+        name = "fit:" + content_digest(
+            [], self._set_id, job.lattice, base.identity, VERSION, *map(str, self._set_aside)
+        )
         if not (kept and kept.exists() and (fit := read_fit(kept)).name == name):
             if self._journal:
                 self._journal.check_surrogate(name)
-            self._samples = dict(
-                enumerate(self._sample(f, base.added) for f in cli.progress(self._frames, "frame"))
-            )
+            self._samples = {
+                index: self._sample(index, frame, base.added)
+                for index, frame in enumerate(cli.progress(self._frames, "frame"))
+            }
             samples = [sample for sample in self._samples.values() if isinstance(sample, Sample)]
             if not (samples or save):
                 # Every frame has its reason already.

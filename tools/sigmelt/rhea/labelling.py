@@ -40,7 +40,9 @@ def new_label(frame: Labelled | Unusable, index: int, set_id: str, surrogate: st
     return label
 
 
-def complete(label: Label, sample: Sample, surrogate: Surrogate, max_uncertainty_meV: float) -> None:
+def complete(
+    label: Label, sample: Sample, surrogate: Surrogate, max_uncertainty_meV: float, keeps_outlier: bool
+) -> None:
     """Fill in the mapping and the correction, or the reason why there is none."""
     mapped, decoration = sample.mapped, sample.mapped.decoration
     label.lattice, label.decoration, label.order = decoration.lattice.name, sample.pattern.key, _order(sample)
@@ -60,6 +62,13 @@ def complete(label: Label, sample: Sample, surrogate: Surrogate, max_uncertainty
                 f" over --max-uncertainty {max_uncertainty_meV:g}; {bridge.remedy}"
             )
             return
+    label.outlier = bridge.outlier
+    if bridge.outlier and not keeps_outlier:
+        misfit_eV = (label.e_dft_eV_per_atom or 0) - bridge.given_eV
+        label.reason = (
+            f"its energy is {abs(misfit_eV):.3g} eV/atom from the surrogate's, far more than is usual"
+        )
+        return
     # Rounded, so that shards agree although a decoration is relaxed in whichever of its cells comes first.
     correction_eV = round(bridge.given_eV - bridge.ideal.energy_eV_per_atom, 8)
     label.status, label.correction_meV_per_atom = "ok", round(1000 * correction_eV, 5)
@@ -68,7 +77,7 @@ def complete(label: Label, sample: Sample, surrogate: Surrogate, max_uncertainty
     label.c_over_a_relaxed = bridge.ideal.c_over_a and round(bridge.ideal.c_over_a, 7)
     label.strain_A = label.a_in_A - label.a_relaxed_A
     label.supercell, label.sites = decoration.supercell.tolist(), decoration.sites.tolist()
-    label.symbols, label.outlier = sample.frame.symbols, bridge.outlier
+    label.symbols = sample.frame.symbols
     _add_harmonic_check(label, sample)
 
 

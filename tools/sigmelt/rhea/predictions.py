@@ -52,10 +52,12 @@ def _holds_its_label(frame: Labelled) -> bool:
 
 def from_potential(labels: Sequence[Label], name: str) -> Floats:
     """Relax each decoration's volume with the potential, as the labels' was."""
+    from sigmelt.potentials.gaps import check_pressure_known
     from sigmelt.potentials.loading import load_potential
 
     from .calculators import energy_function
 
+    check_pressure_known(name)
     energy_eV, found = energy_function(load_potential(name)), {}
     for label in cli.progress({label.decoration: label for label in labels}.values(), "decoration"):
         try:

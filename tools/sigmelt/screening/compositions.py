@@ -1,8 +1,10 @@
 """The energy of each element's atom, from frames of which some may be far off."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from libsigio.units import Floats
+from libsigio.units import Floats, Ints
 
 # The median absolute value of a standard normal variable.
 NORMAL_MEDIAN = 0.6745
@@ -14,7 +16,7 @@ _NEAR, _NEAR_EV = 6, 0.02
 def element_energies_eV(shares: Floats, energies_eV_per_atom: Floats) -> Floats:
     """Return the least-squares energy of an atom of each element, with frames that are far off left out.
 
-    shares: shape (n_frames, n_elements), rows that sum to 1. Elements that they cannot tell apart get the same.
+    `shares` are as from `shares_of`. Elements that they cannot tell apart get the same.
     """
     middle_eV = np.median(energies_eV_per_atom)
     targets_eV = energies_eV_per_atom - middle_eV
@@ -29,3 +31,9 @@ def element_energies_eV(shares: Floats, energies_eV_per_atom: Floats) -> Floats:
         misfits_eV = np.abs(targets_eV - shares @ solved(weights))
     near = misfits_eV <= max(_NEAR * np.median(misfits_eV) / NORMAL_MEDIAN, _NEAR_EV)
     return np.asarray(middle_eV + solved(near.astype(float)))
+
+
+def shares_of(numbers: Sequence[Ints]) -> Floats:
+    """Return each frame's share of each element, shape (n_frames, n_elements), in order of atomic number."""
+    elements = np.unique(np.concatenate(numbers))
+    return np.array([(own[:, None] == elements).mean(0) for own in numbers])

@@ -99,9 +99,9 @@ def check_stresses(frames: Sequence[Labelled], seen: Observations) -> None:
 def _groups(frames: Sequence[Labelled], chosen: np.ndarray) -> list[tuple[str, Ints]]:
     """Return the chosen frames as a whole, and then file by file, each with its name."""
     files = defaultdict(list)
-    for number in np.flatnonzero(chosen):
+    for number in np.flatnonzero(chosen).tolist():
         files[frames[number].source.rpartition(":")[0] or frames[number].source].append(number)
-    groups = [(name, np.array(members)) for name, members in files.items()]
+    groups: list[tuple[str, Ints]] = [(name, np.array(members)) for name, members in files.items()]
     if len(groups) == 1:
         return groups
     whole = f"{min(files)} and the other files", np.flatnonzero(chosen)

@@ -15,6 +15,8 @@ from sigmelt.potentials.linear.basis import Basis, random_directions
 from sigmelt.potentials.linear.design import Size, chemical_channels, make_basis
 from sigmelt.potentials.neighbours import CONTACT_A, find_pairs
 
+from .compositions import shares_of
+
 # A frame's rows. Per atom, in eV: the energy, and its slopes in ln V and along the shear of the frame's own
 # stress. In eV/Å: the force along the frame's own forces, which is their RMS, and along random directions.
 ENERGY, VOLUME, SHEAR, OWN_FORCES, FORCES = range(5)
@@ -73,7 +75,7 @@ def observe(frames: Sequence[Labelled]) -> Observations:
     n_atoms = np.array([len(frame.numbers) for frame in frames])
     features[:, :OWN_FORCES] /= n_atoms[:, None, None]
     labels[:, :OWN_FORCES] /= n_atoms[:, None]
-    shares = np.array([(frame.numbers[:, None] == elements).mean(0) for frame in frames])
+    shares = shares_of([frame.numbers for frame in frames])
     means, variances = densities.T
     condensed = means[means > _LEAST_CONDENSED]
     oddities = np.sqrt(

@@ -35,6 +35,8 @@ _KINDS = ENERGY_ROWS, STRESS_ROWS, OWN_FORCE_ROWS, FORCE_ROWS
 _STEPS = 5
 # Misfits over this many times the median do not count towards the noise.
 _TRIM = 5
+# Relative to the other labels' noise. That of magnetic iron, the noisiest set tried, is under 3.
+_MOST_STRESS_NOISE = 40
 # At this oddity, which a third more volume gives, a frame's noise has doubled.
 _ODD = 0.5
 # At this many errors from its prediction, a label's variance has grown by its squared misfit.
@@ -113,6 +115,10 @@ def _scales(misfits: Floats) -> Floats:
     scales = np.empty(misfits.shape[1])
     for number, kind in enumerate(_KINDS):
         scales[kind.rows] = kind.least_noise * found.get(number, max(found.values(), default=1))
+    # Stresses in a wrong unit must not pass for noisy ones.
+    others = [scale for number, scale in found.items() if _KINDS[number] is not STRESS_ROWS]
+    most = _MOST_STRESS_NOISE * STRESS_ROWS.least_noise * max(others, default=1)
+    scales[STRESS_ROWS.rows] = scales[STRESS_ROWS.rows].clip(max=most)
     return scales
 
 

@@ -22,7 +22,9 @@ _FRAMES_AT_ONCE = 3000
 _ABSURD_EV_PER_ATOM = 1.6e6
 # With a larger share of outliers it is no longer clear which frames are the good ones.
 _MOST_OUTLIERS = 0.4
-_ISOLATED_A = 6.0
+# Energies per atom this small are counted from some crystal's: cohesive ones are larger.
+_COUNTED_FROM_EV_PER_ATOM = 0.5
+ISOLATED_A = 6.0
 KEEPING = "the key screen=F in a frame keeps it, and --no-screen keeps all"
 
 
@@ -33,7 +35,7 @@ def is_vouched_for(frame: Labelled) -> bool:
 
 def is_isolated(frame: Labelled, cutoff_A: float = 0) -> bool:
     """Whether no atom has a neighbour within the cutoff, or within 6 Å."""
-    reach_A = max(cutoff_A, _ISOLATED_A)
+    reach_A = max(cutoff_A, ISOLATED_A)
     # The closest packing of spheres leaves each this volume.
     if frame.volume_A3 < len(frame.numbers) * reach_A**3 / np.sqrt(2):
         return False
@@ -58,7 +60,7 @@ def find_bad_frames(frames: Sequence[Labelled]) -> dict[int, str]:
     causes = {judged[place]: cause for place, cause in _placeholders([frames[n] for n in judged]).items()}
     rest = np.array([number for number in judged if number not in causes], int)
     parts = np.random.default_rng(0).permutation(len(rest)) % (len(rest) // _FRAMES_AT_ONCE + 1)
-    outliers = {}
+    outliers: dict[int, str] = {}
     with threadpool_limits(thread_count()):
         for part in np.unique(parts):
             members = rest[parts == part].tolist()
@@ -85,21 +87,29 @@ def screened(frames: Sequence[Labelled], say: Callable[[str], None]) -> list[Lab
     return [frame for number, frame in enumerate(frames) if number not in causes]
 
 
+def placeholder_cause(frame: Labelled) -> str | None:
+    """Return why the energy is none that a calculation gave, where the frame alone shows that."""
+    if frame.energy_eV is None or is_vouched_for(frame):
+        return None
+    if abs(frame.energy_eV) > _ABSURD_EV_PER_ATOM * len(frame.numbers):
+        return f"its energy of {frame.energy_eV:.3g} eV is absurd"
+    if frame.energy_eV == 0 and not is_isolated(frame):
+        return "its energy is exactly zero, as a failed run leaves it"
+    return None
+
+
 def _placeholders(frames: Sequence[Labelled]) -> dict[int, str]:
-    """Find the energies that no calculation gave. That takes no model, and so no other frame like them."""
-    energies_eV = np.array([np.nan if f.energy_eV is None else f.energy_eV / len(f.numbers) for f in frames])
-    causes = {
-        number: f"its energy of {energies_eV[number]:.3g} eV/atom is absurd"
-        for number in np.flatnonzero(np.abs(energies_eV) > _ABSURD_EV_PER_ATOM).tolist()
-    }
-    zeros = np.flatnonzero(energies_eV == 0).tolist()
-    others_eV = energies_eV[(energies_eV != 0) & (np.abs(energies_eV) <= _ABSURD_EV_PER_ATOM)]
-    if not len(others_eV) and (causes or sum(frames[n].forces_eV_per_A is not None for n in zeros) > 1):
-        remedy = "Name the right --energy-key, or pass --energy-key none to fit the forces alone"
-        raise InputError(frames[min([*causes, *zeros])].where, "every energy is zero or absurd", remedy)
-    # One zero may be the frame from which the others are counted, if they are near it.
-    if len(others_eV) and (len(zeros) > 1 or np.quantile(np.abs(others_eV), 0.25) > 1):
-        causes |= dict.fromkeys(zeros, "its energy is exactly zero, as a failed run leaves it")
+    causes = {number: cause for number, frame in enumerate(frames) if (cause := placeholder_cause(frame))}
+    others_eV = [
+        f.energy_eV / len(f.numbers) for n, f in enumerate(frames) if f.energy_eV and n not in causes
+    ]
+    if causes and not others_eV:
+        remedy = "Name the right --energy-key, or pass --energy-key none to use the forces alone"
+        raise InputError(frames[min(causes)].where, "every energy is zero or absurd", remedy)
+    zeros = [number for number in causes if frames[number].energy_eV == 0]
+    # One zero may be the frame from which the others are counted. The model then decides.
+    if len(zeros) == 1 and np.quantile(np.abs(others_eV), 0.25) < _COUNTED_FROM_EV_PER_ATOM:
+        del causes[zeros[0]]
     return causes
 
 

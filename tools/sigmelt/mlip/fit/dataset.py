@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 from ase.data import chemical_symbols
@@ -11,7 +12,10 @@ from libsigio.errors import InputError
 from libsigio.labelled import LabelKeys, Labelled, Unusable, read_labelled
 from libsigio.smearing import smearing_of
 from libsigio.units import Floats, Ints
+from sigmelt.potentials.gaps import PRESSURE, gaps_of
 from sigmelt.potentials.neighbours import check_apart
+from sigmelt.screening import compositions
+from sigmelt.screening.screen import ISOLATED_A, is_isolated, is_vouched_for
 
 MAX_FRAMES, MAX_ATOMS = 50_000, 20_000
 # A quarter of the shortest bond there is. Closer atoms are a mistake, and their forces would rule the fit.
@@ -47,7 +51,7 @@ def _checked(frame: Labelled | Unusable) -> Labelled:
     return frame
 
 
-def fix_the_pressure(frames: Sequence[Labelled]) -> bool:
+def _fix_the_pressure(frames: Sequence[Labelled]) -> bool:
     """Forces alone do not: that takes a stress, or energies over more than 1% of volume."""
     volumes_A3 = [f.volume_A3 / len(f.numbers) for f in frames if f.energy_eV is not None]
     varied = max(volumes_A3, default=0) > 1.01 * min(volumes_A3, default=0)
@@ -87,11 +91,37 @@ def elements_of(frames: Sequence[Labelled]) -> list[str]:
 def element_energies_eV(types: Sequence[Ints], energies_eV: Floats, n_elements: int) -> Floats:
     """Return the energy of an atom of each element that best explains the frames' energies.
 
-    Elements that the compositions cannot tell apart get the same.
+    A few frames that are far off, as dimers may be, do not move it.
     """
     counts = np.array([np.bincount(frame, minlength=n_elements) for frame in types])
-    shares, per_atom_eV = counts / counts.sum(1, keepdims=True), energies_eV / counts.sum(1)
-    return np.asarray(per_atom_eV.mean() + np.linalg.lstsq(shares, per_atom_eV - per_atom_eV.mean(), 1e-6)[0])
+    return compositions.element_energies_eV(
+        counts / counts.sum(1, keepdims=True), energies_eV / counts.sum(1)
+    )
+
+
+def without_isolated_atoms(
+    frames: Sequence[Labelled], cutoff_A: float, say: Callable[[str], None]
+) -> list[Labelled]:
+    """Their energies depend on nothing that a fit can learn, and would only pull the bulk's zero away."""
+    kept = [frame for frame in frames if is_vouched_for(frame) or not is_isolated(frame, cutoff_A)]
+    if not kept:
+        raise no_neighbours(max(cutoff_A, ISOLATED_A))
+    if removed := len(frames) - len(kept):
+        say(f"left out {removed} frame{'s' * (removed > 1)} of isolated atoms, which would bias the bulk")
+    return kept
+
+
+def gaps_of_fit(frames: Sequence[Labelled], start: Path | None, say: Callable[[str], None]) -> list[str]:
+    """Return what these frames leave undetermined, and the package `start` did too, and say so."""
+    if not start and all(frame.energy_eV is None for frame in frames):
+        say("no training frame has an energy, so only differences of energy at one composition are fitted")
+    if _fix_the_pressure(frames) or (start and PRESSURE not in gaps_of(start)):
+        return []
+    say(
+        "the frames have one volume and no stresses, which leaves the pressure open: the potential will give"
+        " no stress, and in another program it must run at this volume"
+    )
+    return [PRESSURE]
 
 
 def no_neighbours(cutoff_A: float) -> InputError:

@@ -19,12 +19,18 @@ _REACH_A = 5.0
 # Far above the effect of printing positions to five decimals, and far below that of any real change.
 _SAME_SHAPE = 2e-4
 _HALVINGS = 4
+# Without their order, independent frames look nearer than they are: see `copies.unordered_places_A`.
+_UNORDERED_SHARE = 0.6
 
 
 class Split(NamedTuple):
     training: list[Labelled]
     validation: list[Labelled]
     test: list[Labelled]
+
+
+class CloseSplit(Split):
+    """One whose held-out frames are nearer the others than was asked, so that they test nothing."""
 
 
 def split_frames(
@@ -45,10 +51,14 @@ def split_frames(
         cause = f"{len(frames)} frames are too few, or too much alike, to hold any out"
         raise InputError("--split", cause, "Give more varied frames, or fit all with --split 100/0/0")
     if radius_A < near_A:
-        say(f"warning: the frames are so alike that held-out ones are only {radius_A:.2g} Å from the rest")
+        say(
+            f"the frames are so alike that held-out ones are only {radius_A:.2g} Å from the rest, so their"
+            f" errors would flatter the fit and are withheld; --near {radius_A:g} shows them"
+        )
     unused = f"; {counts[_LEFT_OUT]} unused, as near copies of another set" if counts[_LEFT_OUT] else ""
     say(f"split: {counts[0]} for training, {counts[1]} for validation and {counts[2]} for the test{unused}")
-    return Split(*([frame for frame, p in zip(frames, part, strict=True) if p == n] for n in range(3)))
+    sets = ([frame for frame, p in zip(frames, part, strict=True) if p == n] for n in range(3))
+    return Split(*sets) if radius_A == near_A else CloseSplit(*sets)
 
 
 def _shape(frame: Labelled) -> Floats:
@@ -62,13 +72,19 @@ def _shape(frame: Labelled) -> Floats:
 
 
 def _nearness(frames: Sequence[Labelled], shapes: Floats, radius_A: float) -> copies.Nearness:
-    same_shape, runs = copies.within(shapes, _SAME_SHAPE), list(copies.runs(frames, radius_A))
-    run_of, place = np.empty((2, len(frames)), int)
+    same_shape = copies.within(shapes, _SAME_SHAPE)
+    in_order = _of_all_frames(list(copies.runs(frames, radius_A)), len(frames))
+    in_any_order = _of_all_frames(list(copies.reordered(frames, _UNORDERED_SHARE * radius_A)), len(frames))
+    return lambda rows: same_shape(rows) | in_order(rows) | in_any_order(rows)
+
+
+def _of_all_frames(runs: Sequence[tuple[Ints, copies.Nearness]], n_frames: int) -> copies.Nearness:
+    run_of, place = np.empty((2, n_frames), int)
     for number, (members, _) in enumerate(runs):
         run_of[members], place[members] = number, np.arange(len(members))
 
     def near(rows: Ints) -> NDArray[np.bool_]:
-        found = same_shape(rows)
+        found = np.zeros((len(rows), n_frames), bool)
         for number in np.unique(run_of[rows]):
             (members, within), chosen = runs[number], np.flatnonzero(run_of[rows] == number)
             found[np.ix_(chosen, members)] |= within(place[rows[chosen]])

@@ -85,7 +85,7 @@ def make_basis(elements: Ints, spacing_A: float, size: Size, shortest_A: float =
 
 
 def chemical_channels(elements: Ints, most: int) -> Floats:
-    """Return orthogonal weights (n_elements, up to `most`) of unit mean square: plain, by group, by period."""
+    """Return orthogonal weights (n_elements, up to `most`) of unit RMS: plain, by group, by period."""
     period = np.searchsorted(_PERIOD_ENDS, elements)
     from_start, from_end = elements - _PERIOD_ENDS[period - 1], 18 + elements - _PERIOD_ENDS[period]
     group = np.where(from_start <= 2, from_start, np.maximum(from_end, 3))

@@ -19,7 +19,6 @@ from .folds import N_FOLDS, deal
 from .model import Fit, check_frame
 from .observations import FORCES, RATTLE, Rows, observe
 from .regression import FIRST_PENALTY, Member, solve
-from .stresses import check_stresses
 from .uncertainty import Calibration, calibrate
 from .volumes import Volumes
 
@@ -36,7 +35,6 @@ def cross_fit(samples: Sequence[Sample], name: str, base: str | None, say: Calla
     seen = (hidden >> np.arange(N_FOLDS)[:, None] & 1) == 0
     elements = np.unique(np.concatenate([np.zeros(0, int), *(sample.frame.numbers for sample in samples)]))
     _check_amount(samples, int(seen.sum(1).min()), len(elements))
-    check_stresses(samples)
     n_directions = int(np.clip(_FORCE_ROWS // len(samples), _FEWEST_DIRECTIONS, _MOST_DIRECTIONS))
     n_rows = np.array([_count_rows(sample, n_directions) for sample in samples])
     n_present = np.array([len(np.unique(sample.frame.numbers)) for sample in samples])

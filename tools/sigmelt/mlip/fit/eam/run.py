@@ -12,8 +12,10 @@ from libsigio.labelled import Labelled
 from sigmelt.potentials.eam import EamCalculator
 from sigmelt.potentials.eam_table import write_eam_table
 from sigmelt.potentials.engine import types_of
+from sigmelt.potentials.gaps import gap_note
 from sigmelt.potentials.labelling import relabelled
 
+from ..baseline import check_better_than_trivial
 from ..dataset import elements_of, no_neighbours
 from ..settings import Weights
 from ..split import Split
@@ -28,9 +30,14 @@ MAX_PAIRS = 100_000_000
 
 
 def fit_table(
-    output: Path, split: Split, cutoff_A: float | None, weights: Weights, say: Callable[[str], None]
+    output: Path,
+    split: Split,
+    cutoff_A: float | None,
+    weights: Weights,
+    gaps: list[str],
+    say: Callable[[str], None],
 ) -> list[list[Labelled]]:
-    """Write the table, and return its labels for each set."""
+    """Write the table, and return its labels for each set. Raises NoBetterThanTrivial in place of writing."""
     elements, cutoff_A = elements_of(split.training), cutoff_A or CUTOFF_A
     style = "eam/alloy" if output.name.endswith(".alloy") else "eam/fs"
     _check_size(output, split, len(elements), cutoff_A, style)
@@ -42,19 +49,25 @@ def fit_table(
     if np.isinf(closest_A).all():
         raise no_neighbours(cutoff_A)
     for a, b in np.argwhere(np.triu(np.isinf(closest_A))):
-        say(f"warning: no frame has {elements[a]} near {elements[b]}, so only their nuclei interact")
+        gaps = [*gaps, f"{elements[a]}-{elements[b]}"]
+        say(
+            f"no frame has {elements[a]} near {elements[b]}, so the table is not for cells in which they meet"
+        )
     form, coefficients = fit_coefficients(training, validation, closest_A, cutoff_A, weights, say)
     table, made = tabulate(form, coefficients, elements), provenance()
+    calculator = EamCalculator(table, skin_A=0.0)
+    predicted = [[relabelled(frame, calculator) for frame in frames] for frames in split]
+    check_better_than_trivial(split, predicted)
     comments = [
         f"UNITS: metal  Fitted by {made['tool']} {made['version']} to {len(training)} frames.",
         # LAMMPS reads lines of up to 1024 characters.
         shlex.join([made["tool"], *made["arguments"]])[:250],
-        f"pair_style {style}. The closest atoms in the frames were {closest_A.min():.2f} A apart.",
+        f"pair_style {style}. The closest atoms in the frames were {closest_A.min():.2f} A apart. "
+        + gap_note(gaps),
     ]
     write_eam_table(output, table, comments, style)
     say(f"for LAMMPS: pair_style {style}; pair_coeff * * {shlex.quote(output.name)} {' '.join(elements)}")
-    calculator = EamCalculator(table, skin_A=0.0)
-    return [[relabelled(frame, calculator) for frame in frames] for frames in split]
+    return predicted
 
 
 def _check_size(output: Path, split: Split, n_elements: int, cutoff_A: float, style: str) -> None:

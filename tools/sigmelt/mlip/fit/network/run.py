@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -16,9 +16,11 @@ from libsigio.cli import provenance
 from libsigio.labelled import Labelled
 from libsigio.version import VERSION
 from sigmelt.potentials.devices import chosen_device
+from sigmelt.potentials.gaps import gap_note
 from sigmelt.potentials.loading import potential_identity
 from sigmelt.potentials.nequip.stock import nequip_state, read_model
 
+from ..baseline import check_better_than_trivial
 from ..dataset import no_neighbours
 from ..settings import Training
 from ..split import Split
@@ -37,7 +39,13 @@ _FRAMES_FOR_FIRST_SHIFTS = 200
 
 
 def train_package(
-    output: Path, path: Path, split: Split, settings: Training, stop: Event, say: Callable[[str], None]
+    output: Path,
+    path: Path,
+    split: Split,
+    settings: Training,
+    stop: Event,
+    say: Callable[[str], None],
+    gaps: Sequence[str] = (),
 ) -> list[list[Labelled]] | None:
     """Write the package and return its labels for each set, or None at `stop`. `path` keeps the state."""
     with nequip_state(), _restoring_threads():
@@ -61,9 +69,12 @@ def train_package(
         if trainer.epoch < trainer.plan.epochs:
             say(f"stopped early, as validation had stalled; the best epoch was {trainer.progress.best_epoch}")
         trainer.keep_best()
+        predicted = [network.predicted(part) for part in graphs]
+        check_better_than_trivial(split, predicted)
         notes = {**provenance(), "run": identity, "best_epoch": trainer.progress.best_epoch}
+        notes |= {"gaps": gap_note(gaps)} if gaps else {}
         write_package(output, network, section, network.small_cell(split.training[0]), notes)
-        return [network.predicted(part) for part in graphs]
+        return predicted
 
 
 @contextmanager
