@@ -129,15 +129,16 @@ def test_the_fit_recovers_the_true_labels_within_its_stated_errors(copper_gold, 
     assert np.mean(np.abs(errors) < 2 * stated) >= 0.9 and rms(stated) < 4 * rms(errors)
 
 
-@pytest.mark.parametrize("delta_eV", [0.02, 30])
+@pytest.mark.parametrize("delta_eV", [0.02, 0.6])
 def test_a_changed_energy_moves_its_label_alone_and_not_its_twins(copper_gold, fitted, delta_eV):
     frames, before = [as_frame(atoms) for atoms in copper_gold], fitted[1]
     frames[6] = replace(frames[6], energy_eV=frames[6].energy_eV + delta_eV)
     after = corrected(frames)
-    assert [label.index for label in after if label.outlier] == ([6] if delta_eV > 1 else [])
+    assert [label.index for label in after if label.outlier] == ([6] if delta_eV > 0.1 else [])
+    assert after[6].uncertainty_meV_per_atom > 0.95 * 1000 * delta_eV / 12 or not after[6].outlier
     moves_eV = [a.e_lattice_eV_per_atom - b.e_lattice_eV_per_atom for a, b in zip(after, before, strict=True)]
     assert moves_eV[6] == pytest.approx(delta_eV / 12, abs=1e-12) and moves_eV[7] == 0
-    # A gross error is kept out of the other folds' fits.
+    # A large error is kept out of the other folds' fits.
     assert 1000 * rms(np.delete(moves_eV, 6)) < rms([label.uncertainty_meV_per_atom for label in before])
 
 

@@ -67,7 +67,8 @@ def main(
     if job.shard[1] > 1 and surrogate == "self":
         cli.say("every shard repeats the whole fit; make it once with --save FILE --fit-only")
     reasons = []
-    n_outliers = 0
+    doubted = []
+    n_set_aside = 0
     # The other options for reading change the frames, whose digest the checkpoint also holds.
     options = {**asdict(job), "keys": job.keys[:3]}
     with open_journal(checkpoint, options) if checkpoint else nullcontext() as journal:
@@ -78,16 +79,23 @@ def main(
             for label in Corrector(frames, job, journal, save).labels():
                 label.history = [entry]
                 reasons.append(label.reason)
-                n_outliers += bool(label.outlier)
                 if label.outlier and label.reason:
                     cli.say(f"set aside {label.where}: {label.reason}")
+                    n_set_aside += 1
+                elif label.outlier:
+                    doubted.append(label.where)
                 stream.write(to_line(label))
                 stream.flush()
     cli.say(
         "\n  ".join([f"labelled {reasons.count(None)} of {len(reasons)} frames", *rejection_lines(reasons)])
     )
-    if n_outliers:
-        cli.say(f"{n_outliers} records have outlier=true; {KEEPING}")
+    if n_set_aside:
+        cli.say(f"screening set aside {n_set_aside} of them; {KEEPING}")
+    if doubted:
+        cli.say(
+            f"{len(doubted)} labels have outlier=true, and an error as large as their misfit, the first at"
+            f" {doubted[0]}; check their DFT runs"
+        )
     return tally.exit_code()
 
 

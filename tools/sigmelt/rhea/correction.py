@@ -15,7 +15,7 @@ from libsigio.records import OnError, raise_error
 from libsigio.version import VERSION
 from sigmelt.potentials.gaps import check_pressure_known
 from sigmelt.potentials.loading import load_potential, potential_identity
-from sigmelt.screening.screen import find_bad_frames, is_vouched_for, placeholder_cause
+from sigmelt.screening.screen import find_bad_frames, placeholder_cause
 
 from .bridging import PlainSurrogate, Surrogate
 from .calculators import BasePotential, energy_function
@@ -116,8 +116,7 @@ class Corrector:
             label.reason = str(sample)
             label.outlier = True if index in self._set_aside else None
         else:
-            keeps_outlier = not self._job.screen or is_vouched_for(sample.frame)
-            complete(label, sample, self._surrogate, self._job.max_uncertainty_meV, keeps_outlier)
+            complete(label, sample, self._surrogate, self._job.max_uncertainty_meV)
         if self._journal:
             self._journal.add(label)
         return label

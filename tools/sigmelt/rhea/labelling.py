@@ -40,9 +40,7 @@ def new_label(frame: Labelled | Unusable, index: int, set_id: str, surrogate: st
     return label
 
 
-def complete(
-    label: Label, sample: Sample, surrogate: Surrogate, max_uncertainty_meV: float, keeps_outlier: bool
-) -> None:
+def complete(label: Label, sample: Sample, surrogate: Surrogate, max_uncertainty_meV: float) -> None:
     """Fill in the mapping and the correction, or the reason why there is none."""
     mapped, decoration = sample.mapped, sample.mapped.decoration
     label.lattice, label.decoration, label.order = decoration.lattice.name, sample.pattern.key, _order(sample)
@@ -63,12 +61,10 @@ def complete(
             )
             return
     label.outlier = bridge.outlier
-    if bridge.outlier and not keeps_outlier:
+    if bridge.outlier:
+        # Either the frame's energy or the surrogate's is wrong, and the error must cover both.
         misfit_eV = (label.e_dft_eV_per_atom or 0) - bridge.given_eV
-        label.reason = (
-            f"its energy is {abs(misfit_eV):.3g} eV/atom from the surrogate's, far more than is usual"
-        )
-        return
+        label.uncertainty_meV_per_atom = round(1000 * float(np.hypot(bridge.error_eV or 0, misfit_eV)), 3)
     # Rounded, so that shards agree although a decoration is relaxed in whichever of its cells comes first.
     correction_eV = round(bridge.given_eV - bridge.ideal.energy_eV_per_atom, 8)
     label.status, label.correction_meV_per_atom = "ok", round(1000 * correction_eV, 5)

@@ -107,11 +107,11 @@ def _roughness(seen: Observations) -> Floats:
 
 def _scales(misfits: Floats) -> Floats:
     """Return each row's noise, shape (n_rows,), from misfits that are NaN where a label was not used."""
-    found = {}
+    found: dict[int, float] = {}
     for number, kind in enumerate(_KINDS):
         if len(known := misfits[:, kind.rows][np.isfinite(misfits[:, kind.rows])]):
             known = known[known <= _TRIM * np.median(known)]
-            found[number] = max(1, np.median(known) / NORMAL_MEDIAN / kind.least_noise)
+            found[number] = max(1, float(np.median(known)) / NORMAL_MEDIAN / kind.least_noise)
     scales = np.empty(misfits.shape[1])
     for number, kind in enumerate(_KINDS):
         scales[kind.rows] = kind.least_noise * found.get(number, max(found.values(), default=1))

@@ -51,7 +51,7 @@ def _checked(frame: Labelled | Unusable) -> Labelled:
     return frame
 
 
-def _fix_the_pressure(frames: Sequence[Labelled]) -> bool:
+def fix_the_pressure(frames: Sequence[Labelled]) -> bool:
     """Forces alone do not: that takes a stress, or energies over more than 1% of volume."""
     volumes_A3 = [f.volume_A3 / len(f.numbers) for f in frames if f.energy_eV is not None]
     varied = max(volumes_A3, default=0) > 1.01 * min(volumes_A3, default=0)
@@ -115,7 +115,7 @@ def gaps_of_fit(frames: Sequence[Labelled], start: Path | None, say: Callable[[s
     """Return what these frames leave undetermined, and the package `start` did too, and say so."""
     if not start and all(frame.energy_eV is None for frame in frames):
         say("no training frame has an energy, so only differences of energy at one composition are fitted")
-    if _fix_the_pressure(frames) or (start and PRESSURE not in gaps_of(start)):
+    if fix_the_pressure(frames) or (start and PRESSURE not in gaps_of(start)):
         return []
     say(
         "the frames have one volume and no stresses, which leaves the pressure open: the potential will give"
