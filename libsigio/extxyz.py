@@ -18,7 +18,7 @@ from .errors import InputError
 from .files import ends_in_mid_number
 from .frame_sets import KEY as PLACE_KEY
 from .frame_sets import SetReader
-from .raw_frames import MAX_FRAME_ATOMS, BadFrame, Columns, RawFrame, not_periodic, symbols_of_types
+from .raw_frames import FORCES, MAX_FRAME_ATOMS, BadFrame, Columns, RawFrame, not_periodic, symbols_of_types
 from .stated_units import take_stated
 from .units import Floats
 
@@ -114,7 +114,7 @@ def _frame_of(lines: list[str], source: str, elements: Sequence[str]) -> RawFram
     try:
         if repeated:
             raise ValueError(f"{repeated} is given twice, with different values")
-        columns: dict[str, Any] = _atom_columns(lines[2:], geometry.get("properties"))
+        columns = _atom_columns(lines[2:], geometry.get("properties"))
         symbols, positions = _take_atoms(columns, elements, source)
         if len(cell := numbers_of(geometry["lattice"])) != 9:
             raise ValueError(f"Lattice has {len(cell)} numbers, not 9")
@@ -161,8 +161,8 @@ def _spans(properties: str) -> list[tuple[str, int, int]]:
     return [(":".join(words[3 * n : 3 * n + 3]), start, end) for n, (start, end) in enumerate(edges)]
 
 
-def _atom_columns(lines: Sequence[str], properties: str | None) -> Columns:
-    """Raises ValueError where the atoms' lines do not match `properties`."""
+def _atom_columns(lines: Sequence[str], properties: str | None) -> dict[str, Any]:
+    """Return numbers for positions and forces, and words for the rest. Raises ValueError for a misfit."""
     rows = [line.split() for line in lines]
     spans = _spans(properties or "species:S:1:pos:R:3")
     width = spans[-1][2]
@@ -170,10 +170,15 @@ def _atom_columns(lines: Sequence[str], properties: str | None) -> Columns:
         len(row) < width or (len(row) > width and properties and row[width][0] != "#") for row in rows
     ):
         raise ValueError(f"an atom's line does not have the {width} columns that Properties names")
-    return {entry: [row[start:end] for row in rows] for entry, start, end in spans}
+    words = list(zip(*rows, strict=False))
+    columns: dict[str, Any] = {}
+    for entry, start, end in spans:
+        is_numbers = rows and entry in ("pos:R:3", FORCES)
+        columns[entry] = to_floats(words[start:end]).T.copy() if is_numbers else [r[start:end] for r in rows]
+    return columns
 
 
-def _take_atoms(columns: Columns, elements: Sequence[str], source: str) -> tuple[list[str], Floats]:
+def _take_atoms(columns: dict[str, Any], elements: Sequence[str], source: str) -> tuple[list[str], Floats]:
     """Remove the elements and positions from `columns`, and return them."""
     names = {column_name(entry).lower(): entry for entry in columns}
     if "pos" not in names or not names.keys() & {"species", "z"}:
@@ -195,13 +200,13 @@ def column_name(entry: str) -> str:
 
 def to_floats(words: Sequence[str] | Sequence[Sequence[str]] | Floats) -> Floats:
     try:
-        return np.array(words, float)
+        return np.asarray(words, float)
     except ValueError:  # Fortran's exponent, or else the error is raised again
         return np.array(np.char.replace(np.char.lower(np.array(words, str)), "d", "e").tolist(), float)
 
 
 def numbers_of(value: str) -> Floats:
-    return to_floats(re.sub(r"[][,]", " ", value).split())
+    return to_floats((re.sub(r"[][,]", " ", value) if "," in value or "[" in value else value).split())
 
 
 def typed(value: str) -> Any:
@@ -233,17 +238,26 @@ def format_atoms(
         properties.append(entry)
         rows = [" ".join([row, *words]) for row, words in zip(rows, column, strict=True)]
     pairs = {"Lattice": cell_A, "Properties": ":".join(properties), **keys, "pbc": "T T T"}
-    comment = " ".join(f"{_quote(key)}={_quote(value)}" for key, value in pairs.items() if value is not None)
+    comment = " ".join(
+        f"{_quote_text(key)}={_quote(value)}" for key, value in pairs.items() if value is not None
+    )
     return "\n".join([str(len(symbols)), comment, *rows, ""])
 
 
 def _quote(value: object) -> str:
     if isinstance(value, np.ndarray | list):
-        value = " ".join(map(repr, np.ravel(value).tolist()))
-    if _BARE.fullmatch(text := " ".join(str(value).splitlines())):
+        return _quote_text(" ".join(map(repr, np.ravel(value).tolist())))
+    return _quote_text(str(value))
+
+
+@lru_cache(256)
+def _quote_text(text: str) -> str:
+    if _BARE.fullmatch(text := " ".join(text.splitlines())):
         return text
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 def _unquote(value: str) -> str:
-    return re.sub(r"\\(.)", r"\1", value[1:-1]) if value[:1] in ('"', "'", "{") else value
+    if value[:1] not in ('"', "'", "{"):
+        return value
+    return re.sub(r"\\(.)", r"\1", value[1:-1]) if "\\" in value else value[1:-1]

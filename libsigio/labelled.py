@@ -1,5 +1,6 @@
 """Frames with their energy, forces and stress, under whichever names the file gives them."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,7 +19,7 @@ from .label_keys import SIGMA0_KEY as SIGMA0_KEY
 from .label_keys import stress_matrix as stress_matrix
 from .raw_frames import MAX_FRAME_ATOMS, BadFrame, Columns, RawFrame, identity_of, words_of
 from .records import OnError
-from .structure import check_crystal, hash_of_arrays
+from .structure import check_atoms, check_density, hash_of_arrays
 from .units import Floats, Ints
 
 # Beyond these a number is a failed run's or a typing error, and sums of its squares would overflow.
@@ -131,7 +132,7 @@ def format_labelled(frame: Labelled, keys: Mapping[str, object]) -> str:
     kept = {key: value for key, value in frame.info.items() if key.lower() not in new}
     forces = frame.forces_eV_per_A
     columns = frame.columns
-    if forces is not None and not frame.has_forces.all():
+    if forces is not None and np.isnan(forces.sum()):
         forces = np.where(frame.has_forces, forces, 0)
         columns = {**columns, FORCE_MASK: np.where(frame.has_forces, "T", "F").tolist()}
     return extxyz.format_atoms(frame.symbols, frame.cell_A, frame.positions_A, kept | new, forces, columns)
@@ -156,14 +157,18 @@ def _labelled(raw: RawFrame, position: int, picker: Picker) -> Labelled | Unusab
     if info.get("energy_kind") == UNKNOWN_KIND:
         del info["energy_kind"]
     energy_eV, forces, has_forces, stress, as_written, energy_key = labels
-    values = {"energy": energy_eV, "forces": forces, "stress": stress}
+    largest = {
+        "energy": abs(energy_eV or 0),
+        "forces": 0,
+        "stress": 0 if stress is None else abs(stress).max(),
+    }
     if forces is not None and has_forces is not None:
-        values["forces"] = np.where(has_forces, forces, 0)
+        largest["forces"] = abs(forces[has_forces]).max(initial=0)
         forces = np.where(has_forces, forces, np.nan) if has_forces.any() else None
+    elif forces is not None:
+        largest["forces"] = abs(forces).max()
     flaw = raw.flaw
-    flawed = [
-        name for name, value in values.items() if value is not None and not np.abs(value).max() < MAX_LABEL
-    ]
+    flawed = [name for name, value in largest.items() if not value < MAX_LABEL]
     if flawed and not flaw:
         flaw = f"a value of the frame's {' and '.join(flawed)} is not finite, or is absurd"
     if flaw:
@@ -186,10 +191,14 @@ def _labelled(raw: RawFrame, position: int, picker: Picker) -> Labelled | Unusab
 
 
 def _checked_volume_A3(symbols: list[str], cell_A: Floats, positions_A: Floats) -> float:
-    if not all((abs(lengths_A) < MAX_LENGTH_A).all() for lengths_A in (cell_A, positions_A)):
+    # Plain floats: on nine numbers, numpy's overhead would be most of the time that a small frame takes.
+    a, b, c = cell_A.tolist()
+    lengths_A = [math.hypot(*a), math.hypot(*b), math.hypot(*c)]
+    if not all(x < MAX_LENGTH_A for x in (*lengths_A, abs(positions_A).max(initial=0))):
         raise ValueError(f"a position or cell vector is not finite, or is over {MAX_LENGTH_A:,.0f} Å")
-    check_crystal(symbols, cell_A, positions_A, MAX_FRAME_ATOMS)
-    volume_A3 = abs(float(np.linalg.det(cell_A)))
-    if np.linalg.norm(cell_A, axis=1).prod() > MAX_SKEW * volume_A3:
+    volume_A3 = abs(sum(a[i] * (b[i - 2] * c[i - 1] - b[i - 1] * c[i - 2]) for i in range(3)))
+    check_atoms(symbols, positions_A, MAX_FRAME_ATOMS)
+    check_density(volume_A3 / len(symbols))
+    if math.prod(lengths_A) > MAX_SKEW * volume_A3:
         raise ValueError("its cell vectors nearly lie in one plane")
     return volume_A3

@@ -57,19 +57,29 @@ class Structure(Struct, frozen=True):
 
 def check_crystal(symbols: list[str], cell_A: Floats, positions_A: Floats, max_atoms: int) -> None:
     """Raise ValueError for what cannot be a crystal."""
-    if unknown := [symbol for symbol in symbols if not atomic_numbers.get(symbol)]:
-        raise ValueError(f"{unknown[0]!r} is not an element")
-    if not 0 < len(symbols) <= max_atoms:
-        raise ValueError(f"it has {len(symbols)} atoms, and 1 to {max_atoms} are supported")
-    if positions_A.shape != (len(symbols), 3) or cell_A.shape != (3, 3):
+    check_atoms(symbols, positions_A, max_atoms)
+    if cell_A.shape != (3, 3):
         raise ValueError("it needs three cell vectors and one position per atom")
     if not (np.isfinite(cell_A).all() and np.isfinite(positions_A).all()):
         raise ValueError("a position or cell vector is not finite")
     if max(abs(cell_A).max(), abs(positions_A).max()) > _FARTHEST_A:
         raise ValueError(f"a position or cell vector is beyond {_FARTHEST_A:g} Å")
+    check_density(abs(float(np.linalg.det(cell_A))) / len(symbols))
+
+
+def check_atoms(symbols: list[str], positions_A: Floats, max_atoms: int) -> None:
+    if unknown := [symbol for symbol in dict.fromkeys(symbols) if not atomic_numbers.get(symbol)]:
+        raise ValueError(f"{unknown[0]!r} is not an element")
+    if not 0 < len(symbols) <= max_atoms:
+        raise ValueError(f"it has {len(symbols)} atoms, and 1 to {max_atoms} are supported")
+    if positions_A.shape != (len(symbols), 3):
+        raise ValueError("it needs three cell vectors and one position per atom")
+
+
+def check_density(volume_A3_per_atom: float) -> None:
     # Denser than any matter that these codes treat, and the neighbour lists would have no bound.
-    if (volume_A3 := abs(float(np.linalg.det(cell_A))) / len(symbols)) < 0.5:
-        raise ValueError(f"its cell has {volume_A3:.3g} Å³ per atom")
+    if volume_A3_per_atom < 0.5:
+        raise ValueError(f"its cell has {volume_A3_per_atom:.3g} Å³ per atom")
 
 
 def structure_hash(structure: Structure) -> str:

@@ -91,11 +91,13 @@ def _run_of(header: str, path: Path) -> _Run:
     start = header.index("positions (alat units)")
     sites = lines_after(header, start, n_atoms)
     cell_A, positions_A = (
-        alat_A * table((row.rpartition("(")[2].replace(")", " ") for row in rows), slice(0, 3))
-        for rows in (axes, sites)
+        alat_A * table((row.rpartition("(")[2].replace(")", " ") for row in part), slice(0, 3))
+        for part in (axes, sites)
     )
     # Each label's pseudopotential names its element, unless its file does not.
-    named = dict(re.findall(r"\n +(\S+) +[\d.]+ +[\d.]+ +(\w+) *\( ?1\.00\)", header))
+    species = header[header.rfind("atomic species ", 0, start) : start].partition("\n\n")[0]
+    rows = (row.replace("(", " ").split() for row in species.splitlines()[1:])
+    named = {row[0]: row[3] for row in rows if len(row) > 4 and row[3].capitalize() in atomic_numbers}
     labels = [row.split()[1] for row in sites]
     elements = {label: _element(named.get(label, label)) for label in set(labels)}
     # The functional's numbers are the same in every version, and its names are not.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -66,10 +67,10 @@ def _run_of(header: str, path: Path) -> Run:
     if sum(counts) > MAX_FRAME_ATOMS or len(potcars) < len(counts):
         raise ValueError("its POTCAR lines do not match its ions per type")
     symbols = [symbol for (_, symbol), count in zip(potcars, counts, strict=True) for _ in range(count)]
-    parameters = header[start : max(header.find("- Iteration", start), 0) or len(header)]
+    end = max(header.find("- Iteration", start), 0) or len(header)
 
     def tag(name: str) -> str:
-        found = re.search(rf" {name} *= *([^\s;]+)", parameters)
+        found = _tag_pattern(name).search(header, start, end)
         return found[1] if found else ""
 
     sigma_eV = 0.0
@@ -78,6 +79,12 @@ def _run_of(header: str, path: Path) -> Run:
         echoed = near(header[:start], "sigma", float(tag("SIGMA")), 0.005001)
         sigma_eV = next(echoed, None) or unrounded(tag("SIGMA"), path.parent / "INCAR", "sigma")
     return Run.of(symbols, potcars[0][0], tag, sigma_eV)
+
+
+@cache
+def _tag_pattern(name: str) -> re.Pattern[str]:
+    # A pattern that starts with its word is searched for many times faster.
+    return re.compile(rf"{name}(?<= {name}) *= *([^\s;]+)")
 
 
 def _cell_A(text: str, start: int) -> Floats:
