@@ -1,7 +1,7 @@
 """Near copies among frames, which must not stand on both sides of a test."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,8 @@ Nearness = Callable[[Ints], NDArray[np.bool_]]
 _ROWS = 256
 # A wave is long against the 0.1 Å between near copies, and this many give a distance to about a tenth.
 _WAVE_NUMBER_PER_A, _WAVES = 3.0, 96
+# Of the distance asked for. Independent frames look nearer than they are, and by their moduli half as far.
+_IN_PLACE_SHARE, _SHIFTED_SHARE = 0.7, 0.35
 
 
 def within(vectors: Floats, radius: float) -> Nearness:
@@ -81,35 +83,61 @@ def _place_A(frame: Labelled, reference: Complexes) -> Floats:
 
 
 def reordered(frames: Sequence[Labelled], within_A: float) -> Iterator[tuple[Ints, Nearness]]:
-    """As `runs`, for each set of frames with the same atoms in any order."""
+    """As `runs`, for each set of frames with the same atoms in any order, by their structure factors."""
     sets = defaultdict(list)
     for number, frame in enumerate(frames):
         sets[np.sort(frame.numbers).tobytes()].append(number)
     for members in sets.values():
-        yield np.array(members), within(unordered_places_A([frames[m] for m in members]), within_A)
+        factors_A = _structure_factors_A([frames[m] for m in members])
+        edges_A = np.array([_edges_A(frames[m]) for m in members]) / np.sqrt(6)
+        in_place = within(np.hstack([factors_A.real, factors_A.imag, edges_A]), _IN_PLACE_SHARE * within_A)
+        # A shift of all atoms turns only the phases. Half of a small change's square is in the moduli.
+        shifted = within(np.hstack([np.sqrt(2) * np.abs(factors_A), edges_A]), _SHIFTED_SHARE * within_A)
+        yield np.array(members), _either(in_place, shifted)
 
 
-def unordered_places_A(frames: Sequence[Labelled]) -> Floats:
-    """Return a point for each frame of one formula, which no shift or reordering of its atoms moves.
+def of_all_frames(sets: Iterable[tuple[Ints, Nearness]], n_frames: int) -> Nearness:
+    """Return one nearness from those within sets that hold each frame once, as `runs` yields them."""
+    listed = list(sets)
+    set_of, place = np.empty((2, n_frames), int)
+    for number, (members, _) in enumerate(listed):
+        set_of[members] = number
+        place[members] = np.arange(len(members))
 
-    The points of near copies are apart by about the RMS distance between their atoms, and those of
-    independent frames by two thirds of it. The coordinates are the moduli of structure factors: a
-    displacement u changes the one at k by k·u, and half of its square goes into the modulus.
+    def near(rows: Ints) -> NDArray[np.bool_]:
+        found = np.zeros((len(rows), n_frames), bool)
+        for number in np.unique(set_of[rows]):
+            members, near_in_set = listed[number]
+            chosen = np.flatnonzero(set_of[rows] == number)
+            found[np.ix_(chosen, members)] = near_in_set(place[rows[chosen]])
+        return found
+
+    return near
+
+
+def _either(first: Nearness, second: Nearness) -> Nearness:
+    return lambda rows: first(rows) | second(rows)
+
+
+def _structure_factors_A(frames: Sequence[Labelled]) -> Complexes:
+    """Return shape (n_frames, n_waves), for frames of one formula.
+
+    A displacement u changes an atom's term at k by k·u. So scaled by 1/k, the rows of near copies are apart
+    by about the RMS distance between their atoms.
     """
     edges_A = np.median([np.linalg.norm(frame.cell_A, axis=1) for frame in frames], axis=0)
     reach = np.ceil(_WAVE_NUMBER_PER_A * edges_A / (2 * np.pi)).astype(int)
     indices = np.random.default_rng(0).integers(-reach, reach + 1, (_WAVES, 3))
     indices = indices[indices.any(1)]
     elements = np.unique(frames[0].numbers)
-    places_A = []
+    rows_A = []
     for frame in frames:
         waves_per_A = 2 * np.pi * np.linalg.inv(frame.cell_A) @ indices.T
-        # Each element scatters with its own phase.
-        kinds = 2 * np.pi * np.searchsorted(elements, frame.numbers) / (len(elements) + 1)
-        moduli = np.abs(np.exp(1j * (frame.positions_A @ waves_per_A + kinds[:, None])).sum(0))
-        scales_A = np.sqrt(6 / len(indices) / len(kinds)) / np.linalg.norm(waves_per_A, axis=0)
-        places_A.append(np.concatenate([moduli * scales_A, _edges_A(frame) / np.sqrt(6)]))
-    return np.array(places_A)
+        # Each element scatters with a phase of its own.
+        phases = 2 * np.pi * np.searchsorted(elements, frame.numbers) / (len(elements) + 1)
+        factors = np.exp(1j * (frame.positions_A @ waves_per_A + phases[:, None])).sum(0)
+        rows_A.append(factors * np.sqrt(3 / len(indices) / len(phases)) / np.linalg.norm(waves_per_A, axis=0))
+    return np.array(rows_A)
 
 
 def _edges_A(frame: Labelled) -> Floats:

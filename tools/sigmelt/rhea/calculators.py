@@ -82,7 +82,7 @@ class BasePotential:
         found = {
             name: np.array(_property(self._calculator, name, *cell), float).reshape(_SHAPES[name]).tolist()
             for name in own
-            if own[name] is not None
+            if own[name] is not None or name == "energy"
         }
         try:
             return msgspec.convert(found, _Results)

@@ -23,7 +23,7 @@ from .journal import Journal
 from .labelling import complete, new_label
 from .mapping import Rejection
 from .options import MAX_UNCERTAINTY_MEV
-from .samples import Sample, content_digest, sample_of
+from .samples import NO_ENERGY, Sample, content_digest, sample_of
 
 Frame = Labelled | Unusable
 
@@ -115,6 +115,8 @@ class Corrector:
         if isinstance(sample, Rejection):
             label.reason = str(sample)
             label.outlier = True if index in self._set_aside else None
+        elif sample.frame.energy_eV is None:
+            label.reason = NO_ENERGY
         else:
             complete(label, sample, self._surrogate, self._job.max_uncertainty_meV)
         if self._journal:
@@ -167,6 +169,8 @@ class Corrector:
                 for index, frame in enumerate(cli.progress(self._frames, "frame"))
             }
             samples = [sample for sample in self._samples.values() if isinstance(sample, Sample)]
+            if all(sample.frame.energy_eV is None for sample in samples):
+                samples = []
             if not (samples or save):
                 # Every frame has its reason already.
                 return PlainSurrogate(base.energy_eV, name)

@@ -9,6 +9,8 @@ from libsigio.labelled import Labelled, Unusable
 from .mapping import Mapped, Rejection, map_to_lattice
 from .ordering import Pattern, pattern_of
 
+NO_ENERGY = "it is unlabelled: no energy was found (--energy-key names one)"
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -20,11 +22,11 @@ class Sample:
 
 
 def sample_of(frame: Labelled | Unusable, lattice: str | None = None) -> Sample:
-    """Raises Rejection."""
+    """Raises Rejection. A frame with forces alone is a sample, though it can get no label."""
     if isinstance(frame, Unusable):
         raise Rejection(frame.error.cause)
-    if frame.energy_eV is None:
-        raise Rejection(frame.flaw or "it is unlabelled: no energy was found (--energy-key names one)")
+    if frame.energy_eV is None and frame.forces_eV_per_A is None:
+        raise Rejection(frame.flaw or NO_ENERGY)
     mapped = map_to_lattice(frame.numbers, frame.cell_A, frame.positions_A, lattice)
     return Sample(frame, mapped, pattern_of(mapped.decoration))
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from libsigio.errors import InputError
 from libsigio.labelled import Labelled
@@ -19,8 +18,6 @@ _REACH_A = 5.0
 # Far above the effect of printing positions to five decimals, and far below that of any real change.
 _SAME_SHAPE = 2e-4
 _HALVINGS = 4
-# Without their order, independent frames look nearer than they are: see `copies.unordered_places_A`.
-_UNORDERED_SHARE = 0.6
 
 
 class Split(NamedTuple):
@@ -73,24 +70,9 @@ def _shape(frame: Labelled) -> Floats:
 
 def _nearness(frames: Sequence[Labelled], shapes: Floats, radius_A: float) -> copies.Nearness:
     same_shape = copies.within(shapes, _SAME_SHAPE)
-    in_order = _of_all_frames(list(copies.runs(frames, radius_A)), len(frames))
-    in_any_order = _of_all_frames(list(copies.reordered(frames, _UNORDERED_SHARE * radius_A)), len(frames))
+    in_order = copies.of_all_frames(copies.runs(frames, radius_A), len(frames))
+    in_any_order = copies.of_all_frames(copies.reordered(frames, radius_A), len(frames))
     return lambda rows: same_shape(rows) | in_order(rows) | in_any_order(rows)
-
-
-def _of_all_frames(runs: Sequence[tuple[Ints, copies.Nearness]], n_frames: int) -> copies.Nearness:
-    run_of, place = np.empty((2, n_frames), int)
-    for number, (members, _) in enumerate(runs):
-        run_of[members], place[members] = number, np.arange(len(members))
-
-    def near(rows: Ints) -> NDArray[np.bool_]:
-        found = np.zeros((len(rows), n_frames), bool)
-        for number in np.unique(run_of[rows]):
-            (members, within), chosen = runs[number], np.flatnonzero(run_of[rows] == number)
-            found[np.ix_(chosen, members)] |= within(place[rows[chosen]])
-        return found
-
-    return near
 
 
 def _groups(near: copies.Nearness, n_frames: int, largest: int) -> list[list[int]]:

@@ -17,7 +17,7 @@ from ..samples import Sample
 from .equations import Equations
 from .folds import N_FOLDS, deal
 from .model import Fit, check_frame
-from .observations import FORCES, RATTLE, Rows, observe
+from .observations import ENERGY, FORCES, RATTLE, Rows, observe
 from .regression import FIRST_PENALTY, Member, solve
 from .uncertainty import Calibration, calibrate
 from .volumes import Volumes
@@ -72,7 +72,8 @@ def cross_fit(samples: Sequence[Sample], name: str, base: str | None, say: Calla
 
 def _calibration(fit: Fit, samples: Sequence[Sample]) -> Calibration:
     """Check a spread of frames, in pairs of one decoration where there are such."""
-    ordered = sorted(filter(fit.covers, samples), key=lambda s: (s.pattern.key, s.frame.structure_hash))
+    usable = (sample for sample in samples if sample.frame.energy_eV is not None and fit.covers(sample))
+    ordered = sorted(usable, key=lambda s: (s.pattern.key, s.frame.structure_hash))
     stride = 2 * (len(ordered) // _CALIBRATION_FRAMES + 1)
     checked = [sample for number, sample in enumerate(ordered) if number % stride < 2]
     misfits = [check_frame(fit, sample).misfit for sample in checked]
@@ -122,7 +123,13 @@ def _robust_member(
 ) -> Member:
     """Fit until the penalty and the outliers settle. Only this fold's training frames decide either."""
     numbers, penalty = np.array(list(briefs)), FIRST_PENALTY
-    present = np.array([np.bincount(rows.blocks, minlength=len(basis.elements)) for rows in briefs.values()])
+    # A pair of elements is known only through frames with an energy.
+    present = np.array(
+        [
+            np.bincount(rows.blocks, minlength=len(basis.elements)) * (rows.weights[ENERGY] > 0)
+            for rows in briefs.values()
+        ]
+    )
     out = np.zeros(len(numbers), bool)
     for passes in range(1, _MOST_PASSES + 1):
         with threadpool_limits(thread_count()):

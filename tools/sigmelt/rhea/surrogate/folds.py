@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from libsigio.units import Ints
-from sigmelt.potentials.copies import blocks, parts_touched
+from sigmelt.potentials.copies import Nearness, blocks, of_all_frames, parts_touched, reordered
 
 from ..mapping import Rejection
 from ..samples import Sample
@@ -95,6 +95,15 @@ class Folds:
         return clean.bit_length() - 1
 
 
+def _nearness(samples: Sequence[Sample], shapes: Shapes) -> Nearness:
+    """Add to what `Shapes` tells the frames whose atoms, in another order, differ by half their rattle."""
+    rattles_A = np.array([sample.mapped.rms_displacement_A for sample in samples])
+    moved = rattles_A > _STILL_A
+    within_A = rattles_A[moved].min() / 2 if moved.any() else 0
+    in_any_order = of_all_frames(reordered([sample.frame for sample in samples], within_A), len(samples))
+    return lambda rows: shapes.near(shapes.take(rows)) | (in_any_order(rows) & moved & moved[rows, None])
+
+
 def deal(samples: Sequence[Sample]) -> tuple[Folds, Ints]:
     """Return the folds, and each frame's bits: bit k is set if model k must not see it."""
     groups = defaultdict(list)
@@ -110,9 +119,7 @@ def deal(samples: Sequence[Sample]) -> tuple[Folds, Ints]:
             continue
         shapes = Shapes.of([samples[number] for number in members])
 
-        def near(rows: Ints, shapes: Shapes = shapes) -> NDArray[np.bool_]:
-            return shapes.near(shapes.take(rows))
-
+        near = _nearness([samples[number] for number in members], shapes)
         block = turn + blocks(near, len(members), len(members) // (_BLOCKS_PER_FOLD * N_FOLDS))
         hidden[members], turn = parts_touched(near, block % N_FOLDS), int(block.max()) + 1
         folds.split[key] = Split(shapes, hidden[members])

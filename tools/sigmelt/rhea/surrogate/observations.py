@@ -78,7 +78,7 @@ def _answers(frame: Labelled, moves_A: Floats, strains: Floats) -> Floats:
         answers -= np.tensordot(moves_A, np.nan_to_num(frame.forces_eV_per_A))
     if frame.stress_eV_per_A3 is not None:
         answers += np.tensordot(strains, frame.stress_eV_per_A3) * frame.volume_A3
-    answers[ENERGY] = frame.energy_eV
+    answers[ENERGY] = frame.energy_eV or 0
     return answers
 
 
@@ -86,6 +86,8 @@ def _weights(sample: Sample, n_directions: int) -> Floats:
     frame = sample.frame
     # Part of the misfit is the same for every atom, and part averages out.
     weights = 1 / (_MISFIT_EV * 16 * (len(frame.numbers) / 16) ** 0.75)
+    if frame.energy_eV is None:
+        weights[ENERGY] = 0
     if frame.stress_eV_per_A3 is None:
         weights[VOLUME] = weights[SHEAR:] = 0
     if not frame.has_forces.all():
