@@ -1,4 +1,4 @@
-"""What goes wrong with labelled frames, and clean frames that only look odd. The teacher is ASE's EMT."""
+"""What goes wrong with labelled frames, and clean frames that only look odd."""
 
 from dataclasses import replace
 
@@ -7,8 +7,11 @@ from ase import Atoms
 from ase.build import bulk, fcc100, fcc111
 from ase.calculators.emt import EMT
 from ase.cluster import Icosahedron
+from ase.data import covalent_radii
 from ase.units import GPa
 
+from libsigio.labelled import Labelled
+from sigmelt.potentials.neighbours import find_pairs
 from training_fixtures import alloy, frame_of
 
 
@@ -89,3 +92,39 @@ def odd_frames(kind, count, rng):
 
 
 ODD_KINDS = "dimer", "surface", "cluster", "compressed", "expanded", "disordered", "hydride"
+
+
+def salts(count, n_elements, rng):
+    """Return rattled rock-salt cells of one anion and one or two cations, under Morse and Yukawa pairs.
+
+    Each element has a random charge and stiffness, so that no trend of the periodic table predicts it.
+    """
+    anions = np.array([8, 9, 7, 17, 16])[: max(1, n_elements // 8)]
+    cations = np.setdiff1d(np.arange(12, 80), [*anions, 18, 36, 54])[: n_elements - len(anions)]
+    charges, depths, own_eV = rng.uniform(0.6, 1.5, 80), rng.uniform(0.5, 1.2, 80), rng.uniform(-9, -1, 80)
+    charges[anions] *= -1
+    frames = []
+    for number in range(count):
+        atoms = bulk("NaCl", "rocksalt", a=2, cubic=True)
+        numbers = np.where(atoms.numbers == 17, rng.choice(anions), rng.choice(rng.choice(cations, 2), 8))
+        bond_A = 2 * covalent_radii[numbers].mean() * rng.uniform(0.92, 1.08)
+        cell_A = bond_A * atoms.cell.array
+        positions_A = bond_A * atoms.positions + rng.normal(0, rng.uniform(0.02, 0.2), (8, 3))
+        i, j, vectors_A = find_pairs(positions_A, cell_A, 7.0)
+        a, b = numbers[i], numbers[j]
+
+        def pair_eV(r_A, a=a, b=b):
+            decay = np.exp(-1.4 * (r_A - covalent_radii[a] - covalent_radii[b]))
+            screened = 14.4 * charges[a] * charges[b] * np.exp(-r_A / 2) / r_A
+            return (0.4 * depths[a] * depths[b] * (decay**2 - 2 * decay) + screened) * (
+                1 - (r_A / 7) ** 2
+            ) ** 2
+
+        r_A = np.linalg.norm(vectors_A, axis=1)
+        pulls = vectors_A * (pair_eV(r_A + 1e-20j).imag * 1e20 / r_A)[:, None]
+        forces = np.zeros((8, 3))
+        np.add.at(forces, i, pulls)
+        stress = pulls.T @ vectors_A / 2 / np.linalg.det(cell_A)
+        energy_eV = pair_eV(r_A).sum() / 2 + own_eV[numbers].sum()
+        frames.append(Labelled(numbers, cell_A, positions_A, energy_eV, forces, stress, str(number)))
+    return frames
