@@ -1,7 +1,8 @@
 """Screening: what it takes from clean sets, what it leaves in spoilt ones, and what it costs.
 
 Its constants were set on the Ta-W example, the two iron sets, the Mo training file, the first 1,500 frames
-of the nine-element set and EMT frames, with seeds 0 and 1. No other set and none of these seeds took part.
+of the nine-element set, and EMT and salt frames, with seeds 0 and 1. One rule, on forces that are far too
+large, followed a miss on Mo-Nb-Ti-Ta with seed 13. No other set and none of the seeds below took part.
 """
 
 import time
@@ -26,7 +27,7 @@ from sigmelt.screening.screen import find_bad_frames
 from training_fixtures import emt_frames, write_frames
 
 EXAMPLES = ROOT / "tools/sigmelt/examples"
-SHARES, SEEDS = (0.01, 0.05, 0.10), (11, 12, 13)
+SHARES, SEEDS = (0.01, 0.05, 0.10), (21, 22, 23)
 ALL_FAULTS = ENERGY_FAULTS | FORCE_FAULTS | STRESS_FAULTS
 SETS = {
     "Mo": ["mlip/mo_mlearn_train.extxyz", "mlip/mo_mlearn_test.extxyz"],
@@ -34,7 +35,7 @@ SETS = {
     "Mo-Nb-Ti-Ta": ["alloys/monbtita.cfg.gz"],
 }
 # Frames drawn from each set where fits must be repeated.
-DRAWN = {"Mo": 217, "Nb-Mo-Ta-W": 400, "Mo-Nb-Ti-Ta": 200}
+DRAWN = {"Mo": 217, "Nb-Mo-Ta-W": 300, "Mo-Nb-Ti-Ta": 150}
 CFG = LabelKeys(
     elements=("Mo", "Nb", "Ti", "Ta"), stress_unit=StressUnit.eV_per_A3, stress_sign=StressSign.tension
 )

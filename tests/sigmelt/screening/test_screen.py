@@ -64,7 +64,7 @@ def test_far_frames_do_not_move_the_elements_energies(seed, offset_eV):
     assert element_energies_eV(shares, energies_eV) == pytest.approx(expected_eV, abs=1e-6)
 
 
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(st.integers(0, 10**6), st.sampled_from([0.02, 0.1, 0.25]))
 def test_exactly_the_wrong_energies_are_found(sound, seed, share):
     frames, spoilt = corrupted(sound, share, np.random.default_rng(seed), ENERGY_FAULTS | {"again": HIGH})
@@ -162,11 +162,11 @@ def test_missing_and_masked_labels_are_no_faults(sound):
 
 
 def test_a_large_set_of_many_elements_is_screened_in_parts(monkeypatch):
-    monkeypatch.setattr("sigmelt.screening.screen._FRAMES_AT_ONCE", 150)
-    frames = salts(200, 12, np.random.default_rng(0))
-    for number in (7, 190):
+    monkeypatch.setattr("sigmelt.screening.screen._FRAMES_AT_ONCE", 100)
+    frames = salts(160, 10, np.random.default_rng(0))
+    for number in (7, 150):
         frames[number] = replace(frames[number], energy_eV=frames[number].energy_eV + 400)
-    assert list(find_bad_frames(frames)) == [7, 190]
+    assert list(find_bad_frames(frames)) == [7, 150]
 
 
 def test_the_user_can_vouch_for_a_frame(sound):

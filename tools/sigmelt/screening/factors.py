@@ -20,12 +20,17 @@ from .regression import ENERGY_ROWS, FORCE_ROWS, OWN_FORCE_ROWS, STRESS_ROWS, Fi
 _TELLING = 3
 # A fault needs so many rows that tell, and such a share of all rows. The consensus of them must show it.
 _FEWEST, _LEAST_SHARE, _CONSENSUS = 5, 0.1, 0.8
+# Without stresses between them, energies and forces are linked less surely.
+_FEWEST_ENERGIES = 10
+# The ratios of a common factor scatter by less than this share of it.
+_SCATTER = 0.4
 # The nearest mistaken unit, the rydberg, is 13.6 times off.
 _WRONG_SCALE = 5
 # Stress times volume per atom that a basis which is not converged adds to every frame (Pulay stress).
 _PULAY_EV = 0.2
-# Forces hardly show the pressure: times the volume per atom, it may be this far from what they suggest.
-_UNSEEN_PRESSURE_EV = 4.0
+# Forces hardly show the pressure: times the volume per atom, it may be this far from what they suggest
+# in an ionic crystal.
+_UNSEEN_PRESSURE_EV = 20.0
 # Above the ideal strength of diamond. A mean stress beyond it can only be a pressure.
 _STRONGEST_GPA = 120
 
@@ -38,16 +43,19 @@ class Evidence:
     predictions: Floats
     errors: Floats
 
-    def wrong_factor(self) -> float | None:
+    def wrong_factor(self, fewest: int = _FEWEST) -> float | None:
         """Return the median of label over prediction, if nearly all agree that it is far from 1."""
         telling = np.abs(self.predictions) > _TELLING * self.errors
         ratios = self.labels[telling] / self.predictions[telling]
         is_wrong = (ratios < 1 / _WRONG_SCALE) | (ratios > _WRONG_SCALE)
-        if len(ratios) >= max(_FEWEST, _LEAST_SHARE * len(telling)) and is_wrong.mean() >= _CONSENSUS:
-            return float(np.median(ratios))
+        if len(ratios) >= max(fewest, _LEAST_SHARE * len(telling)) and is_wrong.mean() >= _CONSENSUS:
+            factor = float(np.median(ratios))
+            # A model that is merely wrong gives ratios of every size.
+            if np.median(np.abs(ratios - factor)) <= _SCATTER * abs(factor):
+                return factor
         # Predictions that cannot be told from zero still rule out labels far beyond their errors.
         excesses = np.abs(self.labels) / (np.abs(self.predictions) + _TELLING * self.errors)
-        if len(excesses) >= _FEWEST and np.quantile(excesses, 1 - _CONSENSUS) > _WRONG_SCALE:
+        if len(excesses) >= fewest and np.quantile(excesses, 1 - _CONSENSUS) > _WRONG_SCALE:
             return float(np.median(excesses))
         return None
 
@@ -61,7 +69,7 @@ def check_energies(frames: Sequence[Labelled], seen: Observations) -> None:
     from_forces = fit_robustly(seen, without=(ENERGY_ROWS, STRESS_ROWS))
     from_energies = fit_robustly(seen, without=(STRESS_ROWS, OWN_FORCE_ROWS, FORCE_ROWS))
     for name, members in _groups(frames, np.isfinite(seen.labels[:, ENERGY])):
-        first, second = _pairs(members, seen.shares)
+        first, second = _pairs(members, seen.shares, seen.volumes_A3_per_atom.round(3))
         strains = np.log(seen.volumes_A3_per_atom[first] / seen.volumes_A3_per_atom[second])
         energies = _differences(
             seen.labels, from_forces, ENERGY, first, second, _UNSEEN_PRESSURE_EV * strains
@@ -69,9 +77,9 @@ def check_energies(frames: Sequence[Labelled], seen: Observations) -> None:
         forces = _values(
             seen.labels, from_energies, OWN_FORCES, members[seen.labels[members, OWN_FORCES] > 0]
         )
-        if (factor := energies.wrong_factor()) is not None:
+        if (factor := energies.wrong_factor(_FEWEST_ENERGIES)) is not None:
             cause = f"the energies change {factor:.2g} times as much as the forces imply"
-        elif (factor := forces.wrong_factor()) is not None:
+        elif (factor := forces.wrong_factor(_FEWEST_ENERGIES)) is not None:
             cause = f"the forces are {factor:.2g} times what the energies imply"
         else:
             continue
@@ -108,10 +116,10 @@ def _groups(frames: Sequence[Labelled], chosen: np.ndarray) -> list[tuple[str, I
     return [whole, *(group for group in groups if len(group[1]) >= _FEWEST)]
 
 
-def _pairs(members: Ints, kinds: Floats) -> tuple[Ints, Ints]:
-    """Pair frames at random among those with equal rows of `kinds`, so that what they share cancels."""
+def _pairs(members: Ints, kinds: Floats, *order: Floats) -> tuple[Ints, Ints]:
+    """Pair frames with equal rows of `kinds`, so that what they share cancels: by `order`, else at random."""
     members = np.random.default_rng(0).permutation(members)
-    members = members[np.lexsort(kinds[members].T)]
+    members = members[np.lexsort(np.column_stack([*order, kinds])[members].T)]
     alike = (kinds[members[1:]] == kinds[members[:-1]]).all(1)
     return members[1:][alike], members[:-1][alike]
 

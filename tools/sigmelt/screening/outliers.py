@@ -5,6 +5,7 @@ from scipy.spatial import KDTree
 
 from libsigio.units import GPA_EV_PER_A3, Floats, Ints
 
+from .compositions import NORMAL_MEDIAN
 from .observations import ENERGY, FORCES, OWN_FORCES, SHEAR, VOLUME, Observations
 from .regression import Fit
 
@@ -20,6 +21,10 @@ _SHARE = 0.6
 _SIMILAR_FRAMES, _MOST_WIDENING = 10, 3.0
 # A quantile that some bad frames among the similar ones do not move, and its value for a normal variable.
 _LOW_QUANTILE, _NORMAL_LOW_QUANTILE = 0.3, 0.385
+# The largest of a good frame's scores for its forces and stress is seldom above this.
+_USUAL_WORST = 3.0
+# Likewise where a pair of elements is fitted badly. In fewer frames, one bad frame would be the typical one.
+_FEWEST_OF_A_PAIR, _MOST_CHEMICAL_WIDENING = 3, 6.0
 # The distance in `Observations.shapes` between frames of one hot liquid. A wider gap is an extrapolation.
 _USUAL_GAP = 5.0
 
@@ -34,12 +39,17 @@ def outlier_causes(seen: Observations, fit: Fit) -> dict[int, str]:
     sizes = np.maximum(_with_forces_pooled(seen.labels, seen), _with_forces_pooled(fit.predictions, seen))
     scores = np.divide(misfits, errors, out=np.zeros(misfits.shape), where=errors > 0)
     widening = np.quantile(scores[similar], _LOW_QUANTILE, axis=1) / _NORMAL_LOW_QUANTILE
+    widening = np.maximum(widening.clip(1, _MOST_WIDENING), _widening_by_chemistry(scores, seen.shares > 0))
+    # A model that misses a frame's forces and stress does not know its energy either.
+    widening[:, ENERGY] = np.maximum(
+        widening[:, ENERGY], scores[:, VOLUME:].max(1).clip(max=_ERRORS.max()) / _USUAL_WORST
+    )
     gpa_eV = GPA_EV_PER_A3 * seen.volumes_A3_per_atom
     floors = _SHARE * sizes
     floors[:, ENERGY] = _FLOOR_EV_PER_ATOM
     floors[:, VOLUME:OWN_FORCES] = floors[:, VOLUME:OWN_FORCES].clip(_FLOOR_GPA * gpa_eV[:, None])
     floors[:, OWN_FORCES:] = floors[:, OWN_FORCES:].clip(_FLOOR_EV_PER_A)
-    is_far = (scores > _ERRORS * widening.clip(1, _MOST_WIDENING)) & (misfits > floors)
+    is_far = (scores > _ERRORS * widening) & (misfits > floors)
     causes = {}
     for frame in np.flatnonzero(is_far.any(1)).tolist():
         if is_far[frame, OWN_FORCES:].any():
@@ -64,6 +74,19 @@ def _similar_frames(shapes: Floats) -> tuple[Ints, Floats]:
     distances, similar = KDTree(shapes).query(shapes, range(2, min(_SIMILAR_FRAMES + 1, len(shapes)) + 1))
     gaps = np.median(distances, axis=1)
     return similar, np.maximum(1, gaps / max(2 * np.median(gaps), _USUAL_GAP))
+
+
+def _widening_by_chemistry(scores: Floats, holds: np.ndarray) -> Floats:
+    """Return, for each score, the typical one of the frame's worst fitted element or pair of elements.
+
+    holds: shape (n_frames, n_elements), whether the frame has the element.
+    """
+    widening = np.ones(scores.shape)
+    together = holds.T.astype(float) @ holds
+    for first, second in np.argwhere(np.triu(together) >= _FEWEST_OF_A_PAIR):
+        frames = holds[:, first] & holds[:, second]
+        widening[frames] = np.maximum(widening[frames], np.median(scores[frames], axis=0) / NORMAL_MEDIAN)
+    return widening.clip(max=_MOST_CHEMICAL_WIDENING)
 
 
 def _with_forces_pooled(rows: Floats, seen: Observations) -> Floats:

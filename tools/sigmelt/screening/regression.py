@@ -35,6 +35,8 @@ _KINDS = ENERGY_ROWS, STRESS_ROWS, OWN_FORCE_ROWS, FORCE_ROWS
 _STEPS = 5
 # Misfits over this many times the median do not count towards the noise.
 _TRIM = 5
+# A frame is as rough as its forces, up to this many times those predicted.
+_MOST_OVER_PREDICTED = 4
 # Relative to the other labels' noise. That of magnetic iron, the noisiest set tried, is under 3.
 _MOST_STRESS_NOISE = 40
 # At this oddity, which a third more volume gives, a frame's noise has doubled.
@@ -69,7 +71,7 @@ def fit_robustly(seen: Observations, without: tuple[Kind, ...] = ()) -> Fit:
     constants = np.zeros((*used.shape, seen.shares.shape[1]))
     constants[:, ENERGY] = _ELEMENT_SPREAD_EV * seen.shares
     design = np.concatenate([_COEFFICIENT_SPREAD_EV * seen.features, constants], 2)
-    roughness = _roughness(seen)
+    roughness = _roughness(seen, seen.labels[:, OWN_FORCES])
     noises = np.hstack([kind.first_noise * roughness[:, kind.rows] for kind in _KINDS])
     variances = noises**2
     variances[:, :OWN_FORCES] += targets[:, :OWN_FORCES] ** 2 + targets[:, :OWN_FORCES] ** 4
@@ -79,6 +81,10 @@ def fit_robustly(seen: Observations, without: tuple[Kind, ...] = ()) -> Fit:
     for _ in range(_STEPS):
         weights = 1 / variances[used] / max(1, len(used) / _EFFECTIVE_FRAMES)
         factor, best, residuals[used], uncertainties[used] = _left_out(rows, targets[used], weights)
+        # Forces that are far too large must not excuse themselves.
+        likely_eV_per_A = _MOST_OVER_PREDICTED * np.abs(targets - residuals)[:, OWN_FORCES] + 1
+        most_eV_per_A = np.where(used[:, OWN_FORCES], likely_eV_per_A, np.inf)
+        roughness = _roughness(seen, np.minimum(seen.labels[:, OWN_FORCES], most_eV_per_A))
         noises = roughness * _scales(np.where(used, np.abs(residuals) / roughness, np.nan))
         inflation = 1 + np.square(residuals**2 / (_REDESCENT * np.hypot(noises, uncertainties) * noises))
         # A frame's forces stand or fall together.
@@ -92,9 +98,8 @@ def fit_robustly(seen: Observations, without: tuple[Kind, ...] = ()) -> Fit:
     return Fit(predictions, np.hypot(noises, uncertainties), noises, whitened)
 
 
-def _roughness(seen: Observations) -> Floats:
+def _roughness(seen: Observations, forces_eV_per_A: Floats) -> Floats:
     """Return each row's noise over its kind's: it grows with the forces, and averages out in a large cell."""
-    forces_eV_per_A = seen.labels[:, OWN_FORCES]
     known = np.isfinite(forces_eV_per_A)
     forces_eV_per_A = np.where(
         known, forces_eV_per_A, np.median(forces_eV_per_A[known]) if known.any() else 1
