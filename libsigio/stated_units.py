@@ -54,7 +54,8 @@ def size_of(unit: str, quantity: str) -> float:
 
 @lru_cache(256)
 def _size(unit: str, quantity: str) -> float | None:
-    plain = re.sub(r"[\s^*().]", "", unit.lower().replace("³", "3")).replace("_per_", "/").replace("_", "/")
+    spelt = re.sub(r"mol[\s*]+(?=\w)", "mol/", unit.lower().replace("³", "3"))
+    plain = re.sub(r"[\s^*().]", "", spelt).replace("_per_", "/").replace("_", "/")
     return _SIZES[quantity].get(re.sub(r"(hartree|rydberg|angstrom|bohr|bar)s", r"\1", plain))
 
 

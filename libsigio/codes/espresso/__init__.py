@@ -22,7 +22,7 @@ def smearing_at(output_text: str, degauss_Ry: float | None, free_energy_eV: floa
     if not terms_Ry:
         return Smearing() if "(tetrahedron method)" in output_text else None
     minus_ts_eV = float(terms_Ry[-1]) * RYDBERG_EV
-    name = "".join(re.findall(r"(\S+) smearing, width", output_text)[:1]).lower()
+    name = "".join(re.findall(r" (\S+) smearing, width", output_text)[:1]).lower()
     if name not in ("fermi-dirac", "gaussian"):
         # The other smearings are built so that the free energy has no term of second order.
         return Smearing(sigma0_eV=free_energy_eV)

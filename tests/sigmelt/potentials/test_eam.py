@@ -8,7 +8,7 @@ from ase.calculators.eam import EAM
 from libsigio.errors import InputError
 from potential_fixtures import alloy, derivative_errors, energy_wander, hcp_iron, toy_table
 from sigmelt.potentials.eam import EamCalculator
-from sigmelt.potentials.eam_table import format_eam_table, read_eam_table, write_eam_table
+from sigmelt.potentials.eam_table import EamTable, format_eam_table, read_eam_table, write_eam_table
 from sigmelt.potentials.loading import load_potential
 
 
@@ -147,3 +147,12 @@ def test_a_table_from_windows_with_long_exponents_and_a_short_cutoff_gives_its_c
     calculator = load_potential(str(tmp_path / "Fe.eam"))
     near, far = (calculator.get_potential_energy(Atoms("Fe2", [[0, 0, 0], [r, 0, 0]])) for r in (2, 4.2))
     assert (near, far) == pytest.approx((0.3 / 2 - 2 * 0.9**2, 0))
+
+
+def test_a_table_that_is_infinite_at_no_distance_is_read(tmp_path):
+    r_A = np.arange(6.0)
+    table = EamTable(("Cu",), 1.0, 1.0, 5.0, -r_A[None], (5 - r_A)[None, None], (10 - 2 * r_A)[None, None])
+    text = format_eam_table(table).replace("\n5.0000000000000000e+00 ", "\nINF ")
+    (tmp_path / "a.eam").write_text(text := text.replace("\n1.0000000000000000e+01 ", "\n-nan "))
+    assert "INF" in text and "nan" in text
+    assert format_eam_table(read_eam_table(tmp_path / "a.eam")) == format_eam_table(table)
