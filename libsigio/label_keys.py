@@ -57,8 +57,8 @@ def stress_matrix(numbers: Floats) -> Floats:
 
 def stress_factor(unit: StressUnit, sign: StressSign, volume_A3: float) -> float:
     """Return what turns a file's numbers of this unit and sign into ASE's stress, in eV/Å³."""
-    size = 1 / volume_A3 if unit is StressUnit.eV else size_of(unit, "stress")
-    return -size if sign is StressSign.pressure else size
+    size = 1 / volume_A3 if unit == StressUnit.eV else size_of(unit, "stress")
+    return -size if sign == StressSign.pressure else size
 
 
 @lru_cache(1024)

@@ -107,7 +107,7 @@ def read_labelled(path: str | Path, keys: LabelKeys = LabelKeys()) -> Iterator[L
             yield _labelled(raw, position, picker)
         elif raw.is_cut and keys.partial:
             continue
-        elif raw.ends_file and not position:
+        elif raw.ends_file and not position and not Path(path).is_dir():
             raise InputError(raw.source, raw.cause, raw.remedy)
         else:
             yield _unusable(raw, position)

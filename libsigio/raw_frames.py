@@ -85,7 +85,9 @@ def cut_off(source: str, what: str = "the run's last step") -> BadFrame:
 
 
 def head_of(path: Path) -> str:
-    return read_head(path, HEAD_BYTES).decode("utf-8-sig", "replace").replace("\r", "")
+    return (
+        read_head(path, HEAD_BYTES).decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
+    )
 
 
 def text_of(numbers: Floats) -> str:

@@ -57,7 +57,7 @@ def read_dump(lines: Iterable[str], name: str, elements: Sequence[str]) -> Itera
         items = {}
         title = source = ""
     if source:
-        yield cut_off(source, "the last snapshot")
+        yield cut_off(source, "the last snapshot, or its final line end,")
 
 
 def _snapshot(
@@ -150,7 +150,8 @@ def _symbols(
 def read_data(lines: Iterable[str], name: str, elements: Sequence[str]) -> Iterator[RawFrame | BadFrame]:
     from ase.io.lammpsdata import read_lammps_data
 
-    text = "".join(lines)
+    # ASE passes over a line of the header that has other spaces than it expects.
+    text = "".join(" ".join(line.split()) + "\n" for line in lines)
     source = f"{name}:1"
     if stated := re.match(r".*units = (\w+)", text):
         _force_unit(stated[1], source)

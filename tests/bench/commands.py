@@ -104,6 +104,7 @@ ROWS = [
     Row(
         "rhea-export @labels-{n}.jsonl -o out", "labels", (100, 65_000), "ASE, on a tenth", ASE_CELLS, "usual"
     ),
+    Row("mlip-collect @training-{n}.extxyz -o out", "frames", (10, 500)),
     Row(
         "mlip-train @training-{n}.extxyz --epochs 1 -o out.nequip.zip",
         "frames",

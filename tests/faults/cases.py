@@ -180,6 +180,7 @@ CASES = {
     "rhea-refs": Case(inputs.alloys, "rhea-refs labels.jsonl -o out.jsonl"),
     "rhea-score": Case(inputs.alloys, "rhea-score labels.jsonl --field e_dft_eV_per_atom -o out.jsonl"),
     "rhea-export": Case(inputs.alloys, "rhea-export labels.jsonl -o out.extxyz"),
+    "mlip-collect": Case(inputs.copper, "mlip-collect frames.extxyz -o out.extxyz"),
     "mlip-eval": Case(
         inputs.spheres,
         "mlip-eval solid.extxyz --potential hard.eam.fs -o out.extxyz",

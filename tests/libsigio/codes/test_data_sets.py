@@ -73,6 +73,7 @@ def test_a_data_file_names_its_elements_by_mass_or_label(tmp_path, options):
     if not options:
         with pytest.raises(InputError, match="--elements"):
             read(path)
+    path.write_text(path.read_text().replace("xy xz yz", "xy\xa0xz  yz").replace("\n", "\r"))
     (frame,) = read(path, elements=() if options else ("Cu", "Au"))
     assert frame.structure_hash == hash_of_arrays(list(ATOMS.symbols), ATOMS.cell.array, ATOMS.positions)
     assert frame.energy_eV is frame.forces_eV_per_A is None

@@ -1,6 +1,7 @@
 """mlip-collect, and what every command makes of the frames that come through the same reader."""
 
 import io
+import re
 
 import ase.io
 import jsonschema
@@ -39,7 +40,8 @@ def test_an_unconverged_step_is_set_aside_relabelled_rejected_or_refused(runs):
     done = shell("mlip-collect runs -o out.extxyz", runs)
     assert "runs/OUTCAR:" in done.stderr and "unconverged" in done.stderr
     assert_same(read(runs / "out.extxyz"), [STEPS[0], *STEPS[2:]])
-    assert len(images(shell(f"mlip-eval runs --potential {EMT}", runs).stdout)) == 4
+    done = shell(f"mlip-eval runs --potential {EMT}", runs)
+    assert len(images(done.stdout)) == 4 and re.search(r"\n  runs +3 ", done.stderr)
     records = read_records(shell(f"rhea-correct runs --surrogate {EMT}", runs).stdout)
     assert ["unconverged" in (record.get("reason") or "") for record in records] == [
         False,

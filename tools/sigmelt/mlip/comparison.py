@@ -1,7 +1,7 @@
 """Label frames, and keep account of how the new labels differ from the old."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from libsigio.errors import InputError
@@ -11,8 +11,15 @@ from .errors import Errors, error_table
 
 
 class Comparison:
-    def __init__(self, relabelled: Callable[[Labelled], Labelled], group_key: str | None, keep: bool) -> None:
-        """`keep` holds the frames in memory, for a plot."""
+    def __init__(
+        self,
+        relabelled: Callable[[Labelled], Labelled],
+        group_key: str | None,
+        keep: bool,
+        sources: Sequence[str] = (),
+    ) -> None:
+        """`keep` holds the frames in memory, for a plot. A folder among `sources` is one group."""
+        self._folders = [Path(source) for source in sources if Path(source).is_dir()]
         self._relabelled, self._group_key, self._keep = relabelled, group_key, keep
         # By who made the old labels, whose errors are never pooled, and then by group.
         self._groups: dict[str, dict[str, Errors]] = defaultdict(lambda: defaultdict(Errors))
@@ -29,12 +36,16 @@ class Comparison:
             info = {key.lower(): value for key, value in frame.info.items()}
             group, author = info.get((self._group_key or "config_type").lower()), info.get("labelled_by", "")
             self._key_seen |= group is not None
-            otherwise = f"no {self._group_key}" if self._group_key else frame.source.rpartition(":")[0]
+            otherwise = f"no {self._group_key}" if self._group_key else self._origin(frame)
             self._groups[author][group or otherwise].add(frame, new)
             self._totals[author].add(frame, new)
             if self._keep:
                 self._kept.append((frame, new))
         return [new]
+
+    def _origin(self, frame: Labelled) -> str:
+        file = frame.source.rpartition(":")[0]
+        return next((str(folder) for folder in self._folders if Path(file).is_relative_to(folder)), file)
 
     def report(self) -> Iterator[str]:
         yield from self._flaws

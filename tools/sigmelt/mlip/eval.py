@@ -90,7 +90,11 @@ def main(
             }
             labeller["factory"] = factory_digest(potential)
             label = stack.enter_context(open_journal(checkpoint, labeller, calculator, tally)).relabelled
-        job = Curves(label, range_A3, points) if eos or range_A3 else Comparison(label, group_by, bool(plot))
+        job = (
+            Curves(label, range_A3, points)
+            if eos or range_A3
+            else Comparison(label, group_by, bool(plot), files or [])
+        )
         in_other_shards = 0
         with own_folder(calculator), open_frames(output) as writer:
             for index, frame in enumerate(cli.progress(read_each(files or ["-"], keys, tally.fail), "frame")):

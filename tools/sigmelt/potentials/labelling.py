@@ -27,7 +27,7 @@ LABELS_FORMAT = "mlip-labels/2"
 _STALE = re.compile(
     r"(.*_)?(energy|energies|entropy|stress|stresses|virials?|forces?)([_:].*)?"
     r"|electronic_temperature_k|state|mu_ev|converged|solves|galitskii_migdal|static_pressure_gpa"
-    r"|minus_ts_ev|calculator_settings",
+    r"|minus_ts_ev|calculator_settings|collected_by",
     re.IGNORECASE,
 )
 
