@@ -193,12 +193,11 @@ def _labelled(raw: RawFrame, position: int, picker: Picker) -> Labelled | Unusab
 def _checked_volume_A3(symbols: list[str], cell_A: Floats, positions_A: Floats) -> float:
     # Plain floats: on nine numbers, numpy's overhead would be most of the time that a small frame takes.
     a, b, c = cell_A.tolist()
-    lengths_A = [math.hypot(*a), math.hypot(*b), math.hypot(*c)]
-    if not all(x < MAX_LENGTH_A for x in (*lengths_A, abs(positions_A).max(initial=0))):
+    if not all(x < MAX_LENGTH_A for x in (*map(abs, a + b + c), abs(positions_A).max(initial=0))):
         raise ValueError(f"a position or cell vector is not finite, or is over {MAX_LENGTH_A:,.0f} Å")
-    volume_A3 = abs(sum(a[i] * (b[i - 2] * c[i - 1] - b[i - 1] * c[i - 2]) for i in range(3)))
+    volume_A3: float = abs(sum(a[i] * (b[i - 2] * c[i - 1] - b[i - 1] * c[i - 2]) for i in range(3)))
     check_atoms(symbols, positions_A, MAX_FRAME_ATOMS)
     check_density(volume_A3 / len(symbols))
-    if math.prod(lengths_A) > MAX_SKEW * volume_A3:
+    if math.hypot(*a) * math.hypot(*b) * math.hypot(*c) > MAX_SKEW * volume_A3:
         raise ValueError("its cell vectors nearly lie in one plane")
     return volume_A3

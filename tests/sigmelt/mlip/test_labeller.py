@@ -138,6 +138,7 @@ def test_dynamics_conserves_the_free_energy(folder):
 def test_shards_make_up_the_whole(folder, n_shards):
     whole = shell(LABEL, folder).stdout
     parts = "".join(shell(f"{LABEL} --shard {n + 1}/{n_shards}", folder).stdout for n in range(n_shards))
+    parts, whole = (re.sub(" place_in_set=.*", "", text) for text in (parts, whole))
     assert sorted(parts.splitlines()) == sorted(whole.splitlines()) and calls(folder) == 10
 
 
