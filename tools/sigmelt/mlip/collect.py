@@ -19,7 +19,7 @@ def main(
     output: cli.Output = "-",
     version: cli.Version = False,
 ) -> Exit:
-    """Gather the labelled frames of DFT runs and data sets, check them, and print them as extended XYZ.
+    """Gather the frames of DFT runs and data sets, and print them as checked extended XYZ.
 
     Each frame that is set aside is named with its cause.
     """
