@@ -58,6 +58,12 @@ def test_collecting_sets_them_aside_unless_told_not_to(folder):
         assert done.stdout.count("Lattice=") == count and ("set aside" in done.stderr) == (not flag)
 
 
+def test_collecting_compares_no_energies_of_different_programs(tmp_path, sound):
+    others = [replace(f, energy_eV=f.energy_eV - 900, info={"labelled_by": "other"}) for f in sound[:9]]
+    write_frames(tmp_path / "f.extxyz", [*others, *sound[9:]])
+    assert "set aside" not in shell("mlip-collect f.extxyz", tmp_path).stderr
+
+
 def test_each_gets_a_rejected_record_and_no_other_label_changes(folder):
     records = records_of("rhea-correct spoilt.extxyz", folder)
     assert [r["index"] for r in records if r["outlier"]] == list(SPOILT)

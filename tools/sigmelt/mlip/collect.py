@@ -38,7 +38,7 @@ def main(
     if screen:
         from sigmelt.screening.screen import screened
 
-        frames = screened(frames, cli.say)
+        frames = screened(frames, cli.say, by_source=True)
     with open_frames(output) as writer:
         writer.is_whole = is_whole
         writer.write(formatted(frames))

@@ -1,11 +1,13 @@
 """Screening a set of labelled frames."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from libsigio.errors import InputError
+from libsigio.label_sources import energy_settings, label_source
 from libsigio.labelled import Labelled
 from sigmelt.potentials.jit import thread_count
 from sigmelt.potentials.neighbours import find_pairs
@@ -45,9 +47,10 @@ def is_isolated(frame: Labelled, cutoff_A: float = 0) -> bool:
         return False
 
 
-def find_bad_frames(frames: Sequence[Labelled]) -> dict[int, str]:
+def find_bad_frames(frames: Sequence[Labelled], by_source: bool = False) -> dict[int, str]:
     """Return the cause for each frame that should be set aside, by its position, in order.
 
+    With `by_source`, a frame is compared only with those of its own labeller and setup.
     Raises InputError for a fault of the whole set or of a file, such as stresses of the wrong sign.
     """
     judged = [
@@ -58,15 +61,11 @@ def find_bad_frames(frames: Sequence[Labelled]) -> dict[int, str]:
         and not (is_vouched_for(frame) or is_isolated(frame))
     ]
     causes = {judged[place]: cause for place, cause in _placeholders([frames[n] for n in judged]).items()}
-    rest = np.array([number for number in judged if number not in causes], int)
-    parts = np.random.default_rng(0).permutation(len(rest)) % (len(rest) // _FRAMES_AT_ONCE + 1)
+    rest = [number for number in judged if number not in causes]
     outliers: dict[int, str] = {}
     with threadpool_limits(thread_count()):
-        for part in np.unique(parts):
-            members = rest[parts == part].tolist()
-            outliers |= {
-                members[place]: cause for place, cause in _outliers([frames[n] for n in members]).items()
-            }
+        for part in _parts(frames, rest, by_source):
+            outliers |= {part[place]: cause for place, cause in _outliers([frames[n] for n in part]).items()}
     if len(outliers) > _MOST_OUTLIERS * len(rest):
         cause = (
             f"{len(outliers)} of {len(rest)} frames contradict the others, too many to tell which are right:"
@@ -77,9 +76,11 @@ def find_bad_frames(frames: Sequence[Labelled]) -> dict[int, str]:
     return dict(sorted((causes | outliers).items()))
 
 
-def screened(frames: Sequence[Labelled], say: Callable[[str], None]) -> list[Labelled]:
+def screened(
+    frames: Sequence[Labelled], say: Callable[[str], None], by_source: bool = False
+) -> list[Labelled]:
     """Return the frames that pass, and name each of the others with its cause."""
-    causes = find_bad_frames(frames)
+    causes = find_bad_frames(frames, by_source)
     for number, cause in causes.items():
         say(f"set aside {frames[number].where}: {cause}")
     if causes:
@@ -111,6 +112,17 @@ def _placeholders(frames: Sequence[Labelled]) -> dict[int, str]:
     if len(zeros) == 1 and np.quantile(np.abs(others_eV), 0.25) < _COUNTED_FROM_EV_PER_ATOM:
         del causes[zeros[0]]
     return causes
+
+
+def _parts(frames: Sequence[Labelled], numbers: list[int], by_source: bool) -> Iterator[list[int]]:
+    sources = defaultdict(list)
+    for number in numbers:
+        settings = energy_settings(frames[number].key("calculator_settings") or "")
+        sources[(settings, *label_source(frames[number]).values()) if by_source else ()].append(number)
+    for members in sources.values():
+        shuffled = np.random.default_rng(0).permutation(members)
+        for part in np.array_split(shuffled, len(members) // _FRAMES_AT_ONCE + 1):
+            yield sorted(part.tolist())
 
 
 def _outliers(frames: Sequence[Labelled]) -> dict[int, str]:
