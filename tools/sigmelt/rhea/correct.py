@@ -7,10 +7,13 @@ import typer
 
 from libsigio import cli
 from libsigio.errors import Exit
+from libsigio.frame_options import LabelKeys, reads_frames
+from sigmelt.screening.options import Screen
 
 from . import options
 
 
+@reads_frames
 def main(
     sources: cli.FrameFiles = None,
     surrogate: Annotated[
@@ -34,10 +37,9 @@ def main(
             metavar="MEV", callback=cli.positive, help="Reject labels less sure than this, per atom."
         ),
     ] = options.MAX_UNCERTAINTY_MEV,
-    energy_key: cli.EnergyKey = None,
-    forces_key: cli.ForcesKey = None,
-    stress_key: cli.StressKey = None,
+    keys: LabelKeys = LabelKeys(),
     pool: options.Pool = False,
+    screen: Screen = True,
     checkpoint: cli.Checkpoint = None,
     output: cli.Output = "-",
     version: cli.Version = False,
@@ -47,8 +49,8 @@ def main(
     from dataclasses import asdict
 
     from libsigio.files import check_outputs, is_plain_file, open_output
-    from libsigio.labelled import LabelKeys
     from libsigio.records import to_line
+    from sigmelt.screening.screen import KEEPING
 
     from .correction import Corrector, Job, read_frames
     from .journal import open_journal
@@ -56,16 +58,18 @@ def main(
 
     if (save or fit_only) and not (save and surrogate == "self"):
         raise typer.BadParameter("--save goes with --surrogate self, and --fit-only with --save")
-    keys, paths, tally = LabelKeys(energy_key, forces_key, stress_key), sources or ["-"], cli.Tally()
-    job = Job(surrogate, base, lattice, keys, max_uncertainty, cli.shard_of(shard), pool)
+    keys, paths, tally = keys._replace(free=False), sources or ["-"], cli.Tally()
+    job = Job(surrogate, base, lattice, keys, max_uncertainty, cli.shard_of(shard), pool, screen)
     check_outputs([output, save, checkpoint], [*paths, surrogate, base])
     if not checkpoint and is_plain_file(target := str(save) if fit_only else output):
         checkpoint = Path(target + ".checkpoint")
     frames, entry = read_frames(paths, job, tally.fail), cli.provenance(map(Path, paths))
     if job.shard[1] > 1 and surrogate == "self":
         cli.say("every shard repeats the whole fit; make it once with --save FILE --fit-only")
-    reasons, outliers = [], []
-    # Only the keys that a user can choose tell one run from another.
+    reasons = []
+    doubted = []
+    n_set_aside = 0
+    # The other options for reading change the frames, whose digest the checkpoint also holds.
     options = {**asdict(job), "keys": job.keys[:3]}
     with open_journal(checkpoint, options) if checkpoint else nullcontext() as journal:
         if fit_only:
@@ -75,15 +79,22 @@ def main(
             for label in Corrector(frames, job, journal, save).labels():
                 label.history = [entry]
                 reasons.append(label.reason)
-                outliers += [label.where] * bool(label.outlier)
+                if label.outlier and label.reason:
+                    cli.say(f"set aside {label.where}: {label.reason}")
+                    n_set_aside += 1
+                elif label.outlier:
+                    doubted.append(label.where)
                 stream.write(to_line(label))
                 stream.flush()
     cli.say(
         "\n  ".join([f"labelled {reasons.count(None)} of {len(reasons)} frames", *rejection_lines(reasons)])
     )
-    if outliers:
+    if n_set_aside:
+        cli.say(f"screening set aside {n_set_aside} of them; {KEEPING}")
+    if doubted:
         cli.say(
-            f"{len(outliers)} records have outlier=true, the first at {outliers[0]}; check their DFT runs"
+            f"{len(doubted)} labels have outlier=true, and an error as large as their misfit, the first at"
+            f" {doubted[0]}; check their DFT runs"
         )
     return tally.exit_code()
 

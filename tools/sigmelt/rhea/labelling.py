@@ -60,6 +60,11 @@ def complete(label: Label, sample: Sample, surrogate: Surrogate, max_uncertainty
                 f" over --max-uncertainty {max_uncertainty_meV:g}; {bridge.remedy}"
             )
             return
+    label.outlier = bridge.outlier
+    if bridge.outlier:
+        # Either the frame's energy or the surrogate's is wrong, and the error must cover both.
+        misfit_eV = (label.e_dft_eV_per_atom or 0) - bridge.given_eV
+        label.uncertainty_meV_per_atom = round(1000 * float(np.hypot(bridge.error_eV or 0, misfit_eV)), 3)
     # Rounded, so that shards agree although a decoration is relaxed in whichever of its cells comes first.
     correction_eV = round(bridge.given_eV - bridge.ideal.energy_eV_per_atom, 8)
     label.status, label.correction_meV_per_atom = "ok", round(1000 * correction_eV, 5)
@@ -68,7 +73,7 @@ def complete(label: Label, sample: Sample, surrogate: Surrogate, max_uncertainty
     label.c_over_a_relaxed = bridge.ideal.c_over_a and round(bridge.ideal.c_over_a, 7)
     label.strain_A = label.a_in_A - label.a_relaxed_A
     label.supercell, label.sites = decoration.supercell.tolist(), decoration.sites.tolist()
-    label.symbols, label.outlier = sample.frame.symbols, bridge.outlier
+    label.symbols = sample.frame.symbols
     _add_harmonic_check(label, sample)
 
 
@@ -91,6 +96,8 @@ def _add_harmonic_check(label: Label, sample: Sample) -> None:
     forces, mapped = sample.frame.forces_eV_per_A, sample.mapped
     if forces is None:
         label.harmonic_note = "the frame has no forces"
+    elif not sample.frame.has_forces.all():
+        label.harmonic_note = "some of the frame's forces are absent"
     elif abs(label.strain_A or 0) > _HARMONIC_STRAIN_A or mapped.shear > _HARMONIC_SHEAR:
         label.harmonic_note = "the cell is not near its relaxed volume and shape"
     elif mapped.rms_displacement_A > _HARMONIC_RATTLE * mapped.spacing_A:

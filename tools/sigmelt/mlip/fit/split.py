@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from libsigio.errors import InputError
 from libsigio.labelled import Labelled
@@ -27,6 +26,10 @@ class Split(NamedTuple):
     test: list[Labelled]
 
 
+class CloseSplit(Split):
+    """One whose held-out frames are nearer the others than was asked, so that they test nothing."""
+
+
 def split_frames(
     frames: Sequence[Labelled], shares: Sequence[float], near_A: float, rng: np.random.Generator,
     say: Callable[[str], None],
@@ -45,10 +48,14 @@ def split_frames(
         cause = f"{len(frames)} frames are too few, or too much alike, to hold any out"
         raise InputError("--split", cause, "Give more varied frames, or fit all with --split 100/0/0")
     if radius_A < near_A:
-        say(f"warning: the frames are so alike that held-out ones are only {radius_A:.2g} Å from the rest")
+        say(
+            f"the frames are so alike that held-out ones are only {radius_A:.2g} Å from the rest, so their"
+            f" errors would flatter the fit and are withheld; --near {radius_A:g} shows them"
+        )
     unused = f"; {counts[_LEFT_OUT]} unused, as near copies of another set" if counts[_LEFT_OUT] else ""
     say(f"split: {counts[0]} for training, {counts[1]} for validation and {counts[2]} for the test{unused}")
-    return Split(*([frame for frame, p in zip(frames, part, strict=True) if p == n] for n in range(3)))
+    sets = ([frame for frame, p in zip(frames, part, strict=True) if p == n] for n in range(3))
+    return Split(*sets) if radius_A == near_A else CloseSplit(*sets)
 
 
 def _shape(frame: Labelled) -> Floats:
@@ -62,19 +69,10 @@ def _shape(frame: Labelled) -> Floats:
 
 
 def _nearness(frames: Sequence[Labelled], shapes: Floats, radius_A: float) -> copies.Nearness:
-    same_shape, runs = copies.within(shapes, _SAME_SHAPE), list(copies.runs(frames, radius_A))
-    run_of, place = np.empty((2, len(frames)), int)
-    for number, (members, _) in enumerate(runs):
-        run_of[members], place[members] = number, np.arange(len(members))
-
-    def near(rows: Ints) -> NDArray[np.bool_]:
-        found = same_shape(rows)
-        for number in np.unique(run_of[rows]):
-            (members, within), chosen = runs[number], np.flatnonzero(run_of[rows] == number)
-            found[np.ix_(chosen, members)] |= within(place[rows[chosen]])
-        return found
-
-    return near
+    same_shape = copies.within(shapes, _SAME_SHAPE)
+    in_order = copies.of_all_frames(copies.runs(frames, radius_A), len(frames))
+    in_any_order = copies.of_all_frames(copies.reordered(frames, radius_A), len(frames))
+    return lambda rows: same_shape(rows) | in_order(rows) | in_any_order(rows)
 
 
 def _groups(near: copies.Nearness, n_frames: int, largest: int) -> list[list[int]]:

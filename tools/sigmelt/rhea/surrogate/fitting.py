@@ -9,17 +9,16 @@ from threadpoolctl import threadpool_limits
 from libsigio.errors import InputError
 from libsigio.units import Ints
 from sigmelt.potentials.jit import in_threads, thread_count
+from sigmelt.potentials.linear.basis import Basis
+from sigmelt.potentials.linear.design import MAX_ELEMENTS, choose_basis
 
 from ..collection import numbered
 from ..samples import Sample
-from .basis import Basis
-from .design import MAX_ELEMENTS, choose_basis
 from .equations import Equations
 from .folds import N_FOLDS, deal
 from .model import Fit, check_frame
-from .observations import FORCES, RATTLE, Rows, observe
+from .observations import ENERGY, FORCES, RATTLE, Rows, observe
 from .regression import FIRST_PENALTY, Member, solve
-from .stresses import check_stresses
 from .uncertainty import Calibration, calibrate
 from .volumes import Volumes
 
@@ -36,7 +35,6 @@ def cross_fit(samples: Sequence[Sample], name: str, base: str | None, say: Calla
     seen = (hidden >> np.arange(N_FOLDS)[:, None] & 1) == 0
     elements = np.unique(np.concatenate([np.zeros(0, int), *(sample.frame.numbers for sample in samples)]))
     _check_amount(samples, int(seen.sum(1).min()), len(elements))
-    check_stresses(samples)
     n_directions = int(np.clip(_FORCE_ROWS // len(samples), _FEWEST_DIRECTIONS, _MOST_DIRECTIONS))
     n_rows = np.array([_count_rows(sample, n_directions) for sample in samples])
     n_present = np.array([len(np.unique(sample.frame.numbers)) for sample in samples])
@@ -74,7 +72,8 @@ def cross_fit(samples: Sequence[Sample], name: str, base: str | None, say: Calla
 
 def _calibration(fit: Fit, samples: Sequence[Sample]) -> Calibration:
     """Check a spread of frames, in pairs of one decoration where there are such."""
-    ordered = sorted(filter(fit.covers, samples), key=lambda s: (s.pattern.key, s.frame.structure_hash))
+    usable = (sample for sample in samples if sample.frame.energy_eV is not None and fit.covers(sample))
+    ordered = sorted(usable, key=lambda s: (s.pattern.key, s.frame.structure_hash))
     stride = 2 * (len(ordered) // _CALIBRATION_FRAMES + 1)
     checked = [sample for number, sample in enumerate(ordered) if number % stride < 2]
     misfits = [check_frame(fit, sample).misfit for sample in checked]
@@ -124,7 +123,13 @@ def _robust_member(
 ) -> Member:
     """Fit until the penalty and the outliers settle. Only this fold's training frames decide either."""
     numbers, penalty = np.array(list(briefs)), FIRST_PENALTY
-    present = np.array([np.bincount(rows.blocks, minlength=len(basis.elements)) for rows in briefs.values()])
+    # A pair of elements is known only through frames with an energy.
+    present = np.array(
+        [
+            np.bincount(rows.blocks, minlength=len(basis.elements)) * (rows.weights[ENERGY] > 0)
+            for rows in briefs.values()
+        ]
+    )
     out = np.zeros(len(numbers), bool)
     for passes in range(1, _MOST_PASSES + 1):
         with threadpool_limits(thread_count()):
