@@ -10,6 +10,8 @@ from .errors import InputError
 from .units import Floats
 
 _FORTRAN_EXPONENT = str.maketrans("dD", "ee")
+# Fortran drops the letter from an exponent of three digits: 0.345-100.
+_BARE_EXPONENT = re.compile(r"(\.\d*)(?=[-+]\d{3}(?![.\w]))")
 # Only a run that has diverged prints more, and the squares of such numbers would overflow.
 LARGEST = 1e30
 
@@ -21,7 +23,11 @@ def all_finite(values: ArrayLike) -> bool:
 
 def to_float(word: str) -> float:
     """Return a finite number, as Fortran or Python prints it. Raises ValueError."""
-    if not abs(value := float(word.translate(_FORTRAN_EXPONENT))) < LARGEST:
+    try:
+        value = float(word.translate(_FORTRAN_EXPONENT))
+    except ValueError:
+        value = float(_BARE_EXPONENT.sub(r"\1e", word))
+    if not abs(value) < LARGEST:
         raise ValueError(word)
     return value
 
@@ -41,6 +47,10 @@ def parse_table(text: str, where: str | Path) -> Floats:
     try:
         table = np.loadtxt(lines, ndmin=2, comments=None)
     except ValueError:
+        # Only now, as the search takes longer than the reading.
+        mended, count = _BARE_EXPONENT.subn(r"\1e", text)
+        if count:
+            return parse_table(mended, where)
         raise _first_bad_row(rows, where) from None
     finite = (abs(table) < LARGEST).all(axis=1)
     if not finite.all():

@@ -1,12 +1,12 @@
 """ABINIT's log (its standard output), read in one go or as it grows."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
-from itertools import takewhile
 from pathlib import Path
 
 from ...runs import History, Solve
-from ...tables import LARGEST, all_finite
+from ...tables import to_float
 from ...units import HARTREE_EV
 from .settings import UNKNOWN_SCHEME
 from .variables import Input
@@ -15,7 +15,8 @@ BANNER = re.compile(rb"\.Version \S+ of ABINIT")
 # The `nres2` below which a step no longer changes the occupancies. Passes that did not last had 0.03 or more.
 SETTLED_DENSITY_RESIDUAL = 0.02
 
-_NUMBER = rb" *([-+]?\d*\.\d+(?:E[-+]\d\d)?|NaN|-?Infinity)"
+# Columns can touch, and an exponent of three digits may lack its letter.
+_NUMBER = rb" *([-+]?\d*\.\d+(?:E?[-+]\d{3}(?![.\d])|E[-+]\d\d)?|NaN|-?Infinity)"
 # One pattern per event, each starting with a literal: that scans ten times faster than one alternation.
 _EVENTS = {
     "job": BANNER,
@@ -110,8 +111,8 @@ class LogReader:
             self.ended = True
 
     def _finite(self, word: bytes) -> float:
-        if re.fullmatch(rb"[-+]?\d*\.\d+(E[-+]\d+)?", word) and abs(float(word)) < LARGEST:
-            return float(word)
+        with suppress(ValueError):
+            return to_float(word.decode())
         self._failure = self._failure or f"the run diverged: its log has {word.decode(errors='replace')}"
         return 0.0
 
@@ -129,9 +130,13 @@ class LogReader:
 def energies_only(content: bytes, path: Path, n_sites: int, per_step: int) -> History:
     """Read the main output (.abo), which has the energies of the last dataset and no occupancies."""
     last = content[max(content.rfind(b"== DATASET"), 0) :]
-    energies = [float(match[1]) * HARTREE_EV for match in _EVENTS["energy"].finditer(last)]
-    solves = [Solve(per_step * k, (), (), eV) for k, eV in enumerate(takewhile(all_finite, energies), 1)]
-    failure = "the run diverged: an energy is not finite" if len(solves) < len(energies) else None
+    solves = []
+    failure = None
+    try:
+        for step, match in enumerate(_EVENTS["energy"].finditer(last), 1):
+            solves.append(Solve(per_step * step, (), (), to_float(match[1].decode()) * HARTREE_EV))
+    except ValueError:
+        failure = "the run diverged: an energy is not finite"
     return History(solves, [path], n_sites, bool(_EVENTS["end"].search(last)), failure)
 
 

@@ -63,8 +63,9 @@ def read_sig_file(path: Path, layout: Layout | None = None) -> SigFile:
     if (static_eV := _header_list(path, head, "s_oo")) is None:
         _check_solver_output(path, head, found := SigFile(omega_eV, columns_eV, None, None))
         return found
-    if (counted_eV := _header_list(path, head, "Edc")) is None or len(counted_eV) != len(static_eV):
-        raise InputError(path, "its header lacks an Edc list as long as s_oo", "Restore the second line")
+    # Some scripts name the double counting Vdc.
+    if (counted_eV := _header_list(path, head, "Edc|Vdc")) is None or len(counted_eV) != len(static_eV):
+        raise InputError(path, "its header lacks an Edc (or Vdc) list as long as s_oo", "Restore the second line")
     header_eV = np.array([static_eV, counted_eV])
     static_eV, counted_eV = header_eV[:, _entries_with_columns(path, layout, len(static_eV), len(columns_eV))]
     # s_oo is the real part at the last frequency, so the last row tells what was taken off the columns.
@@ -78,7 +79,9 @@ def read_sig_file(path: Path, layout: Layout | None = None) -> SigFile:
     )
     found = SigFile(omega_eV, columns_eV + removed_eV[:, None], counted_eV, header_eV)
     # Mixing, or another program's start, leaves a little at the end of a grid of full length.
-    if miss_eV > (_ZERO_EV if len(omega_eV) < standard_length(found.beta_per_eV) else 0.05):
+    # A file that says Vdc is another program's, whose grid may end anywhere.
+    short = len(omega_eV) < standard_length(found.beta_per_eV) and _header_list(path, head, "Vdc") is None
+    if miss_eV > (_ZERO_EV if short else 0.05):
         cause = (
             f"it is cut off or its header is wrong: the real part in its last row ({omega_eV[-1]:.4g} eV) "
             f"is {miss_eV:.2g} eV from s_oo, where eDMFT makes them equal"
@@ -112,14 +115,14 @@ def _check_solver_output(path: Path, head: str, found: SigFile) -> None:
         raise NoStaticPartError(path, cause, remedy, grid)
 
 
-def _header_list(path: Path, head: str, name: str) -> Floats | None:
-    if not (match := re.search(rf"#\s*{name}\s*=\s*(?:\[(.*?)\])?", head)):
+def _header_list(path: Path, head: str, names: str) -> Floats | None:
+    if not (match := re.search(rf"#\s*({names})\s*=\s*(?:\[(.*?)\])?", head)):
         return None
     try:
-        return listed_floats(match[1] or "?")
+        return listed_floats(match[2] or "?")
     except ValueError:
         line = head.count("\n", 0, match.start()) + 1
-        cause = f"{name} is not a list of finite numbers"
+        cause = f"{match[1]} is not a list of finite numbers"
         raise InputError(
             f"{path}:{line}", cause, "Correct the line, or repeat the run if it diverged"
         ) from None

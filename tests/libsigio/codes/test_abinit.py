@@ -191,3 +191,18 @@ def test_a_run_that_misread_its_start_has_no_results(tmp_path, message, cause):
     (tmp_path / "run.log").write_text(BANNER + warning(message))
     with pytest.raises(InputError, match=f"misread its start: the self-energy file {cause}"):
         abinit.read_sigma(tmp_path / "run.log")
+
+
+def test_an_exponent_of_three_digits_is_read_in_a_self_energy(tmp_path):
+    rows = "0.1 0.5E+00 -0.34515405058572500-100\n0.3 0.74763300094519600-101 -0.25E-100\n"
+    (tmp_path / "file").write_text(f"# title\n#### 1 1 1 1 2 0.1-120\n{rows}#dc 0.5 0.2-300\n")
+    file = read_self_file(tmp_path / "file")
+    exact = [0.5 - 0.345154050585725e-100j, 0.747633000945196e-101 - 0.25e-100j]
+    np.testing.assert_allclose(file.sigma_eV.ravel().view(float) / HARTREE_EV, np.array(exact).view(float))
+    assert file.mu_eV / HARTREE_EV == pytest.approx(1e-121, abs=0)
+
+
+@pytest.mark.parametrize("residuals", ["1.000E-03 2.000-109", "-1.000-103 2.000E-109", "1.0E-03-2.000-109"])
+def test_an_exponent_of_three_digits_loses_no_solve(residuals):
+    text = step_text(1, [6.1], [6.3])
+    assert solves_of(text.replace("1.000E-03 2.000E-09", residuals).encode()) == solves_of(text.encode())

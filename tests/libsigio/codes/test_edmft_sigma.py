@@ -354,3 +354,16 @@ def test_a_cluster_without_a_struct_file_numbers_its_own_atoms(tmp_path):
     (block,) = edmft.read_sigma(tmp_path).setup.blocks
     assert (block.atoms, block.components, block.orbitals) == ([0, 1], [[1, 2], [2, 1]], ["on site"] * 2)
     assert (block.element, block.harmonics, block.axes, block.U_eV) == (None,) * 4
+
+
+def test_vdc_stands_for_edc_and_its_static_part_may_be_the_true_limit(tmp_path):
+    omega_eV = (2 * np.arange(300) + 1) * np.pi / 30
+    dynamic_eV = 1 / (1j * omega_eV - 1)
+    table = np.column_stack([omega_eV, dynamic_eV.real, dynamic_eV.imag])
+    np.savetxt(tmp_path / "sig.inpx", table, header="s_oo= [33.3]\nVdc= [31.6]")
+    found = edmft.read_sigma(tmp_path / "sig.inpx")
+    np.testing.assert_allclose(found.sigma_eV, [33.3 + dynamic_eV])
+    assert found.double_counting_eV.tolist() == [31.6]
+    np.savetxt(tmp_path / "sig.inpx", table[:9], header="s_oo= [33.3]\nVdc= [31.6]")
+    with pytest.raises(InputError, match="cut off"):
+        edmft.read_sigma(tmp_path / "sig.inpx")
