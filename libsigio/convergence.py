@@ -6,10 +6,13 @@ from itertools import pairwise
 from typing import Protocol
 
 from .defaults import ENERGY_TOLERANCE_EV_PER_SITE, TOLERANCE
-from .runs import History, Solve
+from .runs import GridSigma, History, Solve
+from .stalls import mu_drift, repeated_results, unsolved
 
 # Two passes in a row count only with this much room, which Monte Carlo noise does not use up.
 MARGIN = 0.9
+# Of the energy tolerance, so 20 meV per solve. In cold FeO runs that meet the rule, μ creeps by up to 13.
+MU_DRIFT_SHARE = 0.5
 # Runs on one branch differ by up to about half of these. Published branches differ by more.
 BRANCH_ENERGY_EV_PER_SITE = 0.1
 BRANCH_MU_EV = 0.15
@@ -69,8 +72,23 @@ def live_rule_met(solves: Sequence[Solve], n_sites: int, rule: Rule) -> bool:
     return len(solves) >= 3 and all(_passes(solve, rule.tolerance) for solve in solves[-3:])
 
 
-def judge(history: History, rule: Rule = Rule()) -> Judgement:
-    """Apply the sustained criterion and the live rule to a whole run."""
+def judge(history: History, rule: Rule = Rule(), final: GridSigma | None = None) -> Judgement:
+    """Apply the sustained criterion and the live rule to a whole run, whose last self-energy is `final`."""
+    judgement = _judge_series(history, rule)
+    if history.failure or not history.solves:
+        return judgement
+    if reason := (final and unsolved(final, history.monte_carlo)) or repeated_results(history):
+        return Judgement(False, reason, judgement.sustained_from)
+    if judgement.converged is not False and (reason := _mu_drift(history.solves, rule)):
+        return replace(judgement, converged=False, reason=reason)
+    return judgement
+
+
+def _mu_drift(solves: Sequence[Solve], rule: Rule) -> str | None:
+    return mu_drift(solves, MU_DRIFT_SHARE * rule.energy_tolerance_eV_per_site)
+
+
+def _judge_series(history: History, rule: Rule) -> Judgement:
     solves, n_sites = history.solves, history.n_sites
     if not solves:
         return Judgement(False, history.failure or "no impurity solve has finished")
@@ -85,7 +103,9 @@ def judge(history: History, rule: Rule = Rule()) -> Judgement:
     met = [
         solve for k, solve in enumerate(streak) if live_rule_met(streak[max(k - 2, 0) : k + 1], n_sites, rule)
     ]
-    first, met_at = streak[0].number, met[0].number if met else None
+    first = streak[0].number
+    settled = (s for s in met if not _mu_drift(solves[: solves.index(s) + 1], rule))
+    met_at = next((solve.number for solve in settled), None)
     if history.failure:
         return Judgement(False, history.failure, first)
     if not met:
@@ -124,6 +144,8 @@ def worth_stopping(history: History, rule: Rule) -> bool:
     A code that looks for the request just as it logs an energy has to be asked before that energy is known.
     """
     if history.pending and history.solves:
+        if _mu_drift(history.solves, rule):
+            return False
         steady = replace(
             history.pending, energy_eV=history.solves[-1].energy_eV, mu_eV=history.solves[-1].mu_eV
         )

@@ -57,6 +57,8 @@ class History:
     ended: bool = False  # the code itself said that its latest job was over
     failure: str | None = None  # why nothing from this run may be trusted
     pending: Solve | None = None  # a solve whose occupancies are logged and whose energy is not yet
+    launches: int | None = None  # the jobs that the log shows; None if it does not tell them apart
+    monte_carlo: bool = False  # the solver is known to be one whose results cannot repeat
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ class Verdict(Struct, kw_only=True):
     sustained_from: int | None
     rule_met_at: int | None = None
     solves: int
+    launches: int | None = None
     residuals: list[float | None]
     solve_numbers: list[int]
     energies_eV: list[float | None]

@@ -110,7 +110,7 @@ def read_history(path: Path) -> History:
     ]
     times = _file(log.parent, "INFO_TIME") if log == _file(log.parent, "INFO_ITER") else None
     ended = times is not None and "Calculation Ends" in read_text(times)
-    return History(solves, [log], n_sites=sum(map(len, impurities)), ended=ended)
+    return History(solves, [log], n_sites=sum(map(len, impurities)), ended=ended, monte_carlo=True)
 
 
 def read_labels(path: Path) -> Labels:

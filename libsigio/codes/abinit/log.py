@@ -43,6 +43,7 @@ class LogReader:
         self.logs = logs
         self.solves: list[Solve] = []
         self._unread, self._done = b"", 0
+        self._launches = 0
         self.new_job()
 
     def new_job(self) -> None:
@@ -78,6 +79,7 @@ class LogReader:
 
     def _apply(self, name: str, match: re.Match[bytes], before: bytes, following: bytes) -> None:
         if name == "job":
+            self._launches += 1
             self.new_job()
         elif name == "dataset":
             self._dataset()
@@ -124,7 +126,9 @@ class LogReader:
 
     def history(self) -> History:
         n_sites = len(self.solves[-1].n_imp) if self.solves else 1
-        return History(list(self.solves), self.logs, n_sites, self.ended, self._failure, self._pending())
+        return History(
+            list(self.solves), self.logs, n_sites, self.ended, self._failure, self._pending(), self._launches
+        )
 
 
 def energies_only(content: bytes, path: Path, n_sites: int, per_step: int) -> History:

@@ -84,7 +84,9 @@ def history_of(jobs: list[Cycles], params: Params | None, logs: list[Path], n_si
                 number += params.solves_in_cycle(cycle, good_guess) if params else 1
                 if row.finite:
                     solves.append(Solve(number, row.n_imp, row.n_lat, row.energies_eV[0], row.mu_eV))
-    return History(solves, logs, n_sites or (len(solves[0].n_imp) if solves else 1), failure=failure)
+    n_sites = n_sites or (len(solves[0].n_imp) if solves else 1)
+    monte_carlo = params is None or str(params.values.get("solver", "CTQMC")).upper() == "CTQMC"
+    return History(solves, logs, n_sites, failure=failure, launches=len(jobs), monte_carlo=monte_carlo)
 
 
 def find_log(path: Path) -> Path:

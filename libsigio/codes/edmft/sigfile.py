@@ -65,7 +65,9 @@ def read_sig_file(path: Path, layout: Layout | None = None) -> SigFile:
         return found
     # Some scripts name the double counting Vdc.
     if (counted_eV := _header_list(path, head, "Edc|Vdc")) is None or len(counted_eV) != len(static_eV):
-        raise InputError(path, "its header lacks an Edc (or Vdc) list as long as s_oo", "Restore the second line")
+        raise InputError(
+            path, "its header lacks an Edc (or Vdc) list as long as s_oo", "Restore the second line"
+        )
     header_eV = np.array([static_eV, counted_eV])
     static_eV, counted_eV = header_eV[:, _entries_with_columns(path, layout, len(static_eV), len(columns_eV))]
     # s_oo is the real part at the last frequency, so the last row tells what was taken off the columns.

@@ -99,7 +99,16 @@ def _saved_history(archive: Group, file: Path, iterations: dict[int, Iteration])
         # Only the first job records its budget, so the end of a later one cannot be told.
         ended=count == load(archive.get("DMFT_input/general_params/n_iter_dmft")),
         failure=failure,
+        monte_carlo=_is_monte_carlo(archive),
     )
+
+
+def _is_monte_carlo(archive: Group) -> bool:
+    # Since 3.3 each impurity may have a solver of its own.
+    kinds = [load(archive.get("DMFT_input/general_params/solver_type"))]
+    if isinstance(solvers := load(archive.get("DMFT_input/solver_params")), list):
+        kinds = [solver.get("type") for solver in solvers]
+    return all(kind in ("cthyb", "ctseg", "ctint") for kind in kinds)
 
 
 def _traces(group: Group, key: str) -> tuple[float, ...]:

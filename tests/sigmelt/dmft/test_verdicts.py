@@ -2,9 +2,13 @@ import gzip
 import io
 
 import ase.io
+import h5py
 import numpy as np
 import pytest
 
+import fake_edmft
+import in_process
+import solid_dmft_fixtures
 from commands import EXAMPLE, records_of, shell
 from edmft_fixtures import write_run
 
@@ -61,3 +65,50 @@ def test_only_converged_runs_are_labelled_and_only_complete_forces_given(tmp_pat
 def test_the_label_of_a_published_run(shared):
     (atoms,) = labels(f"dmft-labels {shared}/edmft/LaNiO2_500K")
     assert atoms.get_potential_energy() == pytest.approx(-20338.263899 * RYDBERG_EV, abs=0.01)
+
+
+@pytest.mark.parametrize("idle", [slice(0, 10), slice(5, 10)], ids=["both impurities", "the second"])
+def test_a_run_with_a_zero_self_energy_is_neither_converged_nor_archived(tmp_path, idle):
+    path = write_run(tmp_path / "run", impurities=2) / "sig.inp"
+    omega_eV, sigma_eV, counted_eV = fake_edmft.read_sig_inp(path)
+    sigma_eV[idle] = counted_eV[0]
+    fake_edmft.write_sig_inp(path, omega_eV, sigma_eV, counted_eV)
+    for command in ("dmft-converged run", "dmft-labels run", "sig-encode run -o a.h5"):
+        assert "the solver never ran" in in_process.shell(command, tmp_path, ok=(1,)).stderr
+    assert not (tmp_path / "a.h5").exists()
+
+
+def test_a_cold_start_without_a_log_is_not_archived(tmp_path):
+    (write_run(tmp_path / "run", finished=False) / "sig.inp").rename(tmp_path / "cold")
+    assert "the solver never ran" in in_process.shell("sig-encode cold -o a.h5", tmp_path, ok=(1,)).stderr
+
+
+def test_a_log_whose_rows_repeat_is_not_converged(tmp_path):
+    log = write_run(tmp_path / "run", finish=7) / "info.iterate"
+    text = log.read_text()
+    log.write_text(text + text.splitlines(keepends=True)[-1].replace("  6.   2", "  7.   0"))
+    assert "repeats its row from solve 7" in in_process.shell(f"dmft-converged {log}", ok=(1,)).stderr
+
+
+@pytest.mark.parametrize(("solver", "status"), [("cthyb", 1), ("hubbardI", 0)])
+def test_only_a_deterministic_solver_of_solid_dmft_may_repeat_itself(tmp_path, solver, status):
+    with h5py.File(solid_dmft_fixtures.write_finished(tmp_path) / "out/model.h5", "r+") as archive:
+        solid_dmft_fixtures.put(archive["DMFT_input"], {"solver_params": [{"type": solver}]})
+    assert ("repeats" in in_process.shell("dmft-converged .", tmp_path, ok=(status,)).stderr) == status
+
+
+def test_a_solid_dmft_run_whose_mu_climbs_is_not_converged(tmp_path):
+    with h5py.File(solid_dmft_fixtures.write_finished(tmp_path) / "out/model.h5", "r+") as archive:
+        for number, value in archive["DMFT_results/observables/mu"].items():
+            value[()] += 0.035 * int(number)
+    assert "drifts by +0.035 eV" in in_process.shell("dmft-converged .", tmp_path, ok=(1,)).stderr
+
+
+def test_launches_are_counted_where_the_log_shows_them(tmp_path):
+    fake_edmft.run(write_run(tmp_path / "edmft", finish=4))
+    solid_dmft_fixtures.write_finished(tmp_path / "solid")
+    (tmp_path / "run.log").write_bytes(
+        3 * gzip.decompress((EXAMPLE / "done/feo-12.6/run.log.gz").read_bytes())
+    )
+    found = in_process.records_of(f"dmft-converged edmft solid run.log {EXAMPLE}/done/feo-12.6", tmp_path)
+    assert [verdict["launches"] for verdict in found] == [2, None, 3, 1]

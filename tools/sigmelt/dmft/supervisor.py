@@ -18,6 +18,7 @@ from libsigio.locks import check_held, is_locked
 from libsigio.runs import History, Job
 
 from .process import Solver, solving, supervising
+from .verdicts import final_sigma
 
 _KILLED = {-number for number in (*STOP_SIGNALS, signal.SIGKILL, signal.SIGHUP)}
 _SOLVER_DEFAULTS = {
@@ -77,21 +78,9 @@ def supervise(folder: Path, plan: Plan) -> Outcome:
     return outcome
 
 
-def _usable(folder: Path, code: Code) -> bool:
-    """A kill can leave the self-energy half written, whatever the log says."""
-    try:
-        code.read_sigma(folder)
-    except InputError:
-        return False
-    return True
-
-
 def _finished(folder: Path, code: Code, plan: Plan) -> bool:
-    return (
-        not plan.fixed
-        and bool(judge(code.read_history(folder), plan.rule).converged)
-        and _usable(folder, code)
-    )
+    final = None if plan.fixed else final_sigma(folder, code)
+    return final is not None and bool(judge(code.read_history(folder), plan.rule, final).converged)
 
 
 def _has_work(folder: Path, code: Code, job: Job, plan: Plan) -> bool:

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from libsigio.activity import is_running
-from libsigio.codes.registry import code_of
+from libsigio.codes.registry import Code, code_of
 from libsigio.convergence import Rule, branch_difference, judge, residual
 from libsigio.errors import Exit, InputError
 from libsigio.files import display_name
+from libsigio.runs import GridSigma
 from libsigio.sigma import Setup
 from libsigio.state import same_state, state_of
 from libsigio.structure import structure_hash
@@ -24,6 +25,14 @@ class Assessed:
     n_sites: int
 
 
+def final_sigma(path: Path, code: Code) -> GridSigma | None:
+    """Return a run's last self-energy; None if it is missing, or half written whatever the log says."""
+    try:
+        return code.read_sigma(path)
+    except InputError:
+        return None
+
+
 def assess(path: Path, rule: Rule = Rule(), failure: str | None = None) -> Assessed:
     """Judge a run folder or a log. `failure` is what a supervisor saw go wrong that the log does not show."""
     name, code = code_of(path)
@@ -33,7 +42,7 @@ def assess(path: Path, rule: Rule = Rule(), failure: str | None = None) -> Asses
     setup = None
     with suppress(InputError):
         setup = code.read_setup(path)
-    judgement, solves = judge(history, rule), history.solves
+    judgement, solves = judge(history, rule, final_sigma(path, code)), history.solves
     if not solves and not (running or history.failure):
         raise InputError(path, "there are no results: no impurity solve is logged", "Run the job first")
     verdict = Verdict(
@@ -49,6 +58,7 @@ def assess(path: Path, rule: Rule = Rule(), failure: str | None = None) -> Asses
         sustained_from=judgement.sustained_from,
         rule_met_at=judgement.rule_met_at,
         solves=solves[-1].number if solves else 0,
+        launches=history.launches,
         residuals=[residual(solve) for solve in solves],
         solve_numbers=[solve.number for solve in solves],
         energies_eV=[solve.energy_eV for solve in solves],

@@ -18,6 +18,7 @@ from libsigio.legendre import pack_hermitian
 from libsigio.records import OnError, display_name, is_archive, parse_sigmas, raise_error, read_sigmas
 from libsigio.runs import GridSigma, NoStaticPartError
 from libsigio.sigma import Setup, Sigma, check_beta, coefficient_fields
+from libsigio.stalls import unsolved
 from libsigio.state import State, state_of
 from libsigio.structure import structure_hash
 from libsigio.tables import to_float
@@ -181,11 +182,14 @@ def _read_run(path: Path, options: Options) -> _Draft:
     )
     if run:
         history = code.read_history(run)
-        verdict = judge(history, options.rule)
+        verdict = judge(history, options.rule, grid)
         record.converged, record.convergence_reason = verdict.converged, verdict.reason
         if history.solves:
             record.energy_eV = history.solves[-1].energy_eV
             record.occupancies = list(history.solves[-1].n_imp) or None
+    if record.converged is None and (reason := unsolved(grid)):
+        record.converged = False
+        record.convergence_reason = reason
     return record, fit
 
 
