@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from .dft_settings import KPOINT_SPACING_RATIO, split_state
 from .errors import InputError
 from .labelled import SIGMA0_KEY, Labelled, Unusable
 
@@ -45,14 +46,18 @@ def label_source(frame: Labelled) -> dict[str, str]:
     # Only our own frames mean the DMFT settings by it; in others it may be "liquid".
     if not info.get("format", "").startswith("dmft-labels/"):
         info.pop("state", None)
+    elif "state" in info:
+        info["state"] = split_state(info["state"])[0]
     return {key: _plain(info.get(key.lower())) for key in _KEYS}
 
 
 def of_one_source(frames: Iterable[Labelled | Unusable]) -> Iterator[Labelled | Unusable]:
     """Pass the frames on, and raise InputError at the first whose labels have another source."""
     first: dict[str, tuple[str, str]] = {}
+    spacings: list[tuple[float, str]] = []
     for frame in frames:
         if isinstance(frame, Labelled) and (frame.energy_eV is not None or frame.forces_eV_per_A is not None):
+            spacings = _extreme_spacings(spacings, frame)
             for key, value in (label_source(frame) | _where_known(frame)).items():
                 where, expected = first.get(key) or first.setdefault(key, (frame.where, value))
                 if value != expected:
@@ -61,9 +66,25 @@ def of_one_source(frames: Iterable[Labelled | Unusable]) -> Iterator[Labelled | 
         yield frame
 
 
+def _extreme_spacings(so_far: list[tuple[float, str]], frame: Labelled) -> list[tuple[float, str]]:
+    """Return the finest and the coarsest k-point spacing with their frames, which must be close."""
+    try:
+        ours = float(frame.key("kpoint_spacing_per_A") or ""), frame.where
+    except ValueError:
+        return so_far
+    extremes = [min([*so_far, ours]), max([*so_far, ours])]
+    if extremes[1][0] > KPOINT_SPACING_RATIO * extremes[0][0]:
+        other, where = extremes[ours == extremes[0]]
+        cause = f"its kpoint_spacing_per_A is {ours[0]:g}, and that of {where} is {other:g}"
+        raise InputError(frame.where, f"{cause}: they differ by over {KPOINT_SPACING_RATIO - 1:.0%}", _REMEDY)
+    return extremes
+
+
 def _where_known(frame: Labelled) -> dict[str, str]:
     """Return what must agree only among the frames that show it."""
-    known = {}
+    known: dict[str, str] = {}
+    if (frame.key("format") or "").startswith("dmft-labels/"):
+        known |= split_state(frame.key("state") or "")[1]
     if settings := frame.key("calculator_settings"):
         known["calculator_settings"] = energy_settings(settings)
     if frame.energy_key and not frame.key("energy_kind"):

@@ -99,6 +99,9 @@ class Target:
     # What the folder holds or implies, per component, and whether its scheme holds that value fixed.
     double_counting_eV: Floats | None = None
     double_counting_fixed: bool = False
+    # The magnetic order that the input sets: +1 (up) or -1 by atom, for the atoms that it gives a moment.
+    spins: Mapping[int, int] = field(default_factory=dict)
+    spins_relative: bool = False  # they may all be reversed together
 
 
 class Job(Protocol):

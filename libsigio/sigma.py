@@ -1,5 +1,6 @@
 """The self-energy record (`sigma/1`) and the description of a correlated problem that it rests on."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
@@ -7,12 +8,17 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from .defaults import MAX_LEGENDRE
+from .dft_settings import DftSettings
 from .structure import MAX_ATOMS, Matrix3, Structure
 from .tables import all_finite
 from .units import Floats
 
 SIGMA_FORMAT = "sigma/1"
 BETA_RANGE = 0.01, 1e5
+# Twice as far from the training sites as validation reached.
+LOW_COVERAGE = 0.5
+# A site whose spins differ by less has no moment. Two runs agree in Σ(∞) to about 0.01 eV.
+LEAST_SPLITTING_EV = 0.05
 
 Count = Annotated[int, Meta(ge=0)]
 OrbitalFrame = Literal["cartesian", "wien2k", "local"]
@@ -65,6 +71,7 @@ class Setup(Struct, kw_only=True):
     subspace: str | None = None
     interaction: str | None = None
     double_counting: str | None = None
+    dft: DftSettings | None = None
 
 
 class Couplings(Struct, frozen=True):
@@ -201,6 +208,20 @@ def coefficient_fields(coefficients_eV: Floats, n_components: int, static: bool 
 
 def component_count(blocks: Sequence[Block]) -> int:
     return max((max(row) for block in blocks for row in block.components), default=0)
+
+
+def splittings_eV(static_eV: Floats, blocks: Sequence[Block]) -> dict[int, float]:
+    """Return the mean diagonal of Σ↓ - Σ↑ by atom, from one value per component. It has the moment's sign."""
+    levels_eV = defaultdict[tuple[int, str | None], list[float]](list)
+    for block in blocks:
+        levels_eV[block.atoms[0], block.spin] += [
+            static_eV[k - 1] for k in np.diagonal(block.components) if k
+        ]
+    return {
+        atom: float(np.mean(down_eV) - np.mean(levels_eV[atom, "up"]))
+        for (atom, spin), down_eV in levels_eV.items()
+        if spin == "down" and down_eV and levels_eV.get((atom, "up"))
+    }
 
 
 def full_matrix_components(sizes: Sequence[int]) -> list[list[list[int]]]:

@@ -26,8 +26,8 @@ def unsolved(final: GridSigma, monte_carlo: bool = False) -> str | None:
         if static[np.setdiff1d(block.components, [0]) - 1].all():
             return f"the solver never ran: the dynamic part of Σ is zero on atom {block.atoms[0] + 1}"
     diagonal_eV = final.sigma_eV[: len(static) - final.n_couplings]
-    levels_eV = [0.0] if final.double_counting_eV is None else [0.0, final.double_counting_eV[:, None]]
-    if any(abs(diagonal_eV - level_eV).max() < _ZERO_EV for level_eV in levels_eV):
+    counted_eV = 0 if final.double_counting_eV is None else final.double_counting_eV[:, None]
+    if min(abs(diagonal_eV).max(), abs(diagonal_eV - counted_eV).max()) < _ZERO_EV:
         return "the solver never ran: Σ is zero, or equal to the double counting"
     return None
 

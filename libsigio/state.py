@@ -21,7 +21,7 @@ class Shell(Struct, frozen=True):
 
 
 class State(Struct, frozen=True):
-    """A `Setup` without its geometry. Null means unknown."""
+    """A `Setup` without its geometry and DFT settings, which a start may cross. Null means unknown."""
 
     code: str
     beta_per_eV: float | None

@@ -14,10 +14,12 @@ from ...runs import GridSigma, History, Labels
 from ...sigma import Setup, component_count, full_matrix_components
 from ...state import BETA_TOLERANCE
 from ..text import read_input
+from .dft import paw_settings
 from .geometry import is_template
 from .log import BANNER, LogReader, echoed_input, energies_only
 from .selfenergy import HEADER, SelfFile, read_self_file
 from .settings import setup_of, shell_block, sigma_names, template_setup
+from .support import LATER
 from .variables import Input, stages_of
 
 
@@ -70,19 +72,34 @@ class Run:
 
     @cached_property
     def setup(self) -> Setup:
-        return setup_of(self.variables)
+        setup = setup_of(self.variables)
+        if setup.dft:
+            setup.dft.values.update(paw_settings(self.output, self.variables, self.folder))
+        return setup
 
     @cached_property
     def history(self) -> History:
-        if self.abo_path and not self.log_path:
-            dataset = stages_of(self.variables).solving
-            begun = not dataset or f"== DATASET{dataset:3d}".encode() in self.output
-            n_sites = len({block.atoms[0] for block in self.setup.blocks})
-            per_step = self.variables.integer("dmft_iter", dataset)
-            return energies_only(self.output if begun else b"", self.abo_path, n_sites, per_step)
         reader = LogReader([self.log_path] if self.log_path else [])
         reader.feed(self.output, last=True)
-        return reader.history()
+        if reader.refusal:
+            raise InputError(self.log_path or self.abo_path or self.folder, *reader.refusal)
+        if self.abo_path and not self.log_path:
+            return self._energies(self.abo_path)
+        history = reader.history()
+        if self.log_path and not (history.solves or history.failure) and self._has_steps(self.log_path):
+            cause = "it has the energies of DMFT steps, and does not word their solves as ABINIT 10.0 does"
+            raise InputError(self.log_path, cause, LATER.remedy)
+        return history
+
+    def _energies(self, path: Path) -> History:
+        n_sites = len({block.atoms[0] for block in self.setup.blocks})
+        return energies_only(self.output, path, n_sites, self.variables)
+
+    def _has_steps(self, log: Path) -> bool:
+        # The log may be that of a plain DFT job, which prepared this one.
+        with suppress(InputError):
+            return b"echo values" in self.output and bool(self._energies(log).solves)
+        return False
 
 
 def find_run(path: Path) -> Run:

@@ -7,7 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from msgspec import structs
+
 from ...changes import replace_keeping
+from ...dft_settings import settings_difference
 from ...errors import InputError
 from ...files import STATE_FOLDER, read_bytes, write_bytes
 from ...runs import Files, History
@@ -17,7 +20,7 @@ from .folder import find_run, read_self_files
 from .log import LogReader
 from .settings import frequencies_eV, pseudo_paths, setup_of, sigma_names
 from .start import WARM_MARK, input_links, start_datasets, start_names, warm_input
-from .variables import stages_of
+from .variables import is_one_shot, stages_of
 
 
 def find_program() -> str | None:
@@ -61,7 +64,8 @@ class AbinitJob:
         start = self._latest_sigma(resuming)
         files: Files = {}
         if start:
-            before, self.variables = self.variables, warm_input(self.variables, relax=resuming)
+            before = self.variables
+            self.variables = warm_input(before, relax=resuming and not is_one_shot(before))
             files |= input_links(before, self.variables, self.stem)
             for dataset in start_datasets(self.variables):
                 names = start_names(self.variables, self.stem, self.setup, dataset)
@@ -92,6 +96,13 @@ class AbinitJob:
             and now.structure
             and structure_hash(before.structure) != structure_hash(now.structure)
         )
+        # Raising nstep from 1 carries a one-shot run on to self-consistency.
+        stated = now.dft and structs.replace(
+            now.dft, values={name: value for name, value in now.dft.values.items() if name != "density"}
+        )
+        if changed := settings_difference(stated, before.dft):
+            cause = f"the input is not that of the logged solves: {changed}"
+            raise InputError(self.folder, cause, "Restore the input, or start in a new folder")
         if moved or not same_state(state_of(before), state_of(now)):
             cause = "the input's structure or state is not that of the logged solves"
             raise InputError(self.folder, cause, "Restore the input, or start in a new folder")

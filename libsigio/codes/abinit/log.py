@@ -8,8 +8,10 @@ from pathlib import Path
 from ...runs import History, Solve
 from ...tables import to_float
 from ...units import HARTREE_EV
+from .dft import OPTIONS
 from .settings import UNKNOWN_SCHEME
-from .variables import Input
+from .support import SIGNS, Refusal
+from .variables import Input, stages_of
 
 BANNER = re.compile(rb"\.Version \S+ of ABINIT")
 # The `nres2` below which a step no longer changes the occupancies. Passes that did not last had 0.03 or more.
@@ -30,6 +32,7 @@ _EVENTS = {
     "input": re.compile(rb": ERROR -\s(.{,500}?)\n\r?\n", re.DOTALL),
     "error": re.compile(rb"--- !(?:ERROR|BUG)"),
     "end": re.compile(rb"Calculation completed\."),
+    **{name: pattern for name, (pattern, _) in SIGNS.items()},
 }
 _SITE = re.compile(rb"Correlated Atom *(\d{1,9})\s*\Z")
 # The events above are judged by up to this much of what follows them.
@@ -49,6 +52,7 @@ class LogReader:
     def new_job(self) -> None:
         self.ended = self.started_cold = False
         self._failure: str | None = None
+        self.refusal: Refusal | None = None
         self._dataset()
 
     def _dataset(self) -> None:
@@ -109,6 +113,9 @@ class LogReader:
             message = found.partition(b"\n...")[0].decode(errors="replace")
             self._failure = self._failure or f"ABINIT aborted: {' '.join(message.split())}"
             self.ended = True
+        elif name in SIGNS:
+            self.refusal = SIGNS[name][1]
+            self._failure = self.refusal.cause
         elif name == "end":
             self.ended = True
 
@@ -131,9 +138,14 @@ class LogReader:
         )
 
 
-def energies_only(content: bytes, path: Path, n_sites: int, per_step: int) -> History:
-    """Read the main output (.abo), which has the energies of the last dataset and no occupancies."""
-    last = content[max(content.rfind(b"== DATASET"), 0) :]
+def energies_only(content: bytes, path: Path, n_sites: int, variables: Input) -> History:
+    """Read the energies of the solving dataset. The main output (.abo) has no occupancies."""
+    dataset = stages_of(variables).solving
+    per_step = variables.integer("dmft_iter", dataset)
+    last = content
+    if dataset:
+        parts = re.split(rb"== DATASET *%d\b" % dataset, content)
+        last = parts[-1].partition(b"== DATASET")[0] if len(parts) > 1 else b""
     solves = []
     failure = None
     try:
@@ -141,7 +153,7 @@ def energies_only(content: bytes, path: Path, n_sites: int, per_step: int) -> Hi
             solves.append(Solve(per_step * step, (), (), to_float(match[1].decode()) * HARTREE_EV))
     except ValueError:
         failure = "the run diverged: an energy is not finite"
-    return History(solves, [path], n_sites, bool(_EVENTS["end"].search(last)), failure)
+    return History(solves, [path], n_sites, bool(_EVENTS["end"].search(content)), failure)
 
 
 def echoed_input(content: bytes, where: Path, given: Input | None) -> Input | None:
@@ -154,7 +166,7 @@ def echoed_input(content: bytes, where: Path, given: Input | None) -> Input | No
     lines = content[start:end].decode(errors="replace").splitlines()[1:]
     wanted = re.compile(
         r". *(acell|rprim|natom|ntypat|typat|znucl|xred|[nj]dtset|usedmft|dmft\w+|[lju]pawu|tsmear"
-        r"|nsppol|nspden|nspinor|nstep)\d* "
+        rf"|nsppol|nspden|nspinor|nstep|ecut|pawecutdg|ixc|kptrlatt|nshiftk|{'|'.join(OPTIONS)})\d* "
     )
     kept, keeping = [], False
     for line in lines:
@@ -163,6 +175,8 @@ def echoed_input(content: bytes, where: Path, given: Input | None) -> Input | No
         if keeping:
             kept.append(line[1:])
     echo = Input("\n".join(kept), where)
+    if not any(name == "ixc" for name, _ in echo.variables):
+        kept.append("ixc 1")  # the default, which is not echoed
     # ABINIT leaves some out of its echo (dmft_dc, dmft_t2g), and only the input can give those.
     silent = {"dmft_dc", "dmft_t2g"} - {name for name, _ in echo.variables}
     if given is None and "dmft_dc" in silent:

@@ -10,6 +10,7 @@ from ...errors import InputError
 from ...tables import parse_table
 from ...units import HARTREE_EV, Complexes, Floats
 from ..text import read_sigma_text
+from .support import LATER, LATER_HEADER
 
 HEADER = re.compile(r"^ *####((?: +[^\s#]+){6}) *$", re.MULTILINE)
 
@@ -26,6 +27,8 @@ class SelfFile:
 
 def read_self_file(path: Path) -> SelfFile:
     text = read_sigma_text(path)
+    if LATER_HEADER in text[:200]:
+        raise InputError(path, *LATER)
     header, last = HEADER.search(text), re.search(r"\n *#dc(.*)", text)
     if not (header and last):
         cause = "the #dc line is missing or cut off" if header else "the #### header is missing"

@@ -11,7 +11,9 @@ from ...runs import MAX_FREQUENCIES
 from ...sigma import BETA_RANGE, Block, Setup, full_matrix_components
 from ...structure import Structure
 from ...units import HARTREE_EV, Floats
+from .dft import dft_settings
 from .geometry import elements_of, structure_of, types_of, with_structure
+from .support import check_input
 from .variables import Input, stages_of
 
 UNKNOWN_SCHEME = -99
@@ -45,7 +47,7 @@ def template_setup(template: Input) -> Setup:
     stand_in = Structure.of(symbols, np.eye(3) * len(symbols), np.zeros((len(symbols), 3)))
     setup = setup_of(with_structure(template, stand_in))
     # The window is compared per site, which needs the number of atoms.
-    return replace(setup, structure=None, subspace=setup.subspace if stated else None)
+    return replace(setup, structure=None, dft=None, subspace=setup.subspace if stated else None)
 
 
 def _beta_per_eV(variables: Input, dataset: int) -> float:
@@ -57,6 +59,7 @@ def _beta_per_eV(variables: Input, dataset: int) -> float:
 
 
 def setup_of(variables: Input) -> Setup:
+    check_input(variables)
     dataset = stages_of(variables).solving
     if variables.integer("nspinor", dataset, 1) != 1:
         raise InputError(variables.where, "spinor runs (nspinor 2) are not supported", "Use collinear spins")
@@ -103,7 +106,17 @@ def setup_of(variables: Input) -> Setup:
         subspace=f"{(top - below) / len(atoms):g} bands above the lowest {below / len(atoms):g}, per site",
         interaction="density-density" if solver == 5 else f"dmft_solv {solver}",
         double_counting=_DOUBLE_COUNTING.get(scheme, f"dmft_dc {scheme}"),
+        dft=dft_settings(variables, structure),
     )
+
+
+def spin_signs(variables: Input, setup: Setup) -> dict[int, int]:
+    """Return +1 or -1 for each correlated atom to which `spinat` gives a moment."""
+    if not (setup.structure and any(block.spin for block in setup.blocks)):
+        return {}
+    count = 3 * len(setup.structure.symbols)
+    signs = np.sign(variables.numbers("spinat", stages_of(variables).solving, count, 0)[2::3])
+    return {block.atoms[0]: int(signs[block.atoms[0]]) for block in setup.blocks if signs[block.atoms[0]]}
 
 
 def frequencies_eV(variables: Input) -> Floats:

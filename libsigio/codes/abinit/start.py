@@ -11,11 +11,13 @@ from ...files import STATE_FOLDER, read_text
 from ...runs import Files, Start, Target
 from ...sigma import Setup
 from ...structure import Structure
+from ..text import head_of
 from .folder import find_run
 from .geometry import with_structure
 from .selfenergy import SelfFile, format_self_file
-from .settings import frequencies_eV, pseudo_paths, setup_of, sigma_names
-from .variables import Input, stages_of
+from .settings import frequencies_eV, pseudo_paths, setup_of, sigma_names, spin_signs
+from .support import LATER, LATER_HEADER
+from .variables import Input, is_one_shot, stages_of
 
 # Present in a folder that is meant to start warm: ABINIT says the same of a lost start as of a cold one.
 # It holds the input as it was before, so that the start can be taken back.
@@ -109,6 +111,10 @@ def read_target(folder: Path) -> Target:
     if run.history.solves:
         cause = f"its job has done {run.history.solves[-1].number} solves, so the folder is left alone"
         raise InputError(folder, cause, "Resume it with dmft-run, or start in a new folder")
+    # Their log may be lost, or under a name of its own.
+    for path in folder.glob("*_Self-omega_iatom*"):
+        if LATER_HEADER in head_of(path):
+            raise InputError(path, *LATER)
     return _target(run.input, folder, f"{run.stem}.abi", {})
 
 
@@ -132,7 +138,8 @@ def template_target(template: Path, structure: Structure, folder: Path) -> Targe
 
 def _target(variables: Input, folder: Path, name: str, copies: Files) -> Target:
     setup = setup_of(variables)
-    return Target(setup, frequencies_eV(variables), partial(_files, variables, setup, folder, name, copies))
+    files = partial(_files, variables, setup, folder, name, copies)
+    return Target(setup, frequencies_eV(variables), files, spins=spin_signs(variables, setup))
 
 
 def _files(
@@ -140,6 +147,9 @@ def _files(
 ) -> tuple[Files, list[str]]:
     stem, notes = name.removesuffix(".abi"), []
     plain = _without_earlier_start(variables, folder)
+    if start and relax and is_one_shot(plain):
+        relax = False
+        notes.append("the input is one-shot (nstep 1), so the density is not relaxed on the start")
     variables = warm_input(plain, relax) if start else plain
     if not (start and relax) and stages_of(variables).frozen is not None:
         notes.append("the input already has a dataset that relaxes the density, and keeps it")

@@ -141,6 +141,12 @@ def stages_of(variables: Input) -> Stages:
     return Stages(solving[-1], earlier[-1] if earlier and earlier[-1] not in solving else None)
 
 
+def is_one_shot(variables: Input) -> bool:
+    """Say whether all solves are on one density. A budget of one solve is only a short run."""
+    dataset = stages_of(variables).solving
+    return variables.integer("nstep", dataset, 30) == 1 and variables.integer("dmft_iter", dataset) > 1
+
+
 def _number(word: str) -> float:
     if root := re.fullmatch(r"(-?)sqrt\((.+)\)", word):
         return float(np.sqrt(abs(_number(root[2])))) * (-1 if root[1] else 1)

@@ -16,6 +16,7 @@ from ...tables import to_float
 from ...units import Floats, Ints
 from ..text import read_input
 from ..wien2k import Crystal, read_struct
+from .dft import dft_settings
 from .folder import SCF, SIGMA, STRUCT, case_file, folder_of, kind_of, plain_name, wrong_kind
 from .layout import Cix, Layout, Shell, find_layout
 from .params import Params, find_params
@@ -76,6 +77,7 @@ def describe(folder: Path, layout: Layout | None, params: Params | None) -> Setu
     setup = bare_setup(params.beta_per_eV if params else None)
     crystal = read_struct(path) if (path := case_file(folder, "struct")) else None
     setup.structure = crystal.structure if crystal else None
+    setup.dft = dft_settings(crystal) if crystal else None
     if layout:
         if crystal and layout.atoms[-1] >= len(crystal.kinds):
             cause = f"it names atom {layout.atoms[-1] + 1}, and {crystal.path.name} has {len(crystal.kinds)}"

@@ -10,6 +10,7 @@ from ...errors import InputError
 from ...files import STATE_FOLDER, find_compressed
 from ...legendre import matsubara_eV
 from ...runs import Files, Start, Target
+from ...sigma import LEAST_SPLITTING_EV, splittings_eV
 from ...units import Floats
 from .folder import saved_sigmas
 from .layout import Layout, find_layout
@@ -42,7 +43,10 @@ def read_target(folder: Path) -> Target:
     nominal_eV = prepared.nominal_eV() if params.scheme == "nominal" else None
     counted_eV = existing.double_counting_eV if nominal_eV is None and existing else nominal_eV
     setup = describe(folder, layout, params)
-    return Target(setup, prepared.omega_eV, prepared.files, counted_eV, nominal_eV is not None)
+    # The file that is there holds the seed of szero.py -m, or a start that has followed it.
+    splittings = splittings_eV(existing.sigma_eV[:, -1].real, setup.blocks) if existing else {}
+    spins = {atom: int(np.sign(eV)) for atom, eV in splittings.items() if abs(eV) > LEAST_SPLITTING_EV}
+    return Target(setup, prepared.omega_eV, prepared.files, counted_eV, nominal_eV is not None, spins)
 
 
 def _grid(beta_per_eV: float, params: Params, existing: SigFile | None) -> Floats:
@@ -132,6 +136,9 @@ class _Prepared:
         params = self.params
         if relax and params.count("finish") < 2:
             notes.append("the density is not relaxed first: with finish below 2 that would leave no solve")
+            relax = False
+        if relax and params.count("max_lda_iterations") == 0:
+            notes.append("the run is one-shot (max_lda_iterations = 0), so the density is not relaxed")
             relax = False
         changes: dict[str, int] = {} if bool(params.count("GoodGuess")) == relax else {"GoodGuess": relax}
         if relax:

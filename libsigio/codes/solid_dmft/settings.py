@@ -34,6 +34,7 @@ class Settings(msgspec.Struct):
     J: list[float | None] = []
     h_int_type: list[str | None] = []
     magnetic: bool = False
+    magmom: list[float | None] = []
     h_field: float = 0.0
     dc: bool | None = None
     dc_dmft: bool = False

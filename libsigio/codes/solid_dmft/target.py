@@ -13,7 +13,7 @@ from .donor import donor_archive
 from .hdf import load, open_archive
 from .layout import describe
 from .paths import START_FILE, find_archive, find_config, has_results, job_archive
-from .settings import Settings, edit_config, read_config
+from .settings import Settings, edit_config, of_impurity, read_config
 
 
 def open_job(folder: Path) -> NoReturn:
@@ -60,12 +60,21 @@ def read_target(folder: Path) -> Target:
         return {START_FILE: donor, config.name: edited}, _notes(start, relax, settings)
 
     fixed_eV = settings.dc_fixed_value if settings.dc else 0.0
+    sites = sorted({shell.atom for shell in layout.shells})
+    moments = {
+        sites.index(shell.atom): of_impurity(settings.magmom, shell.impurity) for shell in layout.shells
+    }
     return Target(
         describe(layout, settings, settings.beta),
         matsubara_eV(settings.beta, settings.n_iw),
         files,
         double_counting_eV=None if fixed_eV is None else np.full(len(layout.diagonal()), fixed_eV),
         double_counting_fixed=fixed_eV is not None,
+        spins={
+            atom: int(np.sign(moment)) for atom, moment in moments.items() if moment and settings.magnetic
+        },
+        # Some releases raise Σ of the spin that magmom names, and so favour the other.
+        spins_relative=True,
     )
 
 

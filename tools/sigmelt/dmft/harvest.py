@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from libsigio.codes.registry import load_code
+from libsigio.dft_settings import DftSettings, join_state
 from libsigio.errors import InputError
 from libsigio.frames import format_frame
 from libsigio.state import describe, state_of, temperature_K
@@ -24,6 +25,7 @@ def labelled_frame(path: Path, run: Assessed, supplied: Structure | None = None)
         )
     if (structure := labels.structure or supplied) is None:
         raise InputError(path, "the run does not store its structure", "Give it with --structure")
+    dft = (setup and setup.dft) or DftSettings()
     keys = {
         "format": LABELS_FORMAT,
         "id": verdict.id,
@@ -36,7 +38,8 @@ def labelled_frame(path: Path, run: Assessed, supplied: Structure | None = None)
         if setup and setup.beta_per_eV
         else None,
         "labelled_by": f"{verdict.code} DFT+DMFT",
-        "state": describe(state_of(setup)) if setup else None,
+        "state": join_state(describe(state_of(setup)), dft.values) if setup else None,
+        "kpoint_spacing_per_A": dft.kpoint_spacing_per_A,
         "mu_eV": verdict.mu_eV,
         "converged": "T" if verdict.converged else "F",
         "solves": verdict.solves,

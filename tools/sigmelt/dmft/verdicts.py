@@ -9,6 +9,7 @@ from pathlib import Path
 from libsigio.activity import is_running
 from libsigio.codes.registry import Code, code_of
 from libsigio.convergence import Rule, branch_difference, judge, residual
+from libsigio.dft_settings import settings_difference
 from libsigio.errors import Exit, InputError
 from libsigio.files import display_name
 from libsigio.runs import GridSigma
@@ -79,7 +80,11 @@ def mark_branches(runs: Sequence[Assessed]) -> list[str]:
         if not (verdict.converged and verdict.structure_hash and run.setup):
             continue
         known, state = firsts[verdict.structure_hash], state_of(run.setup)
-        peers = [other for other, setup in known if same_state(state_of(setup), state)]
+        peers = [
+            other
+            for other, setup in known
+            if same_state(state_of(setup), state) and not settings_difference(setup.dft, run.setup.dft)
+        ]
         differences = [branch_difference(other, verdict, run.n_sites) for other in peers]
         verdict.branch = 1 + [*differences, None].index(None)
         if verdict.branch > len(peers):

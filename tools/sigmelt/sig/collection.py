@@ -8,6 +8,7 @@ import numpy as np
 
 from libsigio.archive import Archive, Entry, write_archive
 from libsigio.convergence import branch_difference
+from libsigio.dft_settings import settings_difference
 from libsigio.files import writer_lock
 from libsigio.legendre import matsubara_eV, reconstruct
 from libsigio.sigma import Sigma
@@ -108,6 +109,8 @@ def _same_result(first: Sigma, second: Sigma) -> bool:
         if not same_state(ours, theirs):
             return False
     elif mismatch(*((theirs, ours) if _rank(first) > _rank(second) else (ours, theirs))):
+        return False
+    if settings_difference(first.dft, second.dft):
         return False
     if first.structure and second.structure:
         if not match_structures(first.structure, second.structure, SAME_POSITION_A):

@@ -6,9 +6,10 @@ from functools import lru_cache
 import numpy as np
 
 from libsigio.defaults import MAX_LEGENDRE
-from libsigio.legendre import basis, evaluate, matsubara_eV, matsubara_position
+from libsigio.legendre import basis, matsubara_eV, matsubara_position
 from libsigio.units import Complexes, Floats
 
+from .interpolation import evaluate_smoothly
 from .poles import fit_poles, noise_eV
 
 TARGET_ERROR = 1e-3
@@ -99,5 +100,5 @@ def relative_errors(
     """Return the reconstruction error and the noise, each as RMS over the RMS of the dynamic part."""
     omega_eV, functions_eV = omega_eV[:_MAX_ROWS], functions_eV[:, :_MAX_ROWS]
     size_eV = max(float(np.linalg.norm(functions_eV - coefficients_eV[:, :1])), 1e-6)
-    error_eV = float(np.linalg.norm(evaluate(coefficients_eV, beta_per_eV, omega_eV) - functions_eV))
+    error_eV = float(np.linalg.norm(evaluate_smoothly(coefficients_eV, beta_per_eV, omega_eV) - functions_eV))
     return error_eV / size_eV, total_noise_eV / size_eV

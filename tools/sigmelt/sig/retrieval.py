@@ -92,6 +92,7 @@ class _Search:
         setup = self.setup or Setup(**{name: getattr(record, name) for name in Setup.__struct_fields__})
         if self.setup is None:
             setup.structure, setup.blocks = self.frame.structure, []
+            setup.dft = None  # the donor's, which the run need not share
             setup.orbital_frame = (self.query.like or record).orbital_frame
         functions = None
         if record.complete:

@@ -6,14 +6,19 @@ import numpy as np
 from msgspec.structs import replace
 
 from libsigio.errors import InputError
-from libsigio.legendre import evaluate, unpack_hermitian
+from libsigio.legendre import unpack_hermitian
 from libsigio.runs import Start, Target
-from libsigio.sigma import Block, Setup, Sigma, component_count
+from libsigio.sigma import LOW_COVERAGE, Block, Setup, Sigma, component_count
 from libsigio.state import mismatch, state_of
 from libsigio.units import Complexes
 
+from .interpolation import evaluate_smoothly
 from .matching import SiteMap, match_structures
+from .spins import transfer_with_spins
 from .transfer import Functions, TransferError, frame_rotation, transfer
+
+# In FeO, donors within 0.04 gave a first energy to 29 meV, and those beyond 0.2 could lose to a cold start.
+FAR_DONOR = 0.1
 
 
 def make_causal(sigma_eV: Complexes, blocks: Sequence[Block]) -> Complexes:
@@ -41,14 +46,14 @@ def make_start(
     if not (record.complete and record.beta_per_eV):
         cause = f"the record has no self-energy ({record.missing_reason})"
         raise InputError(where, cause, "Give a whole one; a chemical potential alone goes in --mu-from")
-    notes = _check_state(record, target.setup, where, allow_mismatch)
+    notes = _check_state(record, target.setup, where, allow_mismatch) + _doubts(record)
     try:
-        functions = project(record, target.setup, notes, component_count(target.setup.blocks))
+        functions = project(record, target.setup, notes, component_count(target.setup.blocks), target)
     except TransferError as error:
         raise InputError(where, str(error), "Get a record for this run with sig-retrieve --like") from None
     blocks = target.setup.blocks
     sigma_eV = unpack_hermitian(
-        evaluate(functions.coefficients_eV, record.beta_per_eV, target.omega_eV), blocks
+        evaluate_smoothly(functions.coefficients_eV, record.beta_per_eV, target.omega_eV), blocks
     )
     counted_eV, wanted_eV = functions.double_counting_eV, target.double_counting_eV
     other_scheme = record.double_counting != target.setup.double_counting
@@ -70,6 +75,16 @@ def make_start(
     return Start(make_causal(sigma_eV, blocks), counted_eV, mu_eV, functions.occupancies), notes
 
 
+def _doubts(record: Sigma) -> list[str]:
+    """Return a note if the start is an extrapolation."""
+    risk = "so the run may take longer than a cold one"
+    if record.donors and (nearest := min(donor.distance for donor in record.donors)) > FAR_DONOR:
+        return [f"the start is from a far donor (distance {nearest:.2g}, above {FAR_DONOR}), {risk}"]
+    if record.coverage is not None and record.coverage < LOW_COVERAGE:
+        return [f"the start has low coverage ({record.coverage:.2g}, below {LOW_COVERAGE}), {risk}"]
+    return []
+
+
 def _check_state(record: Sigma, setup: Setup, where: str, allow_mismatch: bool) -> list[str]:
     ours, theirs = state_of(record), state_of(setup)
     if rule := mismatch(ours, theirs, trust_unknown=True):
@@ -80,8 +95,13 @@ def _check_state(record: Sigma, setup: Setup, where: str, allow_mismatch: bool) 
     return ["the record does not state U and J, so those are not checked"] if mismatch(ours, theirs) else []
 
 
-def project(record: Sigma, setup: Setup, notes: list[str], n_components: int) -> Functions:
-    """Put a record on another description of its own problem, and add to `notes` what had to be assumed."""
+def project(
+    record: Sigma, setup: Setup, notes: list[str], n_components: int, run: Target | None = None
+) -> Functions:
+    """Put a record on another description of its own problem, and add to `notes` what had to be assumed.
+
+    If that is the setup of a `run`, the spins follow its magnetic order.
+    """
     sites = None
     if record.structure and setup.structure:
         if (sites := match_structures(record.structure, setup.structure)) is None:
@@ -99,7 +119,12 @@ def project(record: Sigma, setup: Setup, notes: list[str], n_components: int) ->
                 "the atoms are in another order, and the record does not say whose its columns are"
             )
         notes.append("the record does not name its orbitals, so its columns are taken in order")
-        return Functions.as_stored(record)
+        if not (run and run.spins):
+            return Functions.as_stored(record)
+        record = replace(
+            record, blocks=setup.blocks, structure=setup.structure, orbital_frame=setup.orbital_frame
+        )
+        sites = None
     if sites is None:
         ours, theirs = (sorted({atom for block in s.blocks for atom in block.atoms}) for s in (record, setup))
         if len(ours) != len(theirs):
@@ -109,4 +134,4 @@ def project(record: Sigma, setup: Setup, notes: list[str], n_components: int) ->
         if not record.structure:
             record = replace(record, orbital_frame=setup.orbital_frame)
         sites = SiteMap(atoms, np.broadcast_to(frame_rotation(record, setup), (len(atoms), 3, 3)))
-    return transfer(record, setup, sites)
+    return transfer_with_spins(record, run, sites, notes) if run else transfer(record, setup, sites)

@@ -6,6 +6,7 @@ from libsigio.errors import InputError
 from libsigio.frames import Frame
 from libsigio.records import OnError, raise_error
 from libsigio.sigma import (
+    LOW_COVERAGE,
     OrbitalFrame,
     Setup,
     Sigma,
@@ -21,8 +22,6 @@ from .scope import check_frame, check_like
 
 # Atoms that are worked on at once: enough to spread NumPy's overhead, and few enough for the cache.
 _BATCH_ATOMS = 128
-# Twice as far from the training sites as validation reached.
-_BLIND = 0.5
 
 
 class Predictor:
@@ -46,7 +45,8 @@ class Predictor:
 
     @property
     def notes(self) -> list[str]:
-        blind = f"{self._blind} structures are far from all that the model has seen (coverage below {_BLIND})"
+        far = f"far from all that the model has seen (coverage below {LOW_COVERAGE})"
+        blind = f"{self._blind} structures are {far}"
         return self._notes + [blind] * bool(self._blind)
 
     def __call__(self, frames: Iterable[Frame], on_error: OnError = raise_error) -> Iterator[Sigma]:
@@ -77,7 +77,7 @@ class Predictor:
             record = one.record
             record.id, record.source, record.batch = frame.id, frame.source, frame.keys.get("batch")
             record.structure_hash, record.training_mean = structure_hash(frame.structure), model.training_mean
-            record.coverage, self._blind = coverage, self._blind + (coverage < _BLIND)
+            record.coverage, self._blind = coverage, self._blind + (coverage < LOW_COVERAGE)
             record.uncertainty = Uncertainty(
                 **{k: scales[k] * v for k, v in one.deviations.items() if k in scales}
             )

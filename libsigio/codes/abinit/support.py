@@ -1,0 +1,38 @@
+"""The runs of ABINIT that would be misread, and are refused by name."""
+
+import re
+from typing import NamedTuple
+
+from ...errors import InputError
+from .variables import Input
+
+
+class Refusal(NamedTuple):
+    cause: str
+    remedy: str
+
+
+LATER = Refusal(
+    "this is the DMFT of a later ABINIT (as in 10.6), whose log and self-energy files are not supported",
+    "Use ABINIT 10.0, in a new folder",
+)
+ENTROPY = Refusal(
+    "dmft_entropy is not supported: it takes U up from 0 within one run, and its energies include an entropy",
+    "Run without dmft_entropy, in a new folder, for the internal energy at the full U",
+)
+# The first line of the later self-energy file (m_self.F90).
+LATER_HEADER = "# DFT+DMFT self-energy for each frequency"
+# What shows each in the output. The wording of m_matlu.F90 also tells versions that changed before 10.6.
+SIGNS = {
+    "later version": (re.compile(rb"\.Version (?:10\.(?:[6-9]|\d\d)|1[1-9]|[2-9]\d)\.\S+ of ABINIT"), LATER),
+    "later wording": (re.compile(rb"Nb of Corr\. elec\. from G\(iw\)"), LATER),
+    "entropy": (re.compile(rb"Calculation of entropy within +the DMFT"), ENTROPY),
+}
+
+
+def check_input(variables: Input) -> None:
+    if any(name.startswith("getself") for name, _ in variables.variables):
+        raise InputError(variables.where, f"it sets getself, so {LATER.cause}", LATER.remedy)
+    for dataset in variables.datasets:
+        if variables.integer("usedmft", dataset, 0) and variables.integer("dmft_entropy", dataset, 0):
+            raise InputError(variables.where, *ENTROPY)
