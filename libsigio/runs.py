@@ -57,6 +57,8 @@ class History:
     ended: bool = False  # the code itself said that its latest job was over
     failure: str | None = None  # why nothing from this run may be trusted
     pending: Solve | None = None  # a solve whose occupancies are logged and whose energy is not yet
+    launches: int | None = None  # the jobs that the log shows; None if it does not tell them apart
+    monte_carlo: bool = False  # the solver is known to be one whose results cannot repeat
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,9 @@ class Target:
     # What the folder holds or implies, per component, and whether its scheme holds that value fixed.
     double_counting_eV: Floats | None = None
     double_counting_fixed: bool = False
+    # The magnetic order that the input sets: +1 (up) or -1 by atom, for the atoms that it gives a moment.
+    spins: Mapping[int, int] = field(default_factory=dict)
+    spins_relative: bool = False  # they may all be reversed together
 
 
 class Job(Protocol):

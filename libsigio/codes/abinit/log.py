@@ -1,21 +1,24 @@
 """ABINIT's log (its standard output), read in one go or as it grows."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
-from itertools import takewhile
 from pathlib import Path
 
 from ...runs import History, Solve
-from ...tables import LARGEST, all_finite
+from ...tables import to_float
 from ...units import HARTREE_EV
+from .dft import OPTIONS
 from .settings import UNKNOWN_SCHEME
-from .variables import Input
+from .support import SIGNS, Refusal
+from .variables import Input, stages_of
 
 BANNER = re.compile(rb"\.Version \S+ of ABINIT")
 # The `nres2` below which a step no longer changes the occupancies. Passes that did not last had 0.03 or more.
 SETTLED_DENSITY_RESIDUAL = 0.02
 
-_NUMBER = rb" *([-+]?\d*\.\d+(?:E[-+]\d\d)?|NaN|-?Infinity)"
+# Columns can touch, and an exponent of three digits may lack its letter.
+_NUMBER = rb" *([-+]?\d*\.\d+(?:E?[-+]\d{3}(?![.\d])|E[-+]\d\d)?|NaN|-?Infinity)"
 # One pattern per event, each starting with a literal: that scans ten times faster than one alternation.
 _EVENTS = {
     "job": BANNER,
@@ -29,6 +32,7 @@ _EVENTS = {
     "input": re.compile(rb": ERROR -\s(.{,500}?)\n\r?\n", re.DOTALL),
     "error": re.compile(rb"--- !(?:ERROR|BUG)"),
     "end": re.compile(rb"Calculation completed\."),
+    **{name: pattern for name, (pattern, _) in SIGNS.items()},
 }
 _SITE = re.compile(rb"Correlated Atom *(\d{1,9})\s*\Z")
 # The events above are judged by up to this much of what follows them.
@@ -42,11 +46,13 @@ class LogReader:
         self.logs = logs
         self.solves: list[Solve] = []
         self._unread, self._done = b"", 0
+        self._launches = 0
         self.new_job()
 
     def new_job(self) -> None:
         self.ended = self.started_cold = False
         self._failure: str | None = None
+        self.refusal: Refusal | None = None
         self._dataset()
 
     def _dataset(self) -> None:
@@ -77,6 +83,7 @@ class LogReader:
 
     def _apply(self, name: str, match: re.Match[bytes], before: bytes, following: bytes) -> None:
         if name == "job":
+            self._launches += 1
             self.new_job()
         elif name == "dataset":
             self._dataset()
@@ -106,12 +113,15 @@ class LogReader:
             message = found.partition(b"\n...")[0].decode(errors="replace")
             self._failure = self._failure or f"ABINIT aborted: {' '.join(message.split())}"
             self.ended = True
+        elif name in SIGNS:
+            self.refusal = SIGNS[name][1]
+            self._failure = self.refusal.cause
         elif name == "end":
             self.ended = True
 
     def _finite(self, word: bytes) -> float:
-        if re.fullmatch(rb"[-+]?\d*\.\d+(E[-+]\d+)?", word) and abs(float(word)) < LARGEST:
-            return float(word)
+        with suppress(ValueError):
+            return to_float(word.decode())
         self._failure = self._failure or f"the run diverged: its log has {word.decode(errors='replace')}"
         return 0.0
 
@@ -123,16 +133,27 @@ class LogReader:
 
     def history(self) -> History:
         n_sites = len(self.solves[-1].n_imp) if self.solves else 1
-        return History(list(self.solves), self.logs, n_sites, self.ended, self._failure, self._pending())
+        return History(
+            list(self.solves), self.logs, n_sites, self.ended, self._failure, self._pending(), self._launches
+        )
 
 
-def energies_only(content: bytes, path: Path, n_sites: int, per_step: int) -> History:
-    """Read the main output (.abo), which has the energies of the last dataset and no occupancies."""
-    last = content[max(content.rfind(b"== DATASET"), 0) :]
-    energies = [float(match[1]) * HARTREE_EV for match in _EVENTS["energy"].finditer(last)]
-    solves = [Solve(per_step * k, (), (), eV) for k, eV in enumerate(takewhile(all_finite, energies), 1)]
-    failure = "the run diverged: an energy is not finite" if len(solves) < len(energies) else None
-    return History(solves, [path], n_sites, bool(_EVENTS["end"].search(last)), failure)
+def energies_only(content: bytes, path: Path, n_sites: int, variables: Input) -> History:
+    """Read the energies of the solving dataset. The main output (.abo) has no occupancies."""
+    dataset = stages_of(variables).solving
+    per_step = variables.integer("dmft_iter", dataset)
+    last = content
+    if dataset:
+        parts = re.split(rb"== DATASET *%d\b" % dataset, content)
+        last = parts[-1].partition(b"== DATASET")[0] if len(parts) > 1 else b""
+    solves = []
+    failure = None
+    try:
+        for step, match in enumerate(_EVENTS["energy"].finditer(last), 1):
+            solves.append(Solve(per_step * step, (), (), to_float(match[1].decode()) * HARTREE_EV))
+    except ValueError:
+        failure = "the run diverged: an energy is not finite"
+    return History(solves, [path], n_sites, bool(_EVENTS["end"].search(content)), failure)
 
 
 def echoed_input(content: bytes, where: Path, given: Input | None) -> Input | None:
@@ -145,7 +166,7 @@ def echoed_input(content: bytes, where: Path, given: Input | None) -> Input | No
     lines = content[start:end].decode(errors="replace").splitlines()[1:]
     wanted = re.compile(
         r". *(acell|rprim|natom|ntypat|typat|znucl|xred|[nj]dtset|usedmft|dmft\w+|[lju]pawu|tsmear"
-        r"|nsppol|nspden|nspinor|nstep)\d* "
+        rf"|nsppol|nspden|nspinor|nstep|ecut|pawecutdg|ixc|kptrlatt|nshiftk|{'|'.join(OPTIONS)})\d* "
     )
     kept, keeping = [], False
     for line in lines:
@@ -154,6 +175,8 @@ def echoed_input(content: bytes, where: Path, given: Input | None) -> Input | No
         if keeping:
             kept.append(line[1:])
     echo = Input("\n".join(kept), where)
+    if not any(name == "ixc" for name, _ in echo.variables):
+        kept.append("ixc 1")  # the default, which is not echoed
     # ABINIT leaves some out of its echo (dmft_dc, dmft_t2g), and only the input can give those.
     silent = {"dmft_dc", "dmft_t2g"} - {name for name, _ in echo.variables}
     if given is None and "dmft_dc" in silent:
