@@ -30,6 +30,14 @@ def test_kernels_are_kept_by_jobs_that_start_together_and_renewed_when_a_callee_
     assert shell(run, tmp_path).stdout == "41 0\n"
 
 
+def test_a_kernel_whose_file_has_moved_is_compiled_again(tmp_path):
+    for module in "old", "new":
+        (path := tmp_path / f"{module}.py").write_text(CALLEE.format(10))
+        done = shell(f"SIGMELT_CACHE=kept python -B -c 'import {module}; print({module}.part(2))'", tmp_path)
+        assert done.stdout == "20\n"
+        path.unlink()
+
+
 @pytest.mark.parametrize(
     "name",
     [

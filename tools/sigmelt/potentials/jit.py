@@ -126,7 +126,8 @@ class _KernelCache(NullCache):
 
 
 def _sources(function: Any) -> Iterator[object]:
-    yield from (function.__qualname__, Path(function.__code__.co_filename))
+    # Loading imports the module by its name, so a file that has moved is another source.
+    yield from (function.__module__, function.__qualname__, Path(function.__code__.co_filename))
     for name in function.__code__.co_names:
         value = function.__globals__.get(name)
         if isinstance(value, int | float | tuple):
