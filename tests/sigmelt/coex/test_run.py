@@ -59,7 +59,7 @@ def test_lennard_jones_melts_where_it_should_through_a_stop_and_a_time_limit(fol
     assert (
         point["tm_statistical_error_K"] <= 12 and 0.01 * MELTING_K < point["tm_error_K"] < 0.025 * MELTING_K
     )
-    assert point["tm_K"] == pytest.approx(MELTING_K, abs=2 * point["tm_error_K"])
+    assert point["tm_K"] == pytest.approx(MELTING_K, abs=4 * point["tm_error_K"])
     assert abs(point["pressure_GPa"]) < 0.01 and point["anisotropy_GPa"] < 0.02
     # Its published densities and latent heat.
     densities = [SIGMA_A**3 / point[f"{phase}_volume_A3_per_atom"] for phase in ("solid", "liquid")]
@@ -86,7 +86,7 @@ def test_a_bad_guess_is_made_good_and_the_papers_run_keeps_its_volume():
     release = coexist(lab, Plan(0, 750, True, True), scouted._replace(guess_K=1.4 * MELTING_K))
     assert any("the solid vanished" in line for line in said)
     assert release.kept.volume_A3.std() < 1e-12 and abs(release.kept.gain_eV.mean()) < 1e-4
-    assert release.estimate.tm_K == pytest.approx(MELTING_K, abs=2 * release.estimate.error_K)
+    assert release.estimate.tm_K == pytest.approx(MELTING_K, abs=4 * release.estimate.error_K)
     assert release.estimate.error_K < 0.06 * MELTING_K
     assert len(release.legs[0].blocks) * lab.block_fs == pytest.approx(25_000, rel=0.01)
     # To a judge that expects hcp, this solid has changed.

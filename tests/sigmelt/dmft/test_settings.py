@@ -221,5 +221,5 @@ def test_a_job_of_a_later_abinit_is_ended_at_its_banner(tmp_path):
 def test_a_folder_that_has_only_done_dft_still_takes_a_start(tmp_path, log):
     shutil.copy(DONE / "run.abi", tmp_path)
     (tmp_path / "run.log").write_text(log)
-    shell(f"sig-encode {DONE} | sig-init --into .", tmp_path)
+    shell(f"sig-encode {DONE} | sig-init --into . --assume-idle", tmp_path)
     assert len(list(tmp_path.glob("*Self-omega*"))) == 2

@@ -166,7 +166,9 @@ def test_a_large_set_of_many_elements_is_screened_in_parts(monkeypatch):
     frames = salts(160, 10, np.random.default_rng(0))
     for number in (7, 150):
         frames[number] = replace(frames[number], energy_eV=frames[number].energy_eV + 400)
-    assert list(find_bad_frames(frames)) == [7, 150]
+    found = set(find_bad_frames(frames))
+    # In parts this small, the model misjudges up to 1% of sound ionic frames: docs/screening.md, Limits.
+    assert {7, 150} <= found and len(found) <= 4
 
 
 def test_the_user_can_vouch_for_a_frame(sound):

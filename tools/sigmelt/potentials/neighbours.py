@@ -22,6 +22,10 @@ class Pairs(NamedTuple):
     others: Ints  # (n_pairs,)
     vectors_A: Floats  # (n_pairs, 3), from the centre to the other atom's image
 
+    def within(self, cutoff_A: float) -> Pairs:
+        near = np.einsum("ij,ij->i", self.vectors_A, self.vectors_A) < cutoff_A**2
+        return self if near.all() else Pairs(*(array.compress(near, axis=0) for array in self))
+
 
 def find_pairs(
     positions_A: Floats, cell_A: Floats, cutoff_A: float, pbc: ArrayLike = True, half: bool = False

@@ -83,11 +83,25 @@ def check_energies(frames: Sequence[Labelled], seen: Observations) -> None:
             cause = f"the forces are {factor:.2g} times what the energies imply"
         else:
             continue
-        remedy = (
-            "Give energies per cell, and forces rather than gradients. State any other unit than eV and"
-            " eV/Å in a key, as in energy-unit=hartree; or pass --energy-key none or --forces-key none"
-        )
-        raise InputError(name, f"{cause}, so the unit or sign of one of them is wrong", remedy)
+        raise _disagreement(name, cause)
+
+
+def check_energies_with_stresses(frames: Sequence[Labelled], seen: Observations) -> None:
+    """As `check_energies`, once the stresses have passed: they show how the energy changes with volume."""
+    fit = fit_robustly(seen, without=(ENERGY_ROWS,))
+    for name, members in _groups(frames, np.isfinite(seen.labels[:, [ENERGY, VOLUME]]).all(1)):
+        energies = _differences(seen.labels, fit, ENERGY, *_pairs(members, seen.shares))
+        if (factor := energies.wrong_factor(_FEWEST_ENERGIES)) is not None:
+            cause = f"the energies change {factor:.2g} times as much as the forces and stresses imply"
+            raise _disagreement(name, cause)
+
+
+def _disagreement(name: str, cause: str) -> InputError:
+    remedy = (
+        "Give energies per cell, and forces rather than gradients. State any other unit than eV and"
+        " eV/Å in a key, as in energy-unit=hartree; or pass --energy-key none or --forces-key none"
+    )
+    return InputError(name, f"{cause}, so the unit or sign of one of them is wrong", remedy)
 
 
 def check_stresses(frames: Sequence[Labelled], seen: Observations) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from math import comb
 
 import numpy as np
@@ -13,7 +14,7 @@ from libsigio.labelled import Labelled
 from libsigio.units import Floats, Ints
 from sigmelt.potentials.linear.basis import Basis, random_directions
 from sigmelt.potentials.linear.design import Size, chemical_channels, make_basis
-from sigmelt.potentials.neighbours import CONTACT_A, find_pairs
+from sigmelt.potentials.neighbours import CONTACT_A, Pairs, find_pairs
 
 from .compositions import shares_of
 
@@ -32,6 +33,7 @@ _LEAST_CONDENSED, _CLOSE_PACKED = 0.7, 2.5
 _SHORTEST_A, _DENSITY_CUTOFF_A = 0.7, 4.5
 # The spread to expect of a coefficient, relative to that of a many-body one.
 _PAIR_SPREAD, _CHEMICAL_SPREAD = 3.0, 0.5
+_triangle = cache(np.triu_indices)
 
 
 @dataclass(frozen=True)
@@ -67,8 +69,9 @@ def observe(frames: Sequence[Labelled]) -> Observations:
         used = np.isfinite(values)
         used[ENERGY] = True
         with suppress(InputError):
-            rows = _rows(basis, channels, frame, moves_A[used], strains[used])
-            densities[number] = _log_densities(frame)
+            pairs = find_pairs(frame.positions_A, frame.cell_A, max(basis.cutoff_A, _DENSITY_CUTOFF_A))
+            rows = _rows(basis, channels, frame, pairs.within(basis.cutoff_A), moves_A[used], strains[used])
+            densities[number] = _log_densities(frame, pairs.within(_DENSITY_CUTOFF_A))
             if np.isfinite(rows).all():
                 features[number, used] = rows
                 labels[number] = values
@@ -128,20 +131,21 @@ def _unit(array: Floats) -> Floats:
     return np.asarray(array / max(float(np.linalg.norm(array)), 1e-30))
 
 
-def _rows(basis: Basis, channels: Floats, frame: Labelled, moves_A: Floats, strains: Floats) -> Floats:
+def _rows(
+    basis: Basis, channels: Floats, frame: Labelled, pairs: Pairs, moves_A: Floats, strains: Floats
+) -> Floats:
     """Return shape (n_rows, n_coefficients). Those that are blind to the elements come first."""
-    present, features = basis.rows(frame.numbers, frame.cell_A, frame.positions_A, moves_A, strains)
+    present, features = basis.rows_of_pairs(frame.numbers, pairs, moves_A, strains)
     blended = np.tensordot(channels[present], features, (0, 0))
     by_neighbour = channels.T @ blended[..., : basis.n_pair].reshape(*blended.shape[:2], len(channels), -1)
-    centres, neighbours = np.triu_indices(channels.shape[1])
-    pairs = _PAIR_SPREAD * by_neighbour[centres, :, neighbours]
+    centres, neighbours = _triangle(channels.shape[1])
+    two_body = _PAIR_SPREAD * by_neighbour[centres, :, neighbours]
     many_body = blended[:_MANY_BODY_CHANNELS, :, basis.n_pair :]
-    return np.hstack([pairs[0], *many_body, *pairs[1:]])
+    return np.hstack([two_body[0], *many_body, *two_body[1:]])
 
 
-def _log_densities(frame: Labelled) -> tuple[float, float]:
+def _log_densities(frame: Labelled, pairs: Pairs) -> tuple[float, float]:
     """Return the mean and variance over the atoms of the log of how crowded each is, for its size."""
-    pairs = find_pairs(frame.positions_A, frame.cell_A, _DENSITY_CUTOFF_A)
     lengths_A = np.linalg.norm(pairs.vectors_A, axis=1).clip(CONTACT_A)
     radii_A = covalent_radii[frame.numbers]
     terms = ((radii_A[pairs.centres] + radii_A[pairs.others]) / lengths_A) ** 5

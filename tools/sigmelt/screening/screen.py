@@ -12,7 +12,7 @@ from libsigio.labelled import Labelled
 from sigmelt.potentials.jit import thread_count
 from sigmelt.potentials.neighbours import find_pairs
 
-from .factors import check_energies, check_stresses
+from .factors import check_energies, check_energies_with_stresses, check_stresses
 from .observations import ENERGY, OWN_FORCES, VOLUME, observe
 from .outliers import outlier_causes
 from .regression import fit_robustly
@@ -132,4 +132,6 @@ def _outliers(frames: Sequence[Labelled]) -> dict[int, str]:
         check_energies(frames, seen)
     if has[VOLUME]:
         check_stresses(frames, seen)
+    if np.isfinite(seen.labels[:, [ENERGY, VOLUME]]).all(1).any():
+        check_energies_with_stresses(frames, seen)
     return outlier_causes(seen, fit_robustly(seen))

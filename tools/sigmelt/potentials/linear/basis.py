@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from libsigio.units import Floats, Ints
-from sigmelt.potentials.neighbours import find_pairs
+from sigmelt.potentials.neighbours import Pairs, find_pairs
 
 from .kernel import summed_features
 
@@ -75,11 +75,17 @@ class Basis:
         `moves_A` (1 + n_motions, n_atoms, 3) while all is deformed by `strains` (1 + n_motions, 3, 3). The
         first entry of both is zero.
         """
+        moves_A = np.zeros((len(strains), len(numbers), 3)) if moves_A is None else moves_A
+        return self.rows_of_pairs(numbers, find_pairs(positions_A, cell_A, self.cutoff_A), moves_A, strains)
+
+    def rows_of_pairs(
+        self, numbers: Ints, pairs: Pairs, moves_A: Floats, strains: Floats
+    ) -> tuple[Ints, Floats]:
+        """As `rows`, from the pairs within the cutoff."""
         kinds = np.searchsorted(self.elements, numbers)
         counts = np.bincount(kinds, minlength=len(self.elements))
-        moves_A = np.zeros((len(strains), len(numbers), 3)) if moves_A is None else moves_A
         features = summed_features(
-            *find_pairs(positions_A, cell_A, self.cutoff_A),
+            *pairs,
             kinds,
             (np.cumsum(counts > 0) - 1)[kinds],
             np.ascontiguousarray(moves_A.transpose(1, 2, 0)),
