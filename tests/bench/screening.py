@@ -64,7 +64,7 @@ def clean():
     others = {
         "Nb-Mo-Ta-W, as one set": read(*SETS["Nb-Mo-Ta-W"]),
         "iron of Nikolov et al.": read("mlip/fe_nikolov2021.extxyz"),
-        "iron at 330 GPa": read(*sorted(map(str, (EXAMPLES / "abinitio/iron").glob("*.extxyz.gz")))),
+        "iron at 330 GPa": read(*sorted(map(str, (EXAMPLES / "abinitio/iron").glob("[!c]*.extxyz.gz")))),
         "EMT, with 70 odd frames": emt_frames(150, 1000)
         + [f for k in ODD_KINDS for f in odd_frames(k, 10, rng)],
         "salts of 2 elements": salts(300, 2, rng),
