@@ -2,7 +2,8 @@
 
 Its constants were set on the Ta-W example, the two iron sets, the Mo training file, the first 1,500 frames
 of the nine-element set, and EMT and salt frames, with seeds 0 and 1. One rule, on forces that are far too
-large, followed a miss on Mo-Nb-Ti-Ta with seed 13. No other set and none of the seeds below took part.
+large, followed a miss on Mo-Nb-Ti-Ta with seed 13, and the one on forces of exactly zero a miss there with
+seed 21. No other set and none of the seeds below took part.
 """
 
 import time
@@ -23,11 +24,13 @@ from sigmelt.mlip.fit.eam.run import fit_table
 from sigmelt.mlip.fit.report import errors_of
 from sigmelt.mlip.fit.settings import Weights
 from sigmelt.mlip.fit.split import Split
+from sigmelt.potentials.labelling import relabelled
+from sigmelt.potentials.loading import load_potential
 from sigmelt.screening.screen import find_bad_frames
 from training_fixtures import emt_frames, write_frames
 
 EXAMPLES = ROOT / "tools/sigmelt/examples"
-SHARES, SEEDS = (0.01, 0.05, 0.10), (21, 22, 23)
+SHARES, SEEDS = (0.01, 0.05, 0.10), (31, 32, 33)
 ALL_FAULTS = ENERGY_FAULTS | FORCE_FAULTS | STRESS_FAULTS
 SETS = {
     "Mo": ["mlip/mo_mlearn_train.extxyz", "mlip/mo_mlearn_test.extxyz"],
@@ -118,6 +121,24 @@ def fits():
     table([*header, "EAM force error over that without the spoilt frames"], rows)
 
 
+def networks():
+    """The set on which the table's fit is least steady, again with a small NequIP and the whole command."""
+    folder, rows = workdir("screening"), []
+    train = "mlip-train set.extxyz --layers 2 --features 16 --l-max 2 --epochs 20 --split 100/0/0"
+    for seed in SEEDS:
+        sound = drawn("Nb-Mo-Ta-W", seed)
+        rest = [frame for n, frame in enumerate(sound) if n % 8]
+        frames, spoilt = corrupted(rest, 0.05, np.random.default_rng(seed), ALL_FAULTS)
+        errors = []
+        for given in frames, [frame for n, frame in enumerate(frames) if n not in spoilt]:
+            write_frames(folder / "set.extxyz", given)
+            measured(f"{train} -o fit.nequip.zip", folder)
+            network = load_potential(str(folder / "fit.nequip.zip"))
+            errors.append(errors_of([(f, relabelled(f, network)) for f in sound[::8]]).force_eV_per_A.rmse)
+        rows.append([seed, *(f"{error:.4f}" for error in errors), f"{errors[0] / errors[1]:.3f}"])
+    table(["seed", "screened, eV/Å", "without the spoilt frames", "ratio"], rows)
+
+
 def labelled(frames):
     with redirect_stderr(StringIO()):
         return {label.index for label in corrected(frames) if label.status == "ok" and not label.outlier}
@@ -126,7 +147,8 @@ def labelled(frames):
 def labels():
     rows = []
     for name in SETS:
-        sound = drawn(name, SEEDS[0])
+        # Two thirds of this set are no crystals, so a draw leaves too few to fit.
+        sound = read(*SETS[name]) if name == "Mo-Nb-Ti-Ta" else drawn(name, SEEDS[0])
         before = labelled(sound)
         row = [name, f"{len(before)} of {len(sound)}"]
         for share in SHARES:
@@ -176,4 +198,4 @@ def speed():
 
 
 if __name__ == "__main__":
-    run_parts({part.__name__: part for part in (clean, energies, fits, labels, speed)})
+    run_parts({part.__name__: part for part in (clean, energies, fits, networks, labels, speed)})

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from ase.build import bulk
 from ase.units import GPa
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -169,6 +170,16 @@ def test_a_large_set_of_many_elements_is_screened_in_parts(monkeypatch):
     found = set(find_bad_frames(frames))
     # In parts this small, the model misjudges up to 1% of sound ionic frames: docs/screening.md, Limits.
     assert {7, 150} <= found and len(found) <= 4
+
+
+def test_zero_forces_are_a_placeholder_even_in_a_set_too_noisy_to_show_it(copper_gold):
+    rng = np.random.default_rng(0)
+    frames = [replace(f, forces_eV_per_A=rng.normal(f.forces_eV_per_A, 0.5)) for f in copper_gold]
+    roughest = int(np.argmax([f.forces_eV_per_A.std() for f in copper_gold]))
+    frames[roughest] = replace(frames[roughest], forces_eV_per_A=0 * frames[roughest].forces_eV_per_A)
+    ideal = bulk("Cu", cubic=True)
+    frames.append(Labelled(ideal.numbers, ideal.cell.array, ideal.positions, None, np.zeros((4, 3))))
+    assert list(find_bad_frames(frames)) == [roughest]
 
 
 def test_the_user_can_vouch_for_a_frame(sound):

@@ -14,6 +14,8 @@ from .regression import Fit
 _ERRORS = np.array([7, 10, 10, 9, 6])
 # It is also at least this far, which is about what another magnetic state or k-point mesh changes.
 _FLOOR_EV_PER_ATOM, _FLOOR_EV_PER_A, _FLOOR_GPA = 0.1, 0.3, 3.0
+# Above what the model gives in a relaxed cell, whose zeros would do no harm.
+_NOT_BY_SYMMETRY_EV_PER_A = 0.1
 # Forces and stresses that are off by less than this share of their size may be the model's fault.
 _SHARE = 0.6
 # Where the most similar frames are fitted badly too, the errors widen. The limit keeps a run of bad frames
@@ -50,6 +52,8 @@ def outlier_causes(seen: Observations, fit: Fit) -> dict[int, str]:
     floors[:, VOLUME:OWN_FORCES] = floors[:, VOLUME:OWN_FORCES].clip(_FLOOR_GPA * gpa_eV[:, None])
     floors[:, OWN_FORCES:] = floors[:, OWN_FORCES:].clip(_FLOOR_EV_PER_A)
     is_far = (scores > _ERRORS * widening) & (misfits > floors)
+    # A calculation gives exact zeros only by symmetry, and then so does the model.
+    is_far[:, FORCES] |= (seen.labels[:, OWN_FORCES] == 0) & (misfits[:, FORCES] > _NOT_BY_SYMMETRY_EV_PER_A)
     causes = {}
     for frame in np.flatnonzero(is_far.any(1)).tolist():
         if is_far[frame, OWN_FORCES:].any():
