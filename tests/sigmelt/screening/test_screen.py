@@ -172,14 +172,16 @@ def test_a_large_set_of_many_elements_is_screened_in_parts(monkeypatch):
     assert {7, 150} <= found and len(found) <= 4
 
 
-def test_zero_forces_are_a_placeholder_even_in_a_set_too_noisy_to_show_it(copper_gold):
+def test_zero_forces_are_a_placeholder_even_in_a_set_too_noisy_to_show_it(copper_gold, monkeypatch):
     rng = np.random.default_rng(0)
     frames = [replace(f, forces_eV_per_A=rng.normal(f.forces_eV_per_A, 0.5)) for f in copper_gold]
-    roughest = int(np.argmax([f.forces_eV_per_A.std() for f in copper_gold]))
-    frames[roughest] = replace(frames[roughest], forces_eV_per_A=0 * frames[roughest].forces_eV_per_A)
+    typical = int(np.argsort([f.forces_eV_per_A.std() for f in copper_gold])[len(frames) // 2])
+    frames[typical] = replace(frames[typical], forces_eV_per_A=0 * frames[typical].forces_eV_per_A)
     ideal = bulk("Cu", cubic=True)
     frames.append(Labelled(ideal.numbers, ideal.cell.array, ideal.positions, None, np.zeros((4, 3))))
-    assert list(find_bad_frames(frames)) == [roughest]
+    assert list(find_bad_frames(frames)) == [typical]
+    monkeypatch.setattr("sigmelt.screening.outliers._NOT_BY_SYMMETRY_EV_PER_A", np.inf)
+    assert not find_bad_frames(frames)
 
 
 def test_the_user_can_vouch_for_a_frame(sound):
