@@ -71,6 +71,12 @@ def _fault_of(header: str, source: str) -> BadFrame | None:
     return cut_off(source, "the run")
 
 
+def _integer(name: str, header: str, dataset: str) -> int | None:
+    """Return an input variable's value in this dataset. The header leaves out those at their default."""
+    found = re.search(rf" {name}(?:{value_after(dataset, 'dtset')})? +(-?\d+)", header)
+    return int(found[1]) if found else None
+
+
 def _rows(results: str, name: str) -> list[list[str]]:
     found = re.search(rf"\n{name} *:.*((?:\n+- \[.*)+)", results)
     return [re.findall(r"[^\s,\[\]]+", row[2:]) for row in found[1].split("\n") if row] if found else []
@@ -93,8 +99,9 @@ def _frame_of(text: str, header: str, dataset: str, source: str) -> RawFrame | B
     energy = number(value_after(results, "etotal"))
     last = float("".join(re.findall(r"\n ETOT *\d+ *(-?\d+\.\d+)", scf)[-1:]) or "nan")
     free_eV = (last if abs(last - energy) < 1e-8 * abs(energy) else energy) * HARTREE_EV
-    ixc = re.search(r" ixc +(-?\d+)", header)
-    settings = {"ecut": float(value_after(dataset, "{ecut")), "ixc": int(ixc[1]) if ixc else None}
+    settings = {"ecut": float(value_after(dataset, "{ecut")), "ixc": _integer("ixc", header, dataset)}
+    # Constraint equations are projected out of the forces before those are printed.
+    is_constrained = _integer("nconeq", header, dataset)
     frame = step_frame(
         source,
         [site[3] for site in sites],
@@ -102,7 +109,7 @@ def _frame_of(text: str, header: str, dataset: str, source: str) -> RawFrame | B
         program_keys("ABINIT", settings),
         free_eV,
         _smearing(dataset, after, free_eV),
-        _tensor(results, "cartesian_forces", HARTREE_EV / BOHR_A),
+        None if is_constrained else _tensor(results, "cartesian_forces", HARTREE_EV / BOHR_A),
         _tensor(results, "cartesian_stress_tensor", HARTREE_EV / BOHR_A**3),
     )
     if "was not enough SCF cycles" in scf:

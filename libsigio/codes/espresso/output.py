@@ -29,6 +29,9 @@ _BANNER = "Program PWSCF"
 _SCF_START = "Self-consistent Calculation"
 _ENERGY = re.compile(r"\n!+ +total energy *= *(\S+)")
 _FORCE = re.compile(r"force = *(.*)\n")
+# After the header's geometry, these say that a restart has replaced it by one that is not printed.
+_RESTART = re.compile("from input discarded|New effective cutoffs")
+_DISPERSIONS = {"Dispersion Correction": "d2", "DFT-D3 Dispersion": "d3", "Dispersion XDM Correction": "xdm"}
 
 
 @dataclass
@@ -39,11 +42,12 @@ class _Run:
     alat_A: float
     cell_A: Floats
     positions_A: Floats
-    keys: list[tuple[str, str]]
+    settings: dict[str, object]
     threshold_Ry: float
     # The line on k-points and smearing.
     occupations: str
     degauss_Ry: float | None
+    has_geometry: bool = True
 
 
 def claims(head: str) -> bool:
@@ -51,6 +55,7 @@ def claims(head: str) -> bool:
 
 
 def read(chunks: Iterable[str], path: Path, name: str) -> Iterator[RawFrame | BadFrame]:
+    """A restart's first step is passed over, as its positions are not printed."""
     run = None
     for line, piece in pieces(chunks, _SCF_START):
         for position, text in enumerate(piece.split(_BANNER)):
@@ -67,7 +72,9 @@ def read(chunks: Iterable[str], path: Path, name: str) -> Iterator[RawFrame | Ba
                 elif run:
                     # A hybrid functional has several loops at one geometry, and only the last one counts.
                     if "ATOMIC_POSITIONS" in text or not goes_on:
-                        yield _frame_of(text, run, source)
+                        frame = _frame_of(text, run, source)
+                        if run.has_geometry or isinstance(frame, BadFrame):
+                            yield frame
                     if goes_on:
                         _move(run, text)
             except MISREAD as error:
@@ -95,13 +102,16 @@ def _run_of(header: str, path: Path) -> _Run:
         for part in (axes, sites)
     )
     # Each label's pseudopotential names its element, unless its file does not.
-    species = header[header.rfind("atomic species ", 0, start) : start].partition("\n\n")[0]
+    species = header[header.rfind("atomic species   valence", 0, start) : start].partition("\n\n")[0]
     rows = (row.replace("(", " ").split() for row in species.splitlines()[1:])
     named = {row[0]: row[3] for row in rows if len(row) > 4 and row[3].capitalize() in atomic_numbers}
     labels = [row.split()[1] for row in sites]
     elements = {label: _element(named.get(label, label)) for label in set(labels)}
     # The functional's numbers are the same in every version, and its names are not.
-    functional = "".join(re.findall(r"Exchange-correlation[^(]*\(([\d\s]*)", header)).split()[:4]
+    functional = "".join(re.findall(r"Exchange-correlation[^(]*\(([\d\s]*)", header)[:1]).split()
+    # Later versions print more of them, for van der Waals and meta-GGA terms.
+    while len(functional) > 4 and functional[-1] == "0":
+        functional.pop()
     settings = {"ecutwfc": float(value_after(header, "kinetic-energy cutoff")), "xc": " ".join(functional)}
     occupations = "".join(re.findall(r"number of k points=.*", header)[:1])
     width = WIDTH.search(occupations)
@@ -112,10 +122,11 @@ def _run_of(header: str, path: Path) -> _Run:
         alat_A,
         cell_A,
         positions_A,
-        program_keys("Quantum ESPRESSO", settings),
+        settings,
         float(value_after(header, "convergence threshold") or "inf"),
         occupations,
         unrounded(width[1], input_path, "degauss") if width else None,
+        not _RESTART.search(header, start),
     )
     _move(run, header[start:])
     return run
@@ -140,13 +151,16 @@ def _move(run: _Run, text: str) -> None:
         else:
             rows = table(lines_after(text, start, len(run.symbols)), slice(1, 4))
             run.positions_A = rows @ run.cell_A if "crystal" in unit else rows * size_A
+            run.has_geometry = True
 
 
 def _frame_of(text: str, run: _Run, source: str) -> RawFrame | BadFrame:
     geometry = run.cell_A, run.positions_A
+    dispersion = next((name for term, name in _DISPERSIONS.items() if value_after(text, term)), None)
+    keys = program_keys("Quantum ESPRESSO", run.settings | ({"vdw_corr": dispersion} if dispersion else {}))
     if "convergence NOT achieved" in text:
         flaw = "its SCF loop is unconverged: pw.x stopped"
-        return RawFrame(source, run.symbols, *geometry, list(run.keys), flaw=flaw, is_output=True)
+        return RawFrame(source, run.symbols, *geometry, keys, flaw=flaw, is_output=True)
     start = text.find("Forces acting on atoms")
     rows = _FORCE.findall(text, start, max(text.find("Total force", start), 0)) if start >= 0 else []
     scf_end = text.rfind("convergence has been achieved")
@@ -162,11 +176,13 @@ def _frame_of(text: str, run: _Run, source: str) -> RawFrame | BadFrame:
         stress = table(lines_after(text, start, 3), slice(0, 3)) * -(RYDBERG_EV / BOHR_A**3)
     results = text[max(text.rfind("End of self-consistent calculation"), 0) :]
     smearing = smearing_at(run.occupations + results, run.degauss_Ry, free_eV)
-    frame = step_frame(source, run.symbols, geometry, run.keys, free_eV, smearing, forces, stress)
+    frame = step_frame(source, run.symbols, geometry, keys, free_eV, smearing, forces, stress)
     # With scf_must_converge off, pw.x claims convergence after its last iteration. It prints two digits.
     errors_Ry = re.findall(r"estimated scf accuracy *< *(\S+)", results)
     if errors_Ry and not number(errors_Ry[-1]) <= 1.1 * run.threshold_Ry:
         frame.flaw = f"its SCF loop is unconverged: the estimated error is {errors_Ry[-1]} Ry, over conv_thr"
+    if "External forces energy" in results:
+        frame.flaw = "its energy and forces include those of the card ATOMIC_FORCES"
     _add_magnetism(frame, text, results)
     return frame
 

@@ -1,6 +1,7 @@
 """Frames from VASP, pw.x and ABINIT. `outputs/` holds runs of pw.x 7.5 on Al₂ and ABINIT 10.0.3 on Li₂."""
 
 import gzip
+import json
 import re
 from pathlib import Path
 
@@ -114,6 +115,48 @@ def test_magnetic_moments_are_kept(tmp_path):
 @pytest.mark.parametrize("name", ["vcmd.out.gz", "spin.out.gz"])
 def test_pw_agrees_with_ase(name):
     assert_same(read(OUTPUTS / name), ase.io.read(OUTPUTS / name, ":", "espresso-out"), 1e-6)
+
+
+@pytest.mark.parametrize(
+    "remark",
+    ["Atomic positions from file used, from input discarded", "New effective cutoffs (rho, wfc): 41.5 10.4"],
+)
+def test_a_restart_of_pw_does_not_label_the_inputs_positions(tmp_path, remark):
+    """Its header has the input's geometry, and its first step is at the last run's."""
+    _, *later = read(tmp_path / "pw.out", TEXTS["pw.out"])
+    text = TEXTS["pw.out"].replace("     Starting wfcs", f"     {remark}\n     Starting wfcs", 1)
+    found = read(tmp_path / "pw.out", text)
+    assert [(f.structure_hash, f.energy_eV) for f in found] == [
+        (f.structure_hash, f.energy_eV) for f in later
+    ]
+
+
+def test_a_label_of_pw_is_not_taken_for_the_element_in_a_magnetic_run(tmp_path):
+    text = read_text(OUTPUTS / "spin.out.gz").replace("Al_d", "As_d")
+    assert read(tmp_path / "pw.out", text)[0].symbols == ["Al", "Al"]
+
+
+def with_term(name):
+    return TEXTS["pw.out"].replace(
+        "     smearing contrib", f"     {name} =  -0.019 Ry\n     smearing contrib"
+    )
+
+
+def test_forces_that_a_run_has_added_to_or_projected_are_no_labels(tmp_path):
+    assert "ATOMIC_FORCES" in read(tmp_path / "pw.out", with_term("External forces energy"))[0].flaw
+    first, *_, last = read(tmp_path / "a.abo", TEXTS["li.abo"].replace("  useylm ", " nconeq1 "))
+    assert first.forces_eV_per_A is None and first.energy_eV and last.forces_eV_per_A is not None
+
+
+def test_other_functionals_of_pw_and_of_abinits_datasets_are_not_pooled(tmp_path):
+    plain = read(tmp_path / "pw.out", TEXTS["pw.out"])
+    nonlocal_text = TEXTS["pw.out"].replace("0   0   0)", "1   0   0)")
+    datasets = re.sub(r" ixc +\S+", " ixc1 7\n ixc2 7\n ixc3 11", TEXTS["li.abo"])
+    for text in with_term("DFT-D3 Dispersion"), nonlocal_text:
+        with pytest.raises(InputError, match="calculator_settings"):
+            check_one_source(plain + read(tmp_path / "other", text))
+    settings = [frame.key("calculator_settings") for frame in read(tmp_path / "a.abo", datasets)]
+    assert [json.loads(text)["ixc"] for text in settings] == [7, 7, 7, 11]
 
 
 def test_abinit_gives_every_step_of_every_self_consistent_dataset():
