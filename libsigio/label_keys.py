@@ -39,6 +39,8 @@ _ATOM_WEIGHT = re.compile(r"(has_forces?|forces?_(weights?|mask)):.*", re.IGNORE
 # Converters leave these where there was no value. A key with no value at all reads as T.
 _NO_VALUE = {"", "t", "f", "true", "false", "none", "null"}
 _ZERO = re.compile(r"f|false|[+-]?(0+\.?0*|\.0+)([ed][+-]?\d+)?", re.IGNORECASE)
+# More than the rounding of printed forces adds up to.
+_NET_FORCE_EV_PER_A = 0.01
 
 
 class Labels(NamedTuple):
@@ -178,7 +180,7 @@ class Picker:
         is_virial = "virial" in name.lower() and "stress" not in name.lower()
         if unit:
             return stress_factor(unit, sign or StressSign.tension, volume_A3)
-        sign = sign or (StressSign.pressure if is_virial else raw.stress_sign)
+        sign = sign or raw.stress_sign or (StressSign.pressure if is_virial else StressSign.tension)
         if is_virial:
             size_eV = size_in_name(name, "energy") or sizes.get("virial") or sizes.get("energy", 1.0)
             return size_eV * stress_factor(StressUnit.eV, sign, volume_A3)
@@ -227,7 +229,20 @@ def _take_force_mask(raw: RawFrame, forces: Floats | None) -> np.ndarray | None:
         # Many writers keep the true forces on fixed atoms, of which a few may be zero by symmetry.
         if zero.any() and (is_weight or not forces[zero].any()):
             absent = zero if absent is None else absent | zero
+    if forces is not None and not forces.all() and (zeroed := _zeroed_atoms(forces)) is not None:
+        absent = zeroed if absent is None else absent | zeroed
     return None if absent is None else ~absent
+
+
+def _zeroed_atoms(forces_eV_per_A: Floats) -> np.ndarray | None:
+    """Return the components of fixed atoms that nothing marks, as after LAMMPS's `fix setforce`.
+
+    The forces in a cell sum to zero, also where symmetry makes some vanish. Here they do not.
+    """
+    zero = ~forces_eV_per_A.any(1, keepdims=True)
+    with np.errstate(all="ignore"):
+        is_unbalanced = abs(forces_eV_per_A.sum(0)).max() > _NET_FORCE_EV_PER_A
+    return np.broadcast_to(zero, forces_eV_per_A.shape) if zero.any() and is_unbalanced else None
 
 
 def _energy_eV(name: str, value: str, size_eV: float) -> Floats | None:

@@ -33,8 +33,8 @@ class RawFrame:
     is_output: bool = False
     # The unit in which the file gave the positions.
     length_A: float = 1.0
-    # What a positive stress means in its format.
-    stress_sign: StressSign = StressSign.tension
+    # What a positive stress means in its format. None goes by the key's name.
+    stress_sign: StressSign | None = None
     # Of extended XYZ: the frame's lines as they came.
     lines: list[str] | None = None
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from ..frame_options import StressSign
 from ..raw_frames import FORCES, BadFrame, RawFrame, cut_off, not_periodic, symbols_of_types
 
 _VOIGT = ("xx", "yy", "zz", "yz", "xz", "xy")
@@ -63,10 +64,12 @@ def _frame_of(sections: list[list[list[str]]], source: str, elements: Sequence[s
     frame.columns.update({f"{key}:R:1": [[word] for word in words] for key, words in columns.items()})
     if "energy" in found:
         pairs.append(("energy", _only_word(found["energy"])))
-    # It is a virial in eV, positive under compression.
-    if stress := found.get("plusstress") or found.get("stress") or found.get("virial"):
-        components = dict(zip(map(str.lower, stress[0]), stress[1][0], strict=True))
-        pairs.append(("virial", " ".join(components[axes] for axes in _VOIGT)))
+    if stress := next((word for word in ("plusstress", "stress", "virial") if word in found), None):
+        axes, (words, *_) = found[stress]
+        components = dict(zip(map(str.lower, axes), words, strict=True))
+        pairs.append(("virial", " ".join(components[pair] for pair in _VOIGT)))
+        # All are in eV. MLIP negates the older Stress as it reads it.
+        frame.stress_sign = StressSign.tension if stress == "stress" else StressSign.pressure
     if "not_converged" in dict(pairs).get("EFS_by", ""):
         frame.flaw = "its SCF loop is unconverged, as its EFS_by says"
     return frame

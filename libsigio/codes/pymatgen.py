@@ -70,8 +70,9 @@ def _plain(value: Any) -> Any:
 
 
 def _frame_of(record: dict[str, Any], source: str) -> RawFrame | BadFrame:
-    structure = record["structure"]
     results = {k: v for key in _RESULTS if isinstance(record.get(key), dict) for k, v in record[key].items()}
+    # After a relaxation, the results are those of their own structure, and not of the one that went in.
+    structure = results["structure"] if _is_structure(results.get("structure")) else record["structure"]
     values = {**(structure.get("properties") or {}), **record, **results}
     if "lattice" not in structure or not all(structure["lattice"].get("pbc", [True])):
         return not_periodic(source, [])

@@ -15,7 +15,7 @@ from reading import read
 STRESS = 'stress="1 1 1 0 0 0"'
 
 
-def one(tmp_path, keys, column="", rows=("1 2 3", "0 0 0"), **options):
+def one(tmp_path, keys, column="", rows=("1 2 3", "-1 -2 -3"), **options):
     properties = f"Properties=species:S:1:pos:R:3:forces:R:3{column}"
     text = f'2\nLattice="2 0 0 0 2 0 0 0 2" {properties} {keys}\nW 0 0 0 {rows[0]}\nW 1 1 1 {rows[1]}\n'
     return read(tmp_path / "a.xyz", text, **options)[0]
@@ -66,7 +66,10 @@ def test_e_is_the_energy_unless_a_key_says_energy(tmp_path):
         (":move_mask:L:1", ("1 2 3 T", "0 0 0 F"), [[1, 1, 1], [0, 0, 0]]),
         (":move_mask:L:3", ("1 2 0 T T F", "0 5 6 T T T"), [[1, 1, 0], [1, 1, 1]]),
         # This writer kept the forces on fixed atoms, so the zeros are true.
-        (":move_mask:L:1", ("0 0 3 F", "0 0 0 F"), [[1, 1, 1], [1, 1, 1]]),
+        (":move_mask:L:1", ("0 0 3 F", "0 0 -3 F"), [[1, 1, 1], [1, 1, 1]]),
+        # Nothing marks the fixed atom, but the forces do not sum to zero.
+        ("", ("1 2 3", "0 0 0"), [[1, 1, 1], [0, 0, 0]]),
+        ("", ("0.001 0 0", "0 0 0"), [[1, 1, 1], [1, 1, 1]]),
         (":forces_weights:R:1", ("nan 2 3 0.0", "4 5 6 0.5"), [[0, 0, 0], [1, 1, 1]]),
         (":move_mask:L:1", ("0 0 0 F", "0 0 0 F"), [[0, 0, 0], [0, 0, 0]]),
     ],

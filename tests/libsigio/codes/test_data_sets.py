@@ -111,6 +111,11 @@ def test_mlips_stress_is_a_virial_unless_the_user_says_otherwise(tmp_path):
     assert_same(read(tmp_path / "a.cfg", cfg(ATOMS, ATOMS.get_stress()), **keys), [ATOMS])
 
 
+def test_mlips_older_stress_has_the_other_sign(tmp_path):
+    text = cfg(ATOMS, ATOMS.get_stress() * ATOMS.get_volume()).replace("PlusStress", "Stress")
+    assert_same(read(tmp_path / "a.cfg", text, elements=("Cu", "Au")), [ATOMS])
+
+
 def test_a_real_cfg_is_read_whole(shared):
     frames = read(shared / "alloys/monbtita.cfg.gz", elements=("Mo", "Nb", "Ti", "Ta"))
     assert (len(frames), frames[0].energy_eV, set(frames[0].symbols)) == (720, -635.01138369, {"Ta"})
@@ -135,6 +140,10 @@ LAYOUTS = {
             "data": {"energy_per_atom": ENERGY / 4, "forces": FORCES, "virial_stress": OF_VASP},
         }
     ],
+    "relaxed": {
+        "structure": STRUCTURE | {"lattice": {"matrix": (1.1 * ATOMS.cell.array).tolist()}},
+        "output": {"structure": STRUCTURE, "energy": ENERGY, "forces": FORCES, "stress": KBAR.tolist()},
+    },
     "by id": {
         "a": {"a-0": {"structure": STRUCTURE, "energy": ENERGY, "force": FORCES, "stress": KBAR.tolist()}}
     },
