@@ -168,9 +168,18 @@ def append_bytes(target: Path, content: bytes) -> None:
 
 def is_plain_file(target: str | Path) -> bool:
     """Tell a file, or a name that could become one, from `-`, a device, a pipe or an open descriptor."""
-    if str(target) == "-" or _DESCRIPTOR.fullmatch(str(Path(target).absolute())):
+    if str(target) == "-" or _leads_to_descriptor(Path(target).absolute()):
         return False
     return Path(target).is_file() or not Path(target).exists()
+
+
+def _leads_to_descriptor(path: Path) -> bool:
+    """Links are followed one by one, since the last leads on from the descriptor to its file."""
+    while not _DESCRIPTOR.fullmatch(str(path.parent.resolve() / path.name)):
+        if not (path.is_symlink() and path.exists()):
+            return False
+        path = path.parent / path.readlink()
+    return True
 
 
 def _is_stdin(path: Path) -> bool:

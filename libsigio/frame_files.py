@@ -34,11 +34,12 @@ def read_raw(path: str | Path, elements: Sequence[str] = ()) -> Found:
             yield BadFrame(display_name(file), str(error.strerror), "Check the name and the permissions")
 
 
-def sources_at_risk(paths: Sequence[str], output: str) -> list[str | Path]:
-    """Return `paths` for `check_outputs`, with the files of each folder that holds `output`."""
+def sources_at_risk(paths: Sequence[str], *outputs: str | Path | None) -> list[str | Path]:
+    """Return `paths` for `check_outputs`, with the files of each folder that holds one of the `outputs`."""
     at_risk: list[str | Path] = [*paths]
+    above = {up for path in outputs if path and Path(path).is_file() for up in Path(path).resolve().parents}
     for folder in map(Path, paths):
-        if Path(output).is_file() and folder.resolve() in Path(output).resolve().parents:
+        if above and folder.resolve() in above:
             from .codes.run_folders import files_under
 
             at_risk += [file for file, _ in files_under(folder)]

@@ -129,8 +129,10 @@ def test_a_failed_command_leaves_its_earlier_output(folder):
     assert (folder / "a.jsonl").read_bytes() == before
 
 
-@pytest.mark.parametrize("name", ["/dev/stdout", "/dev/stderr", "/dev/fd/3", "/proc/self/fd/1"])
+@pytest.mark.parametrize("name", ["/dev/stdout", "/dev/stderr", "/dev/fd/3", "/proc/self/fd/1", "link"])
 def test_a_log_that_is_appended_to_is_not_erased(folder, name):
+    (folder / "link").unlink(missing_ok=True)
+    (folder / "link").symlink_to("/dev/stdout")
     shell(f"echo earlier > log; sig-view a.h5 -o {name} >> log 2>&1 3>&1", folder)
     assert (folder / "log").read_text() == "earlier\n" + shell("sig-view a.h5", folder).stdout
 

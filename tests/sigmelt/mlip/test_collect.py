@@ -96,9 +96,19 @@ def test_a_subset_taken_on_purpose_is_no_fault(runs):
     shell("sed 7,12d all.xyz | sig-select - -n 1 | mlip-collect", runs)
 
 
-def test_a_data_set_in_a_source_folder_is_not_overwritten(tmp_path):
+@pytest.mark.parametrize(
+    "command",
+    [
+        "mlip-collect . -o",
+        f"mlip-eval . --potential {EMT} -o",
+        "mlip-train . --model eam -o a.eam.fs --test-frames",
+        "rhea-correct . -o",
+        f"fep-audit . --survey --sampled {EMT} --temperature 300 -o",
+    ],
+)
+def test_a_data_set_in_a_source_folder_is_not_overwritten(tmp_path, command):
     ase.io.write(tmp_path / "a.extxyz", STEPS)
-    assert "it is an input" in shell("mlip-collect . -o a.extxyz", tmp_path, ok=(2,)).stderr
+    assert "it is an input" in shell(f"{command} a.extxyz", tmp_path, ok=(2,)).stderr
 
 
 @pytest.mark.parametrize("tool", ["mlip-collect", "mlip-train", "mlip-eval", "rhea-correct", "fep-audit"])

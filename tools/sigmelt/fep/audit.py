@@ -54,12 +54,13 @@ def main(
         raise InputError(where, cause, "Name SOLID and LIQUID, or one file and --survey")
 
     from libsigio.files import check_outputs, open_output
+    from libsigio.frame_files import sources_at_risk
     from libsigio.records import to_line
 
     from .job import Job, summary
 
     paths = [solid, liquid] if liquid else [solid]
-    check_outputs([output], [*paths, sampled, target, coex])
+    check_outputs([output], [*sources_at_risk(paths, output), sampled, target, coex])
     own = keys if survey else keys._replace(forces="none")
     keys = keys._replace(energy="none", forces="none", stress="none") if target else own
     with open_output(output) as stream:

@@ -79,7 +79,7 @@ def main(
     check_image_name(plot)
     if not checkpoint and is_plain_file(output):
         checkpoint = Path(output + ".checkpoint")
-    check_outputs([output, plot, checkpoint], [*sources_at_risk(files or [], output), potential])
+    check_outputs([output, plot, checkpoint], [*sources_at_risk(files or [], output, checkpoint), potential])
     if eos or range_A3:
         check_pressure_known(potential)
     calculator = load_potential(potential, engine.value, device)

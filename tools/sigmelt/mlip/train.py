@@ -185,6 +185,8 @@ def _check_names(
     output: Path, model: Model, plot: Path, test_frames: Path | None, needed: list[Path], files: list[str]
 ) -> None:
     """Refuse now what would otherwise fail, or destroy an input, after hours of training."""
+    from libsigio.frame_files import sources_at_risk
+
     if output.name.endswith(_PACKAGE_ENDING) != (model is Model.nequip) or str(output) == "-":
         remedy = f"Name it NAME{_PACKAGE_ENDING}, or NAME.eam.fs with --model eam"
         raise InputError(output, f"this is no name for --model {model}", remedy)
@@ -193,7 +195,7 @@ def _check_names(
         check_text_name(test_frames)
     for path in needed:
         path.stat()
-    check_outputs([output, plot, test_frames], [*files, *needed])
+    check_outputs([output, plot, test_frames], [*sources_at_risk(files, output, test_frames), *needed])
 
 
 def _report(sets: Split, predicted: list[list[Labelled]], plot: Path, test_frames: Path | None) -> None:

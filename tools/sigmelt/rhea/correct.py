@@ -49,6 +49,7 @@ def main(
     from dataclasses import asdict
 
     from libsigio.files import check_outputs, is_plain_file, open_output
+    from libsigio.frame_files import sources_at_risk
     from libsigio.records import to_line
     from sigmelt.screening.screen import KEEPING
 
@@ -60,7 +61,9 @@ def main(
         raise typer.BadParameter("--save goes with --surrogate self, and --fit-only with --save")
     keys, paths, tally = keys._replace(free=False), sources or ["-"], cli.Tally()
     job = Job(surrogate, base, lattice, keys, max_uncertainty, cli.shard_of(shard), pool, screen)
-    check_outputs([output, save, checkpoint], [*paths, surrogate, base])
+    check_outputs(
+        [output, save, checkpoint], [*sources_at_risk(paths, output, save, checkpoint), surrogate, base]
+    )
     if not checkpoint and is_plain_file(target := str(save) if fit_only else output):
         checkpoint = Path(target + ".checkpoint")
     frames, entry = read_frames(paths, job, tally.fail), cli.provenance(map(Path, paths))
