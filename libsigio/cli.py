@@ -67,6 +67,7 @@ ForcesKey = Annotated[str | None, typer.Option(metavar="KEY", help="Likewise for
 StressKey = Annotated[
     str | None, typer.Option(metavar="KEY", help="Likewise for the stress or virial; none ignores it.")
 ]
+Partial = Annotated[bool, typer.Option("--partial", help="Accept frames whose end is cut off.")]
 Shard = Annotated[str, typer.Option(metavar="I/N", help="Every Nth frame. I counts from 0 or from 1.")]
 Checkpoint = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Finished work, for a resume.  [default: beside -o]")

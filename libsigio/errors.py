@@ -27,3 +27,7 @@ class InputError(Exception):
 
     def __str__(self) -> str:
         return f"{self.where}: {self.cause}.\n  {self.remedy}."
+
+
+class CutOff(InputError):
+    """The input's writer stopped early. All that came before is sound."""

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from .cli import EnergyKey, ForcesKey, StressKey
+from .cli import EnergyKey, ForcesKey, Partial, StressKey
 
 
 class StressUnit(StrEnum):
@@ -69,7 +69,7 @@ def _keys_of(
         StressSign | None,
         typer.Option(case_sensitive=False, help="What a positive stress means there.  [default: tension]"),
     ] = None,
-    partial: Annotated[bool, typer.Option("--partial", help="Accept frames whose end is cut off.")] = False,
+    partial: Partial = False,
 ) -> LabelKeys:
     from ase.data import chemical_symbols
 

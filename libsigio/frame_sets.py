@@ -79,5 +79,5 @@ class SetReader:
         if not count:
             return None
         cause = f"the set is cut off here, after {count} of its frames: its last one is missing"
-        remedy = "Run the command that wrote it again, or pass --partial if you took these on purpose"
-        return BadFrame(self._source, cause, remedy, ends_file=True, is_cut=True)
+        remedy = f"Write it again. If you took these on purpose, pass --partial or remove their key {KEY}"
+        return BadFrame(self._source, cause, remedy, ends_file=True, is_cut=True, is_cut_between_frames=True)

@@ -33,9 +33,13 @@ class Frame:
         return f"{self.source} (id {self.id!r})"
 
 
-def read_frames(path: str | Path, on_error: OnError = raise_error) -> list[Frame]:
-    """Return the frames of a file (`-` is stdin). One that is no periodic structure goes to `on_error`."""
-    return _frames_of(read_raw(path), display_name(path), on_error)
+def read_frames(path: str | Path, on_error: OnError = raise_error, partial: bool = False) -> list[Frame]:
+    """Return the frames of a file (`-` is stdin). One that is no periodic structure goes to `on_error`.
+
+    So does the file's being cut off, unless `partial` accepts that.
+    """
+    found = (raw for raw in read_raw(path) if not (partial and isinstance(raw, BadFrame) and raw.is_cut))
+    return _frames_of(found, display_name(path), on_error)
 
 
 def frames_of_text(text: str, path: str | Path, on_error: OnError = raise_error) -> list[Frame]:
@@ -46,7 +50,9 @@ def frames_of_text(text: str, path: str | Path, on_error: OnError = raise_error)
 
 
 def read_one_structure(path: str | Path) -> Structure:
-    frames = read_frames(path)
+    """The file may be the first frame of a set."""
+    found = (raw for raw in read_raw(path) if isinstance(raw, RawFrame) or not raw.is_cut_between_frames)
+    frames = _frames_of(found, display_name(path), raise_error)
     if len(frames) > 1:
         raise InputError(path, f"it holds {len(frames)} structures", "Give a file with just the run's one")
     return frames[0].structure

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .errors import InputError
+from .errors import CutOff, InputError
 from .files import read_head
 from .frame_options import StressSign
 from .units import Floats
@@ -51,10 +51,12 @@ class BadFrame:
     ends_file: bool = False
     # Its writer stopped here, and all that came before is sound.
     is_cut: bool = False
+    # The text is whole, and only its frames' places show the cut.
+    is_cut_between_frames: bool = False
 
     def error(self, position: int) -> InputError:
         identity = "" if self.ends_file else f" (id {identity_of(self.pairs, position)!r})"
-        return InputError(self.source + identity, self.cause, self.remedy)
+        return (CutOff if self.is_cut else InputError)(self.source + identity, self.cause, self.remedy)
 
 
 def identity_of(pairs: list[tuple[str, str]], position: int) -> str:

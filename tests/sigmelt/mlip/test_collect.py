@@ -14,6 +14,7 @@ from ase.constraints import FixAtoms
 from commands import ROOT, read_records
 from in_process import shell
 from libsigio.files import read_text
+from libsigio.frames import read_one_structure
 from reading import assert_same, labelled, read
 from sigmelt.mlip.errors import Errors
 from sigmelt.overview import main_of
@@ -76,7 +77,7 @@ def test_a_killed_run_gives_its_whole_steps_and_word_of_the_last(tmp_path):
 
 def test_a_set_that_is_cut_between_frames_is_noticed_down_the_pipe(runs):
     shell(f"mlip-eval runs --potential {EMT} -o all.xyz", runs)
-    for command in "mlip-collect", f"mlip-eval --potential {EMT}":
+    for command in "mlip-collect", f"mlip-eval --potential {EMT}", "sig-select -n 3":
         done = shell(f"head -n 18 all.xyz | {command} | mlip-collect", runs, ok=(3,))
         assert done.stderr.count("cut off here, after 3") == 2 and len(images(done.stdout)) == 3
         shell(f"head -n 18 all.xyz | {command} --partial | mlip-collect", runs)
@@ -94,6 +95,8 @@ def test_a_subset_taken_on_purpose_is_no_fault(runs):
     for command in "cat first.xyz", "cat all.xyz all.xyz", "tail -n 12 all.xyz", "sed -n 7,12p all.xyz":
         shell(f"{command} | mlip-collect | mlip-collect", runs)
     shell("sed 7,12d all.xyz | sig-select - -n 1 | mlip-collect", runs)
+    shell("head -n 6 all.xyz > crystal.xyz", runs)
+    assert read_one_structure(runs / "crystal.xyz").symbols == list(STEPS[0].symbols)
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ def main(
         float, typer.Option(min=0, max=1, help="Withhold predictions whose coverage is lower.")
     ] = 0,
     device: Device = "cpu",
+    partial: cli.Partial = False,
     output: cli.Output = "-",
     version: cli.Version = False,
 ) -> Exit:
@@ -40,7 +41,9 @@ def main(
     predict = Predictor(read_model(model), setup, orbital_frame.value if orbital_frame else None, device)
     tally, history, withheld = cli.Tally(), [cli.provenance()], 0
     with open_output(output) as stream:
-        for record in predict(cli.progress(read_frames(structures, tally.fail), "structure"), tally.fail):
+        for record in predict(
+            cli.progress(read_frames(structures, tally.fail, partial), "structure"), tally.fail
+        ):
             tally.good, record.history, coverage = tally.good + 1, history, record.coverage or 0
             if coverage < min_coverage:
                 cli.say(f"withheld {record.where}: its coverage is {coverage:.2f}")

@@ -37,6 +37,7 @@ def main(
         typer.Option("--other-cells", help="Allow donors with more or fewer atoms, in the same proportions."),
     ] = False,
     copy_mu: Annotated[bool, typer.Option("--copy-mu", help="Do not correct the donors' μ.")] = False,
+    partial: cli.Partial = False,
     output: cli.Output = "-",
     version: cli.Version = False,
 ) -> Exit:
@@ -63,7 +64,7 @@ def main(
             from .learn.model import read_model
 
             either = Fallback(retrieve, read_model(fallback), setup, holdout)
-        for frame in cli.progress(read_frames(structures, tally.fail), "structure"):
+        for frame in cli.progress(read_frames(structures, tally.fail, partial), "structure"):
             line = b""
             with tally.item():
                 record = (either or retrieve)(frame)

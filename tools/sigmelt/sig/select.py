@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from libsigio import cli
-from libsigio.errors import Exit
+from libsigio.errors import CutOff, Exit, InputError
 
 from .options import Like
 
@@ -22,6 +22,7 @@ def main(
         float, typer.Option(callback=cli.positive, help="Skip structures this near to one in the archive.")
     ] = 1e-5,
     seed: Annotated[int, typer.Option(min=0, help="For the sample that is drawn from a large set.")] = 0,
+    partial: cli.Partial = False,
     output: cli.Output = "-",
     version: cli.Version = False,
 ) -> Exit:
@@ -35,12 +36,16 @@ def main(
 
     check_outputs([output], [structures, archive, like])
     tally = cli.Tally()
-    frames = read_frames(structures, tally.fail)
+    errors: list[InputError | OSError] = []
+    frames = read_frames(structures, errors.append, partial)
+    for error in errors:
+        tally.fail(error)
     setup = read_like(like)
     found = select(frames, count, archive=archive, like=setup, radius=radius, seed=seed, on_error=tally.fail)
     tally.good = len(found.frames) + found.covered
     tally.stop_if_none_good()
     with open_frames(output) as writer:
+        writer.is_whole = not any(isinstance(error, CutOff) for error in errors)
         writer.write(frame.text for frame in found.frames)
     skipped = f"; {found.covered} are covered by the archive" if archive else ""
     cli.say(f"chose {len(found.frames)} of {len(frames)} structures{skipped}")
