@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -74,19 +75,24 @@ class Point(Struct, kw_only=True):
 
 
 _NAMES = {name.lower(): name for name in Point.__struct_fields__}
-_ERROR_NAME = re.compile(r"err|sigma|std|uncert|^d(elta)?_?t|±", re.IGNORECASE)
+_ERROR_NAME = re.compile(r"err|sigma|std|uncert|^d(elta)?_?t|±|\+/?-|(\b|_)(sd|sem?)(\b|_)", re.IGNORECASE)
 # Not a spreadsheet's #DIV/0! or #N/A.
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")
 _THOUSANDS = re.compile(r"\d\d?[.,]\d{3}")
 _HEADER = re.compile(r"(?=.*\btm_K\b)(?=.*\bpressure_GPa\b)", re.IGNORECASE)
 
 
+def _names_an_error(key: str) -> bool:
+    return bool(_ERROR_NAME.search(key) or get_close_matches(key, ["tm_error_k"]))
+
+
 def point_from_dict(fields: Any, where: str) -> Point:
     """A point that was typed by hand need not name its format, and its keys may have any letter case."""
     if isinstance(fields, dict):
         fields = {_NAMES.get(key.strip().lower(), key): value for key, value in fields.items()}
-        odd = [key for key in fields if key.lower() not in _NAMES and _ERROR_NAME.search(key)]
-        if odd and fields.get("tm_error_K") is None and "format" not in fields:
+        odd = [key for key in fields if key.lower() not in _NAMES and _names_an_error(key.lower())]
+        is_point = fields.get("format", POINT_FORMAT) == POINT_FORMAT and fields.get("tm_K") is not None
+        if odd and is_point and fields.get("tm_error_K") is None:
             cause = f"it has no tm_error_K, and {odd[0]} is not a field"
             raise InputError(where, cause, "Call the standard error tm_error_K, or remove that key")
         fields = {"format": POINT_FORMAT, "source": where, **fields}

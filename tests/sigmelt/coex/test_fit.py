@@ -107,10 +107,11 @@ def test_typed_points_that_share_a_seed_all_count():
     assert fit(lines(WIDE_GPA, seed=1))[0]["n_points"] == 7
 
 
-@pytest.mark.parametrize("key", ["tm_err_K", "error", "sigma_K", "dT"])
+@pytest.mark.parametrize("key", ["tm_err_K", "tm_eror_K", "tm_sd", "error", "sigma_K", "dT"])
 def test_a_misspelt_error_is_named(key):
     text = lines(WIDE_GPA).replace("tm_error_K", key)
-    assert f"{key} is not a field" in shell("coex-fit --at 330", stdin=text, ok=(2,)).stderr
+    for points in text, text.replace("{", '{"format": "melting-point/1", '):
+        assert f"{key} is not a field" in shell("coex-fit --at 330", stdin=points, ok=(2,)).stderr
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t", "  ", ", "])
