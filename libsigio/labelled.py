@@ -53,6 +53,8 @@ class Labelled:
     # The file's own numbers, (3, 3), if --stress-unit and --stress-sign apply to them. With those options the
     # stress would be these times `label_keys.stress_factor`.
     stress_as_written: Floats | None = None
+    # The flaw is one that the program's output reports. The file itself is sound.
+    is_failed_step: bool = False
 
     @property
     def where(self) -> str:
@@ -187,6 +189,7 @@ def _labelled(raw: RawFrame, position: int, picker: Picker) -> Labelled | Unusab
         energy_key,
         flaw,
         as_written,
+        bool(raw.flaw),
     )
 
 

@@ -41,6 +41,8 @@ def test_an_unconverged_step_is_set_aside_relabelled_rejected_or_refused(runs):
     done = shell("mlip-collect runs -o out.extxyz", runs)
     assert "runs/OUTCAR:" in done.stderr and "unconverged" in done.stderr
     assert_same(read(runs / "out.extxyz"), [STEPS[0], *STEPS[2:]])
+    done = shell("mlip-train runs --model eam --split 100/0/0 -o a.eam.fs", runs)
+    assert re.search("set aside runs/OUTCAR:.*unconverged", done.stderr) and "3 frames" in done.stderr
     done = shell(f"mlip-eval runs --potential {EMT}", runs)
     assert len(images(done.stdout)) == 4 and re.search(r"\n  runs +3 ", done.stderr)
     records = read_records(shell(f"rhea-correct runs --surrogate {EMT}", runs).stdout)

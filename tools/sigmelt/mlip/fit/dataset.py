@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from ase.data import chemical_symbols
 
-from libsigio.cli import Tally
+from libsigio import cli
 from libsigio.errors import InputError
 from libsigio.labelled import LabelKeys, Labelled, Unusable, read_labelled
 from libsigio.smearing import smearing_of
@@ -22,11 +22,14 @@ MAX_FRAMES, MAX_ATOMS = 50_000, 20_000
 CLOSEST_A = 0.2
 
 
-def read_usable(paths: Sequence[str], keys: LabelKeys, tally: Tally) -> list[Labelled]:
-    """Return the frames that can be fitted. Each of the others is reported to `tally`."""
+def read_usable(paths: Sequence[str], keys: LabelKeys, tally: cli.Tally) -> list[Labelled]:
+    """Return the frames that can be fitted. Failed steps are named, and the others reported to `tally`."""
     frames = []
     for path in paths:
         for frame in read_labelled(path, keys):
+            if isinstance(frame, Labelled) and frame.is_failed_step:
+                cli.say(f"set aside {frame.where}: {frame.flaw}")
+                continue
             with tally.item():
                 frames.append(_checked(frame))
             if len(frames) > MAX_FRAMES:
