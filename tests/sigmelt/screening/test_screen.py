@@ -131,6 +131,26 @@ def test_energies_and_forces_that_disagree_throughout_are_refused(sound, energy,
         find_bad_frames(frames)
 
 
+@pytest.mark.parametrize("of_one_size", [True, False])
+def test_energies_per_atom_are_refused_at_any_volumes_and_sizes(sound, of_one_size):
+    frames = [f for n in range(6) for f in emt_frames(10, 10 * n, shift_A=n / 30)] if of_one_size else sound
+    with pytest.raises(InputError, match="Give energies per cell"):
+        find_bad_frames([replace(f, energy_eV=f.energy_eV / len(f.numbers)) for f in frames])
+
+
+def test_halves_with_different_zeros_of_energy_are_refused(sound):
+    with pytest.raises(InputError, match=r"two groups, 0\.5 eV/atom"):
+        find_bad_frames([HIGH(frame, None) if n % 2 else frame for n, frame in enumerate(sound)])
+
+
+def test_forces_that_are_padded_with_zeros_do_not_hide_each_other(sound):
+    padded = [FORCE_FAULTS["zero forces"](frame, None) for frame in sound]
+    ideal = replace(padded[0], positions_A=np.array([[0, 0, 0], [0.5] * 3]) @ sound[0].cell_A, energy_eV=None)
+    assert list(find_bad_frames([*padded[::2], ideal, *sound[1::2]])) == list(range(44))
+    with pytest.raises(InputError, match="--forces-key none"):
+        find_bad_frames(padded)
+
+
 def test_energies_that_are_all_zero_are_refused_and_a_reference_frame_is_kept(sound):
     with pytest.raises(InputError, match="--energy-key none"):
         find_bad_frames([replace(frame, energy_eV=0.0) for frame in sound])

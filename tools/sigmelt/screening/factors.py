@@ -13,7 +13,9 @@ from libsigio.label_keys import stress_factor
 from libsigio.labelled import Labelled
 from libsigio.units import GPA_EV_PER_A3, Floats, Ints
 
+from .compositions import element_energies_eV
 from .observations import ENERGY, OWN_FORCES, SHEAR, VOLUME, Observations
+from .outliers import FLOOR_EV_PER_ATOM
 from .regression import ENERGY_ROWS, FORCE_ROWS, OWN_FORCE_ROWS, STRESS_ROWS, Fit, fit_robustly
 
 # A prediction tells of a sign or a scale if it is this many errors from zero.
@@ -33,6 +35,10 @@ _PULAY_EV = 0.2
 _UNSEEN_PRESSURE_EV = 20.0
 # Above the ideal strength of diamond. A mean stress beyond it can only be a pressure.
 _STRONGEST_GPA = 120
+# The model misses half the energies by this much only in a faulty set, or in one of many elements.
+_POOR_EV_PER_ATOM = 0.03
+# A step between two zeros of energy is so many errors high, and the same in all pairs to this share of it.
+_CLEAR_STEP, _STEP_WIDTH = 5, 0.2
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,18 @@ class Evidence:
         if len(excesses) >= fewest and np.quantile(excesses, 1 - _CONSENSUS) > _WRONG_SCALE:
             return float(np.median(excesses))
         return None
+
+    def common_step(self) -> float | None:
+        """Of differences of energy: return the size by which many are off, if most others are right."""
+        misfits = np.abs(self.labels - self.predictions)
+        steps = misfits[misfits > np.maximum(_CLEAR_STEP * self.errors, FLOOR_EV_PER_ATOM)]
+        if len(steps) < max(_FEWEST_ENERGIES, _LEAST_SHARE * len(misfits)):
+            return None
+        step = float(np.median(steps))
+        n_stepped = np.sum(np.abs(misfits - step) < _STEP_WIDTH * step)
+        n_right = np.sum(misfits < _STEP_WIDTH * step)
+        is_common = n_stepped >= _CONSENSUS * len(steps) and n_stepped + n_right >= _CONSENSUS * len(misfits)
+        return step if is_common else None
 
     def misfit(self) -> float:
         """Return minus the log-likelihood under Cauchy's distribution, but for a constant."""
@@ -94,6 +112,37 @@ def check_energies_with_stresses(frames: Sequence[Labelled], seen: Observations)
         if (factor := energies.wrong_factor(_FEWEST_ENERGIES)) is not None:
             cause = f"the energies change {factor:.2g} times as much as the forces and stresses imply"
             raise _disagreement(name, cause)
+
+
+def check_poor_energies(frames: Sequence[Labelled], seen: Observations, fit: Fit) -> None:
+    """Raise InputError if `fit` misses most energies because they are per atom, or have two zeros.
+
+    Either would pass for noise. Call once the stresses have passed.
+    """
+    name, members = _groups(frames, np.isfinite(seen.labels[:, ENERGY]))[0]
+    if np.median(np.abs(seen.labels - fit.predictions)[members, ENERGY]) < _POOR_EV_PER_ATOM:
+        return
+    shares = seen.shares[members]
+    per_atom_eV = seen.labels[members, ENERGY]
+    as_given_eV = per_atom_eV * seen.n_atoms[members]
+    if _WRONG_SCALE * _spread_eV(shares, as_given_eV) < _spread_eV(shares, per_atom_eV):
+        raise _disagreement(name, "the energies do not grow with the number of atoms, as the forces imply")
+    first, second = _pairs(members, seen.shares)
+    has_stress = np.isfinite(seen.labels[:, VOLUME])
+    slack_eV = np.where(has_stress[first] & has_stress[second], _PULAY_EV, _UNSEEN_PRESSURE_EV)
+    strains = np.log(seen.volumes_A3_per_atom[first] / seen.volumes_A3_per_atom[second])
+    from_slopes = fit_robustly(seen, without=(ENERGY_ROWS,))
+    if step_eV := _differences(
+        seen.labels, from_slopes, ENERGY, first, second, slack_eV * strains
+    ).common_step():
+        cause = f"the energies fall in two groups, {step_eV:.2g} eV/atom further apart than the forces imply"
+        remedy = "Give frames of one program, setup and magnetic state, or pass --no-screen if they are"
+        raise InputError(name, cause, remedy)
+
+
+def _spread_eV(shares: Floats, energies_eV: Floats) -> float:
+    """Return the mean distance of the energies from the best sum of one energy for each element."""
+    return float(np.abs(energies_eV - shares @ element_energies_eV(shares, energies_eV)).mean())
 
 
 def _disagreement(name: str, cause: str) -> InputError:

@@ -13,7 +13,7 @@ from .regression import Fit
 # Slopes have the heavier tails: they jump where a magnetic state changes.
 _ERRORS = np.array([7, 10, 10, 9, 6])
 # It is also at least this far, which is about what another magnetic state or k-point mesh changes.
-_FLOOR_EV_PER_ATOM, _FLOOR_EV_PER_A, _FLOOR_GPA = 0.1, 0.3, 3.0
+FLOOR_EV_PER_ATOM, FLOOR_EV_PER_A, _FLOOR_GPA = 0.1, 0.3, 3.0
 # Above what the model gives in a relaxed cell, whose zeros would do no harm.
 _NOT_BY_SYMMETRY_EV_PER_A = 0.1
 # Forces and stresses that are off by less than this share of their size may be the model's fault.
@@ -48,9 +48,9 @@ def outlier_causes(seen: Observations, fit: Fit) -> dict[int, str]:
     )
     gpa_eV = GPA_EV_PER_A3 * seen.volumes_A3_per_atom
     floors = _SHARE * sizes
-    floors[:, ENERGY] = _FLOOR_EV_PER_ATOM
+    floors[:, ENERGY] = FLOOR_EV_PER_ATOM
     floors[:, VOLUME:OWN_FORCES] = floors[:, VOLUME:OWN_FORCES].clip(_FLOOR_GPA * gpa_eV[:, None])
-    floors[:, OWN_FORCES:] = floors[:, OWN_FORCES:].clip(_FLOOR_EV_PER_A)
+    floors[:, OWN_FORCES:] = floors[:, OWN_FORCES:].clip(FLOOR_EV_PER_A)
     is_far = (scores > _ERRORS * widening) & (misfits > floors)
     # A calculation gives exact zeros only by symmetry, and then so does the model.
     is_far[:, FORCES] |= (seen.labels[:, OWN_FORCES] == 0) & (misfits[:, FORCES] > _NOT_BY_SYMMETRY_EV_PER_A)

@@ -12,9 +12,10 @@ from libsigio.labelled import Labelled
 from sigmelt.potentials.jit import thread_count
 from sigmelt.potentials.neighbours import find_pairs
 
-from .factors import check_energies, check_energies_with_stresses, check_stresses
-from .observations import ENERGY, OWN_FORCES, VOLUME, observe
+from .factors import check_energies, check_energies_with_stresses, check_poor_energies, check_stresses
+from .observations import ENERGY, OWN_FORCES, VOLUME, Observations, observe
 from .outliers import outlier_causes
+from .padding import padded_frames
 from .regression import fit_robustly
 
 MAX_ATOMS = 20_000
@@ -65,7 +66,15 @@ def find_bad_frames(frames: Sequence[Labelled], by_source: bool = False) -> dict
     outliers: dict[int, str] = {}
     with threadpool_limits(thread_count()):
         for part in _parts(frames, rest, by_source):
-            outliers |= {part[place]: cause for place, cause in _outliers([frames[n] for n in part]).items()}
+            seen = observe([frames[n] for n in part])
+            if padded := {part[place]: cause for place, cause in padded_frames(seen).items()}:
+                causes |= padded
+                part = [n for n in part if n not in padded]
+                _check_some_forces(frames, part, padded)
+                seen = observe([frames[n] for n in part])
+            outliers |= {
+                part[place]: cause for place, cause in _outliers([frames[n] for n in part], seen).items()
+            }
     if len(outliers) > _MOST_OUTLIERS * len(rest):
         cause = (
             f"{len(outliers)} of {len(rest)} frames contradict the others, too many to tell which are right:"
@@ -125,8 +134,13 @@ def _parts(frames: Sequence[Labelled], numbers: list[int], by_source: bool) -> I
             yield sorted(part.tolist())
 
 
-def _outliers(frames: Sequence[Labelled]) -> dict[int, str]:
-    seen = observe(frames)
+def _check_some_forces(frames: Sequence[Labelled], others: list[int], padded: dict[int, str]) -> None:
+    if not any(forces is not None and forces.any() for forces in (frames[n].forces_eV_per_A for n in others)):
+        remedy = "No frame has any force. Name the right --forces-key, or pass --forces-key none"
+        raise InputError(frames[min(padded)].where, padded[min(padded)], remedy)
+
+
+def _outliers(frames: Sequence[Labelled], seen: Observations) -> dict[int, str]:
     has = np.isfinite(seen.labels).any(0)
     if has[ENERGY] and has[OWN_FORCES]:
         check_energies(frames, seen)
@@ -134,4 +148,7 @@ def _outliers(frames: Sequence[Labelled]) -> dict[int, str]:
         check_stresses(frames, seen)
     if np.isfinite(seen.labels[:, [ENERGY, VOLUME]]).all(1).any():
         check_energies_with_stresses(frames, seen)
-    return outlier_causes(seen, fit_robustly(seen))
+    fit = fit_robustly(seen)
+    if has[ENERGY] and has[OWN_FORCES]:
+        check_poor_energies(frames, seen, fit)
+    return outlier_causes(seen, fit)
