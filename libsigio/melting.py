@@ -115,6 +115,9 @@ def _table_as_json(lines: list[str], name: str) -> list[str]:
     """Return a line of JSON for each row, and an empty one for each other line."""
     start = next((n for n, line in enumerate(lines) if _HEADER.match(line) and "{" not in line), None)
     if start is None:
+        if "".join(lines).strip() and "{" not in "".join(lines):
+            cause = "it is neither JSON nor a table with a header that names pressure_GPa and tm_K"
+            raise InputError(name, cause, "Give the columns those names, and the error's tm_error_K")
         return lines
     separator = next((mark for mark in "\t;," if mark in lines[start]), " ")
     try:

@@ -156,6 +156,20 @@ def test_points_that_rise_towards_a_maximum_are_not_carried_past_it_with_a_small
     assert bool(near.kechin) == (n_points > 3)
 
 
+def test_points_that_neither_form_follows_give_no_number_or_an_error_that_covers_them():
+    header = "pressure_GPa tm_K tm_error_K\n"
+    silicon = header + "0 1687 5\n11 1060 20\n20 1400 25\n"
+    assert "minimum" in shell("coex-fit --at 11", stdin=silicon, ok=(1,)).stderr
+    (record,) = read_records(
+        shell("coex-fit --at 10", stdin=header + "0 1000 5\n10 1000 5\n20 1200 5\n").stdout
+    )
+    assert abs(record["tm_K"] - 1000) < 2 * record["tm_error_K"]
+
+
+def test_a_table_with_other_headings_is_told_the_right_ones():
+    assert "tm_K" in shell("coex-fit --at 1", stdin="P (GPa),T (K)\n0,1000\n", ok=(2,)).stderr
+
+
 def test_three_points_without_errors_still_give_one():
     text = "pressure_GPa,tm_K\n" + "".join(
         f"{p},{simon_K(p) + off}\n" for p, off in [(280, 0), (330, 90), (380, 0)]

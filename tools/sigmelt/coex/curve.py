@@ -125,10 +125,20 @@ def errors_at_K(pressures_GPa: Floats, data: Data, curve: Curve) -> Floats:
     return np.asarray(np.linalg.norm(parts_K, axis=0))
 
 
+def _error_bars_K(data: Data) -> tuple[Floats, Floats]:
+    errors_K = _USUAL_ERROR * data.tm_K if data.errors_K is None else data.errors_K
+    return data.tm_K - _CLEAR_ERRORS * errors_K, data.tm_K + _CLEAR_ERRORS * errors_K
+
+
+def _has_minimum(data: Data) -> bool:
+    """Tell whether some point lies clearly below both ends, as at the triple point of two solids."""
+    lowest_K, highest_K = _error_bars_K(data)
+    return bool(highest_K.min() < lowest_K[[0, -1]].min())
+
+
 def _has_maximum(data: Data) -> bool:
     """Tell whether some point stands clearly above one on either side."""
-    errors_K = _USUAL_ERROR * data.tm_K if data.errors_K is None else data.errors_K
-    lowest_K, highest_K = data.tm_K - _CLEAR_ERRORS * errors_K, data.tm_K + _CLEAR_ERRORS * errors_K
+    lowest_K, highest_K = _error_bars_K(data)
     before_K, after_K = np.minimum.accumulate(highest_K), np.minimum.accumulate(highest_K[::-1])[::-1]
     return bool((lowest_K > np.maximum(before_K, after_K)).any())
 
@@ -146,6 +156,9 @@ def record_at(pressure_GPa: float, data: Data, curve: Curve | None) -> CurvePoin
         record.withheld_reason = (
             "the points cannot fix the curve's three parameters; it needs three pressures"
         )
+        return record
+    if _has_minimum(data):
+        record.withheld_reason = "the points have a minimum, as where the solid changes; fit each side alone"
         return record
     if not curve.is_kechin and _has_maximum(data):
         record.withheld_reason = "the points have a maximum, and Kechin's curve for that needs four pressures"
@@ -178,7 +191,7 @@ def _warnings(record: CurvePoint, curve: Curve) -> Iterator[str]:
         yield "so few points without errors give only a rough error; give each a tm_error_K"
     if not record.parameters_fixed:
         yield "the points cannot fix the parameters a and c, so do not quote those; a wider range would"
-    if record.chi_squared and curve.freedoms and chdtrc(curve.freedoms, record.chi_squared) < 0.01:
+    if record.chi_squared and chdtrc(max(curve.freedoms, 1), record.chi_squared) < 0.01:
         yield "the points scatter about the curve by more than their errors, which were widened to match"
 
 

@@ -94,7 +94,8 @@ def _fitted(
         **dict.fromkeys(("ftol", "xtol", "gtol"), 1e-13),
     )
     chi_squared, freedoms = 2 * float(found.cost), len(tm_K) - len(start)
-    variance = max(chi_squared / freedoms if freedoms else 0, errors_K is not None)
+    # With c at a bound, the curve can miss its points even where there are no more of them than parameters.
+    variance = max(chi_squared / max(freedoms, 1), errors_K is not None)
     sizes = np.linalg.norm(found.jac, axis=0) + 1e-30
     inverse = np.linalg.pinv(found.jac / sizes) / sizes[:, None]
     return Curve(p0_GPa, found.x, variance * inverse @ inverse.T, chi_squared, freedoms)
