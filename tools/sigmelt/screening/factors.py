@@ -120,12 +120,15 @@ def check_poor_energies(frames: Sequence[Labelled], seen: Observations, fit: Fit
     Either would pass for noise. Call once the stresses have passed.
     """
     name, members = _groups(frames, np.isfinite(seen.labels[:, ENERGY]))[0]
-    if np.median(np.abs(seen.labels - fit.predictions)[members, ENERGY]) < _POOR_EV_PER_ATOM:
+    misfits_eV = np.abs(seen.labels - fit.predictions)[members, ENERGY]
+    if len(members) < _FEWEST_ENERGIES or np.median(misfits_eV) < _POOR_EV_PER_ATOM:
         return
     shares = seen.shares[members]
     per_atom_eV = seen.labels[members, ENERGY]
     as_given_eV = per_atom_eV * seen.n_atoms[members]
-    if _WRONG_SCALE * _spread_eV(shares, as_given_eV) < _spread_eV(shares, per_atom_eV):
+    if _spread_eV(shares, per_atom_eV) > max(
+        _WRONG_SCALE * _spread_eV(shares, as_given_eV), FLOOR_EV_PER_ATOM
+    ):
         raise _disagreement(name, "the energies do not grow with the number of atoms, as the forces imply")
     first, second = _pairs(members, seen.shares)
     has_stress = np.isfinite(seen.labels[:, VOLUME])
