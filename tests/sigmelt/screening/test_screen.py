@@ -199,6 +199,7 @@ def test_zero_forces_are_a_placeholder_even_in_a_set_too_noisy_to_show_it(copper
     frames[typical] = replace(frames[typical], forces_eV_per_A=0 * frames[typical].forces_eV_per_A)
     ideal = bulk("Cu", cubic=True)
     frames.append(Labelled(ideal.numbers, ideal.cell.array, ideal.positions, None, np.zeros((4, 3))))
+    monkeypatch.setattr("sigmelt.screening.screen.padded_frames", lambda _: {})
     assert list(find_bad_frames(frames)) == [typical]
     monkeypatch.setattr("sigmelt.screening.outliers._NOT_BY_SYMMETRY_EV_PER_A", np.inf)
     assert not find_bad_frames(frames)
