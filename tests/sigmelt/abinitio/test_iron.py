@@ -61,6 +61,16 @@ def test_the_budget_adds_up_and_agrees_with_the_mean_gaps(folder):
     ratio = (entropies[1] - entropies[0]) * kB * NETWORK_K / LATENT_EV
     linear_K = ratio / (1 + ratio) * (6200 - NETWORK_K - carried["shift_K"])
     assert lines["electronic temperature"]["shift_K"] == pytest.approx(linear_K, abs=4)
+    audited_eV = {
+        atoms.info["id"]: atoms.get_potential_energy()
+        for phase in ("solid", "liquid")
+        for atoms in ase.io.read(IRON / f"{phase}.extxyz.gz", ":")
+    }
+    for name in "pseudopotential", "k-points":
+        checked = ase.io.read(IRON / f"check-{name}.extxyz.gz", ":")
+        changes_eV = [(a.get_potential_energy() - audited_eV[a.info["id"]]) / len(a) for a in checked]
+        rough_K = NETWORK_K * (np.mean(changes_eV[3:]) - np.mean(changes_eV[:3])) / LATENT_EV / (1 + ratio)
+        assert lines[name]["shift_K"] == pytest.approx(rough_K, rel=0.15)
     assert (
         json.loads(shell("coex-fit --at 330", folder, ok=(1,), stdin=json.dumps(result)).stdout)["n_points"]
         == 1
