@@ -56,7 +56,7 @@ def of_one_source(frames: Iterable[Labelled | Unusable]) -> Iterator[Labelled | 
     first: dict[str, tuple[str, str]] = {}
     spacings: list[tuple[float, str]] = []
     for frame in frames:
-        if isinstance(frame, Labelled) and (frame.energy_eV is not None or frame.forces_eV_per_A is not None):
+        if isinstance(frame, Labelled) and frame.has_energy_or_forces:
             spacings = _extreme_spacings(spacings, frame)
             for key, value in (label_source(frame) | _where_known(frame)).items():
                 where, expected = first.get(key) or first.setdefault(key, (frame.where, value))

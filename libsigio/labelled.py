@@ -65,6 +65,10 @@ class Labelled:
         return next((value for key, value in self.info.items() if key.lower() == name.lower()), None)
 
     @property
+    def has_energy_or_forces(self) -> bool:
+        return self.energy_eV is not None or self.forces_eV_per_A is not None
+
+    @property
     def symbols(self) -> list[str]:
         return [chemical_symbols[number] for number in self.numbers.tolist()]
 

@@ -50,7 +50,7 @@ def read(*names):
         frame
         for name in names
         for frame in read_labelled(SHARED / name, CFG if ".cfg" in name else LabelKeys(free=True))
-        if isinstance(frame, Labelled) and (frame.energy_eV is not None or frame.forces_eV_per_A is not None)
+        if isinstance(frame, Labelled) and frame.has_energy_or_forces
     ]
 
 

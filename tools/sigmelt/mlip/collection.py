@@ -22,7 +22,7 @@ def gather(sources: Sequence[str], keys: LabelKeys, tally: cli.Tally) -> tuple[l
     frames = []
     is_whole = True
     for frame in cli.progress(read_each(sources, keys, tally.fail), "frame"):
-        if isinstance(frame, Labelled) and (frame.energy_eV is not None or frame.forces_eV_per_A is not None):
+        if isinstance(frame, Labelled) and frame.has_energy_or_forces:
             frames.append(frame)
         elif isinstance(frame, Labelled):
             cli.say(f"set aside {frame.where}: {frame.flaw or 'it has neither an energy nor forces'}")

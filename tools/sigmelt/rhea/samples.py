@@ -25,7 +25,7 @@ def sample_of(frame: Labelled | Unusable, lattice: str | None = None) -> Sample:
     """Raises Rejection. A frame with forces alone is a sample, though it can get no label."""
     if isinstance(frame, Unusable):
         raise Rejection(frame.error.cause)
-    if frame.energy_eV is None and frame.forces_eV_per_A is None:
+    if not frame.has_energy_or_forces:
         raise Rejection(frame.flaw or NO_ENERGY)
     mapped = map_to_lattice(frame.numbers, frame.cell_A, frame.positions_A, lattice)
     return Sample(frame, mapped, pattern_of(mapped.decoration))

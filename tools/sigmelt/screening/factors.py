@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -104,20 +104,22 @@ def check_energies(frames: Sequence[Labelled], seen: Observations) -> None:
         raise _disagreement(name, cause)
 
 
-def check_energies_with_stresses(frames: Sequence[Labelled], seen: Observations) -> None:
+def check_energies_with_stresses(frames: Sequence[Labelled], seen: Observations, from_slopes: Fit) -> None:
     """As `check_energies`, once the stresses have passed: they show how the energy changes with volume."""
-    fit = fit_robustly(seen, without=(ENERGY_ROWS,))
     for name, members in _groups(frames, np.isfinite(seen.labels[:, [ENERGY, VOLUME]]).all(1)):
-        energies = _differences(seen.labels, fit, ENERGY, *_pairs(members, seen.shares))
+        energies = _differences(seen.labels, from_slopes, ENERGY, *_pairs(members, seen.shares))
         if (factor := energies.wrong_factor(_FEWEST_ENERGIES)) is not None:
             cause = f"the energies change {factor:.2g} times as much as the forces and stresses imply"
             raise _disagreement(name, cause)
 
 
-def check_poor_energies(frames: Sequence[Labelled], seen: Observations, fit: Fit) -> None:
+def check_poor_energies(
+    frames: Sequence[Labelled], seen: Observations, fit: Fit, from_slopes: Callable[[], Fit]
+) -> None:
     """Raise InputError if `fit` misses most energies because they are per atom, or have two zeros.
 
     Either would pass for noise. Call once the stresses have passed.
+    `from_slopes` gives the fit that saw no energy, which few sets need.
     """
     name, members = _groups(frames, np.isfinite(seen.labels[:, ENERGY]))[0]
     misfits_eV = np.abs(seen.labels - fit.predictions)[members, ENERGY]
@@ -134,9 +136,8 @@ def check_poor_energies(frames: Sequence[Labelled], seen: Observations, fit: Fit
     has_stress = np.isfinite(seen.labels[:, VOLUME])
     slack_eV = np.where(has_stress[first] & has_stress[second], _PULAY_EV, _UNSEEN_PRESSURE_EV)
     strains = np.log(seen.volumes_A3_per_atom[first] / seen.volumes_A3_per_atom[second])
-    from_slopes = fit_robustly(seen, without=(ENERGY_ROWS,))
     if step_eV := _differences(
-        seen.labels, from_slopes, ENERGY, first, second, slack_eV * strains
+        seen.labels, from_slopes(), ENERGY, first, second, slack_eV * strains
     ).common_step():
         cause = f"the energies fall in two groups, {step_eV:.2g} eV/atom further apart than the forces imply"
         remedy = "Give frames of one program, setup and magnetic state, or pass --no-screen if they are"

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -16,7 +17,7 @@ from .factors import check_energies, check_energies_with_stresses, check_poor_en
 from .observations import ENERGY, OWN_FORCES, VOLUME, Observations, observe
 from .outliers import outlier_causes
 from .padding import padded_frames
-from .regression import fit_robustly
+from .regression import ENERGY_ROWS, fit_robustly
 
 MAX_ATOMS = 20_000
 # A larger set is dealt into parts at random, so that time is linear and memory is bounded.
@@ -57,7 +58,7 @@ def find_bad_frames(frames: Sequence[Labelled], by_source: bool = False) -> dict
     judged = [
         number
         for number, frame in enumerate(frames)
-        if (frame.energy_eV is not None or frame.forces_eV_per_A is not None)
+        if frame.has_energy_or_forces
         and len(frame.numbers) <= MAX_ATOMS
         and not (is_vouched_for(frame) or is_isolated(frame))
     ]
@@ -146,9 +147,10 @@ def _outliers(frames: Sequence[Labelled], seen: Observations) -> dict[int, str]:
         check_energies(frames, seen)
     if has[VOLUME]:
         check_stresses(frames, seen)
+    from_slopes = cache(lambda: fit_robustly(seen, without=(ENERGY_ROWS,)))
     if np.isfinite(seen.labels[:, [ENERGY, VOLUME]]).all(1).any():
-        check_energies_with_stresses(frames, seen)
+        check_energies_with_stresses(frames, seen, from_slopes())
     fit = fit_robustly(seen)
     if has[ENERGY] and has[OWN_FORCES]:
-        check_poor_energies(frames, seen, fit)
+        check_poor_energies(frames, seen, fit, from_slopes)
     return outlier_causes(seen, fit)

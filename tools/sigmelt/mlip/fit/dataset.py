@@ -41,7 +41,7 @@ def read_usable(paths: Sequence[str], keys: LabelKeys, tally: cli.Tally) -> list
 def _checked(frame: Labelled | Unusable) -> Labelled:
     if isinstance(frame, Unusable):
         raise frame.error
-    if frame.energy_eV is None and frame.forces_eV_per_A is None:
+    if not frame.has_energy_or_forces:
         remedy = "Label it, as mlip-eval and dmft-labels do, or name its --energy-key and --forces-key"
         raise InputError(frame.where, frame.flaw or "it has neither an energy nor forces", remedy)
     if len(frame.numbers) > MAX_ATOMS:
