@@ -12,12 +12,12 @@ import h5py
 import msgspec
 import numpy as np
 
-from .bundle import new_hdf5
-from .datasets import backed
 from .errors import InputError
+from .formats.sigma import Sigma
 from .records import sigma_from_dict, to_dict
-from .sigma import Sigma
 from .state import State, state_of
+from .storage.bundle import new_hdf5
+from .storage.datasets import backed
 from .units import Floats, Ints
 
 ARCHIVE_FORMAT = "sigma-archive/1"

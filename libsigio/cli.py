@@ -20,7 +20,7 @@ import typer
 from typer.completion import completion_init  # type: ignore[attr-defined]
 
 from .errors import Exit, InputError, NoInput
-from .files import as_text
+from .storage.files import as_text
 from .version import VERSION
 
 # As it was before `run_command` limited our own threads.

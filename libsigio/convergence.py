@@ -6,8 +6,8 @@ from itertools import pairwise
 from typing import Protocol
 
 from .defaults import ENERGY_TOLERANCE_EV_PER_SITE, TOLERANCE
-from .runs import GridSigma, History, Solve
-from .stalls import mu_drift, repeated_results, unsolved
+from .dmft.runs import GridSigma, History, Solve
+from .dmft.stalls import mu_drift, repeated_results, unsolved
 
 # Two passes in a row count only with this much room, which Monte Carlo noise does not use up.
 MARGIN = 0.9

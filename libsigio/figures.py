@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from .files import atomic_path, check_image_name
+from .storage.files import atomic_path, check_image_name
 
 
 @contextmanager

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import extxyz
 from .errors import InputError
-from .frame_files import read_raw
-from .label_keys import label_named
-from .raw_frames import FORCES, BadFrame, RawFrame, identity_of, words_of
-from .records import OnError, display_name, raise_error
+from .formats import extxyz
+from .reading.frame_files import read_raw
+from .reading.label_keys import label_named
+from .reading.raw_frames import FORCES, BadFrame, RawFrame, identity_of, words_of
+from .records import OnError, raise_error
+from .storage.files import display_name
 from .structure import Structure
 from .units import Floats
 

@@ -9,16 +9,14 @@ from pathlib import Path
 import numpy as np
 from ase.data import atomic_numbers, chemical_symbols
 
-from . import extxyz
 from .errors import InputError
-from .files import display_name
-from .frame_files import read_raw
-from .frame_options import LabelKeys as LabelKeys
-from .label_keys import FORCE_MASK, Picker
-from .label_keys import SIGMA0_KEY as SIGMA0_KEY
-from .label_keys import stress_matrix as stress_matrix
-from .raw_frames import MAX_FRAME_ATOMS, BadFrame, Columns, RawFrame, identity_of, words_of
+from .formats import extxyz
+from .reading.frame_files import read_raw
+from .reading.frame_options import LabelKeys as LabelKeys
+from .reading.label_keys import FORCE_MASK, Picker
+from .reading.raw_frames import MAX_FRAME_ATOMS, BadFrame, Columns, RawFrame, identity_of, words_of
 from .records import OnError
+from .storage.files import display_name
 from .structure import check_atoms, check_density, hash_of_arrays
 from .units import Floats, Ints
 

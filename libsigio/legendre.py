@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from .sigma import Block, Sigma, coefficients_eV
+from .formats.sigma import Block, Sigma, coefficients_eV
 from .units import Complexes, Floats, Ints
 
 

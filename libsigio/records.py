@@ -8,9 +8,8 @@ from typing import Any
 import msgspec
 
 from .errors import InputError
-from .files import display_name as display_name
-from .files import is_hdf5, read_text
-from .sigma import SIGMA_FORMAT, Sigma
+from .formats.sigma import SIGMA_FORMAT, Sigma
+from .storage.files import display_name, is_hdf5, read_text
 
 # Far below where writing the record out again would overflow the stack.
 MAX_NESTING = 64

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
-from .sigma import Setup
+from .formats.sigma import Setup
 from .units import BOLTZMANN_EV_PER_K
 
 # People round β: 2.32 for 5000 K is 0.04% off.

@@ -8,7 +8,7 @@ from scipy.optimize import newton
 from scipy.spatial.transform import Rotation
 
 from libsigio.labelled import Labelled
-from sigmelt.rhea.correction import Corrector, Job
+from sigmelt.rhea.correction.job import Corrector, Job
 
 EMT_NAME = "ase.calculators.emt:EMT"
 A_A = {"bcc": 3.05, "fcc": 3.85, "hcp": 2.72}

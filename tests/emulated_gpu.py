@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import llvmlite.binding as llvm
 
-from sigmelt.potentials.nequip import warps
+from sigmelt.potentials.nequip.gpu import warps
 
 _here, _barrier = threading.local(), threading.Barrier(warps.LANES, timeout=60)
 _offers, _adding = [0.0] * warps.LANES, threading.Lock()

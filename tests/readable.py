@@ -16,10 +16,10 @@ from crystals import rattled_feo
 from edmft_fixtures import write_run
 from libsigio.archive import Archive
 from libsigio.codes.registry import code_of, read_dynamic_parts, template_target
+from libsigio.dmft.runs import Start
+from libsigio.formats.sigma import component_count
 from libsigio.frames import read_frames
 from libsigio.records import read_sigmas
-from libsigio.runs import Start
-from libsigio.sigma import component_count
 from sigmelt.dmft.harvest import labelled_frame
 from sigmelt.dmft.verdicts import assess
 from sigmelt.sig.audit import audit

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from libsigio.codes.abinit.log import SETTLED_DENSITY_RESIDUAL
 from libsigio.convergence import residual
-from libsigio.runs import Solve
+from libsigio.dmft.runs import Solve
 
 
 def logged_runs(shared):

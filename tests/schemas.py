@@ -6,13 +6,13 @@ import msgspec
 
 from commands import ROOT
 from libsigio.archive import GroupKey
-from libsigio.lattice_labels import Label
-from libsigio.melting import Point
-from libsigio.sigma import Sigma
-from libsigio.verdict import Verdict
+from libsigio.formats.lattice_labels import Label
+from libsigio.formats.melting_point import Point
+from libsigio.formats.sigma import Sigma
+from libsigio.formats.verdict import Verdict
 from sigmelt.coex.curve import CurvePoint
 from sigmelt.fep import records
-from sigmelt.rhea.ranking import Ranking
+from sigmelt.rhea.analysis.ranking import Ranking
 from sigmelt.rhea.surrogate.model import Fit
 from sigmelt.sig.audit import Audit
 from sigmelt.sig.holdout import Manifest

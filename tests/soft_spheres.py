@@ -4,8 +4,8 @@ import numpy as np
 
 from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3
 from sigmelt.md.cells import named_lattice
-from sigmelt.md.lab import Lab
 from sigmelt.md.material import material_at
+from sigmelt.md.simulation import Lab
 from sigmelt.potentials.eam import EamCalculator
 from sigmelt.potentials.eam_table import EamTable, write_eam_table
 

@@ -16,11 +16,11 @@ import toy
 from commands import EXAMPLE, ROOT, read_records, records_of
 from crystals import rattled_fe
 from libsigio.errors import InputError
-from libsigio.lattice_labels import read_labels
+from libsigio.formats.lattice_labels import read_labels
 from libsigio.records import read_sigmas, to_dict
 from libsigio.structure import Structure, structure_hash
 from schemas import TYPES, schema_of
-from sigmelt.rhea.collection import decoration_of
+from sigmelt.rhea.analysis.collection import decoration_of
 from sigmelt.sig.learn.model import read_model
 from sigmelt.sig.learn.prediction import Predictor
 from sigmelt.sig.scoring import compare

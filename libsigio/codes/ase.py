@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..errors import InputError
-from ..extxyz import in_angstroms
-from ..files import read_lines
-from ..label_keys import label_named
-from ..raw_frames import MAX_FRAME_ATOMS, BadFrame, RawFrame, not_periodic
+from ..formats.extxyz import in_angstroms
+from ..reading.label_keys import label_named
+from ..reading.raw_frames import MAX_FRAME_ATOMS, BadFrame, RawFrame, not_periodic
+from ..storage.files import read_lines
 
 if TYPE_CHECKING:
     from ase import Atoms

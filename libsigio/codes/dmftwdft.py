@@ -10,12 +10,12 @@ from typing import Annotated, Any, Literal, NoReturn
 import msgspec
 import numpy as np
 
+from ..dmft.runs import GridSigma, History, Labels, Solve
 from ..errors import InputError
-from ..files import find_compressed, read_text
-from ..runs import GridSigma, History, Labels, Solve
-from ..sigma import Block, Setup, component_count
+from ..formats.sigma import Block, Setup, component_count
+from ..formats.tables import listed_floats, parse_table
+from ..storage.files import find_compressed, read_text
 from ..structure import MAX_ATOMS
-from ..tables import listed_floats, parse_table
 from ..units import Floats
 from .text import finished_lines, head_of, read_input, read_sigma_text
 

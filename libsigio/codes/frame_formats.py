@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from ..extxyz import needs_ase
-from ..files import display_name, read_chunks
-from ..raw_frames import BadFrame, RawFrame
+from ..formats.extxyz import needs_ase
+from ..reading.raw_frames import BadFrame, RawFrame
+from ..storage.files import display_name, read_chunks
 from . import ase, lammps, mlip, pymatgen
 from .abinit import output as abinit
 from .espresso import output as espresso

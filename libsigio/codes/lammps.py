@@ -9,7 +9,15 @@ import numpy as np
 from ase.data import atomic_masses, atomic_numbers, chemical_symbols
 
 from ..errors import InputError
-from ..raw_frames import FORCES, MAX_FRAME_ATOMS, BadFrame, RawFrame, cut_off, not_periodic, symbols_of_types
+from ..reading.raw_frames import (
+    FORCES,
+    MAX_FRAME_ATOMS,
+    BadFrame,
+    RawFrame,
+    cut_off,
+    not_periodic,
+    symbols_of_types,
+)
 from ..units import Floats
 
 # Both have lengths in Å.

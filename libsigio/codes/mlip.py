@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from ..frame_options import StressSign
-from ..raw_frames import FORCES, BadFrame, RawFrame, cut_off, not_periodic, symbols_of_types
+from ..reading.frame_options import StressSign
+from ..reading.raw_frames import FORCES, BadFrame, RawFrame, cut_off, not_periodic, symbols_of_types
 
 _VOIGT = ("xx", "yy", "zz", "yz", "xz", "xy")
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from ..frame_options import StressSign
-from ..label_keys import label_named
-from ..raw_frames import BadFrame, RawFrame, not_periodic
+from ..reading.frame_options import StressSign
+from ..reading.label_keys import label_named
+from ..reading.raw_frames import BadFrame, RawFrame, not_periodic
 from .ase import add_column, value_text
 
 # Where maml and atomate keep the labels.

@@ -4,9 +4,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Protocol, cast
 
+from ..dmft.runs import GridSigma, History, Job, Labels, Target
 from ..errors import InputError
-from ..runs import GridSigma, History, Job, Labels, Target
-from ..sigma import Setup
+from ..formats.sigma import Setup
 from ..structure import Structure
 
 # Asked in this order: DMFTwDFT shares file names with eDMFT and has the narrower test.

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import InputError
-from ..files import display_name
-from ..raw_frames import head_of
+from ..reading.raw_frames import head_of
+from ..storage.files import display_name
 from .frame_formats import is_dft_output
 from .vasp import outcar
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError
-from ..files import find_compressed
-from ..raw_frames import FORCES, BadFrame, RawFrame, text_of
-from ..smearing import Smearing, smearing_keys
+from ..reading.raw_frames import FORCES, BadFrame, RawFrame, text_of
+from ..reading.smearing import Smearing, smearing_keys
+from ..storage.files import find_compressed
 from ..units import Floats
 from .text import read_input
 

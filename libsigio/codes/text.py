@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..errors import InputError
-from ..files import read_head, read_text
+from ..storage.files import read_head, read_text
 
 # An input for 2000 atoms is a tenth of this, and parsing takes far more memory than the text.
 MAX_INPUT_BYTES = 4 * 2**20

@@ -8,9 +8,9 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from ..errors import InputError
-from ..files import read_text
+from ..formats.tables import to_float
+from ..storage.files import read_text
 from ..structure import Structure
-from ..tables import to_float
 from ..units import BOHR_A, RYDBERG_EV, Floats
 from .text import Lines, read_input
 

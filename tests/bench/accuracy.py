@@ -11,11 +11,11 @@ from libsigio.frames import Frame
 from libsigio.legendre import matsubara_eV, reconstruct
 from replay import early_stops, logged_runs
 from sigmelt.sig.collection import entry_of
-from sigmelt.sig.donors import NoDonorError
-from sigmelt.sig.layout import Supplied
+from sigmelt.sig.encoding.layout import Supplied
 from sigmelt.sig.options import Method
 from sigmelt.sig.retrieval import Query, Retriever
 from sigmelt.sig.sources import Options, encode
+from sigmelt.sig.transfer.donors import NoDonorError
 
 EDMFT = SHARED / "edmft"
 GAP_A3 = (10.8, 12.0)

@@ -7,10 +7,10 @@ import numpy as np
 from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3
 from sigmelt.md.cells import named_lattice, supercell
 from sigmelt.md.dynamics import Conditions, Piston
-from sigmelt.md.lab import Lab
 from sigmelt.md.material import attached, material_at
 from sigmelt.md.phases import MOLTEN, WHOLE, liquid_cube, settle
-from sigmelt.md.series import standard_error
+from sigmelt.md.simulation import Lab
+from sigmelt.numerics.series import standard_error
 from sigmelt.potentials.eam import EamCalculator
 from sigmelt.potentials.eam_table import EamTable
 

@@ -12,7 +12,7 @@ import numpy as np
 from ase.build import bulk
 
 from bench.common import SHARED, measured, run_parts, table, workdir
-from libsigio.files import read_text
+from libsigio.storage.files import read_text
 from libsigio.units import BOHR_A, GPA_EV_PER_A3, RYDBERG_EV
 from sigmelt.potentials.loading import load_potential
 

@@ -17,7 +17,7 @@ from commands import EXAMPLE, read_records, shell
 from potential_fixtures import alloy, hcp_iron, write_package
 from sigmelt.mlip.fit.settings import PAPER_SHAPE
 from sigmelt.potentials.loading import load_potential
-from sigmelt.potentials.nequip.gpu import GpuCalculator
+from sigmelt.potentials.nequip.gpu.calculator import GpuCalculator
 
 from .common import best_seconds, run_parts, table, workdir
 

@@ -14,8 +14,8 @@ from bench.common import SHARED, run_parts, table, workdir
 from commands import read_records, shell
 from sigmelt.md.cells import named_lattice, supercell
 from sigmelt.md.dynamics import Conditions, Piston
-from sigmelt.md.lab import Lab
 from sigmelt.md.material import material_at
+from sigmelt.md.simulation import Lab
 from sigmelt.potentials.loading import load_potential
 
 FOLDER, POTENTIALS = workdir("melting"), SHARED / "potentials"

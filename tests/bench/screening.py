@@ -18,8 +18,8 @@ from alloys import corrected
 from bench.common import SHARED, measured, run_parts, table, workdir
 from commands import ROOT
 from corruption import ENERGY_FAULTS, FORCE_FAULTS, ODD_KINDS, STRESS_FAULTS, corrupted, odd_frames, salts
-from libsigio.frame_options import LabelKeys, StressSign, StressUnit
 from libsigio.labelled import Labelled, read_labelled
+from libsigio.reading.frame_options import LabelKeys, StressSign, StressUnit
 from sigmelt.mlip.fit.eam.run import fit_table
 from sigmelt.mlip.fit.report import errors_of
 from sigmelt.mlip.fit.settings import Weights

@@ -15,8 +15,8 @@ from bench.common import table, workdir
 from bench.corpus import MATERIALS, write_template
 from bench.warmstart import run_arm
 from commands import EXAMPLE, records_of, shell
+from libsigio.formats.sigma import coefficient_fields, coefficients_eV
 from libsigio.records import read_sigmas
-from libsigio.sigma import coefficient_fields, coefficients_eV
 
 
 @dataclass(frozen=True)

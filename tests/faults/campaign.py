@@ -18,7 +18,7 @@ from pathlib import Path
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 os.environ.setdefault("SIGMELT_CACHE", str(Path(__file__).resolve().parents[2] / "build" / "cache"))
 
-from sigmelt.md import lab
+from sigmelt.md import simulation as lab
 from sigmelt.overview import TOOLS
 
 from . import disks, kills, pipes, writers

@@ -119,8 +119,8 @@ def subject_of(name, root):
     return (SolverSubject if name == "dmft-run eDMFT" else Subject)(CASES[name], root)
 
 
-_BLOCK = "sigmelt.md.lab:Leg._compute"
-_FRAME = "sigmelt.rhea.correction.complete"
+_BLOCK = "sigmelt.md.simulation:Leg._compute"
+_FRAME = "sigmelt.rhea.correction.job.complete"
 _TINY = "--cutoff 3.2 --layers 1 --features 4 --l-max 0 --epochs 3"
 _SOLVER = shlex.quote(shlex.join([*FAKE_COMMAND, "0.02"]))
 _TEMPLATE = "--template run.abi --into"

@@ -155,7 +155,8 @@ def _redirect(*descriptors):
 def _run(words):
     sys.argv = words
     try:
-        import_module("sigmelt." + words[0].replace("sigmelt", "overview").replace("-", ".")).run()
+        module = "overview" if words[0] == "sigmelt" else "commands." + words[0].replace("-", "_")
+        import_module(f"sigmelt.{module}").run()
     except KeyboardInterrupt:  # while the options were being declared
         return 130
     except SystemExit as end:

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from libsigio.convergence import Rule, judge, live_rule_met, residual, worth_stopping
-from libsigio.runs import History, Solve
+from libsigio.dmft.runs import History, Solve
 from replay import early_stops, logged_runs
 
 

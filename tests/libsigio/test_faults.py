@@ -25,12 +25,12 @@ from faults import cases
 from faults.jobs import CALLS, Job, Kill, no_flock
 from faults.states import results, snapshot
 from in_process import shell
-from libsigio import locks, scratch
-from libsigio.activity import solver_lock, supervisor_lock
-from libsigio.changes import replace_keeping, settle
 from libsigio.codes.edmft.params import need_params
 from libsigio.errors import InputError
-from libsigio.files import ends_in_mid_number, open_output, write_bytes, writer_lock
+from libsigio.storage import locks, scratch
+from libsigio.storage.activity import solver_lock, supervisor_lock
+from libsigio.storage.changes import replace_keeping, settle
+from libsigio.storage.files import ends_in_mid_number, open_output, write_bytes, writer_lock
 from sigmelt.dmft.process import supervising
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
@@ -197,7 +197,7 @@ def test_sig_init_reports_a_full_stdout(tmp_path):
 def test_a_pipe_that_ends_early_does_not_cost_the_checkpoint(tmp_path):
     rng, command = np.random.default_rng(0), f"rhea-correct --surrogate {EMT_NAME} -o out.jsonl"
     ase.io.write(tmp_path / "a.xyz", [with_emt(disturbed(decorated(rng), rng)) for _ in range(3)])
-    kill, work = Kill("work", 3), "sigmelt.rhea.correction.complete"
+    kill, work = Kill("work", 3), "sigmelt.rhea.correction.job.complete"
     assert Job(command, tmp_path, kill, work=work, stdin="a.xyz").wait().status == -signal.SIGKILL
     before = (tmp_path / "out.jsonl.checkpoint").read_bytes()
     assert "more frames" in shell(f"head -14 a.xyz | {command}", tmp_path, ok=(2,)).stderr

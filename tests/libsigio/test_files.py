@@ -1,7 +1,7 @@
 import pytest
 
-from libsigio.changes import replace_keeping
-from libsigio.files import open_output
+from libsigio.storage.changes import replace_keeping
+from libsigio.storage.files import open_output
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from libsigio.errors import InputError
-from libsigio.frame_options import StressSign, StressUnit
-from libsigio.label_keys import stress_factor
 from libsigio.labelled import format_labelled
+from libsigio.reading.frame_options import StressSign, StressUnit
+from libsigio.reading.label_keys import stress_factor
 from reading import read
 
 STRESS = 'stress="1 1 1 0 0 0"'

@@ -8,7 +8,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
 
 from libsigio.errors import InputError
-from libsigio.extxyz import typed
+from libsigio.formats.extxyz import typed
 from libsigio.labelled import LabelKeys, Unusable, format_labelled, read_labelled
 
 HEAD = '1\nLattice="2 0 0 0 2 0 0 0 2" Properties=species:S:1:pos:R:3:{}:R:3 {}\nFe 0 0 0 1 2 3\n'

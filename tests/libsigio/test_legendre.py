@@ -7,8 +7,8 @@ from scipy.special import sph_harm_y
 
 import toy
 from crystals import rattled_fe
+from libsigio.dmft.orbitals import harmonics_of_axes, real_from_complex, real_harmonics
 from libsigio.legendre import basis, evaluate, matsubara_eV, pack_hermitian, unpack_hermitian
-from libsigio.orbitals import harmonics_of_axes, real_from_complex, real_harmonics
 
 
 @pytest.mark.parametrize("n_legendre", [1, 31, 200, 600])

@@ -14,10 +14,10 @@ import numpy as np
 import pytest
 from ase.build import bulk
 
-from libsigio import files
-from libsigio.bundle import read_bundle, write_bundle
 from libsigio.errors import InputError
 from libsigio.labelled import Labelled, Unusable, format_labelled, read_labelled
+from libsigio.storage import files
+from libsigio.storage.bundle import read_bundle, write_bundle
 
 FRAME = """2
 Lattice="3.0 0 0 0 3.0 0 0 0 3.0" Properties=species:S:1:pos:R:3:forces:R:3 energy=-2.5e+00 pbc="T T T"

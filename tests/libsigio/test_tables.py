@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from libsigio.errors import InputError
-from libsigio.tables import parse_table, to_float
+from libsigio.formats.tables import parse_table, to_float
 
 
 @given(st.floats(1e-300, 1e-100), st.sampled_from([-1, 1]))

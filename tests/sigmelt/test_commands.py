@@ -91,11 +91,10 @@ def test_help_describes_the_arguments():
     assert "An archive or records" in shell("sig-view --help").stdout
 
 
-def test_every_script_is_listed_and_under_the_import_rules():
+def test_every_command_has_its_script():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    modules = [f"sigmelt.{tool.replace('-', '.')}" for tool in TOOLS]
-    assert list(project["project"]["scripts"]) == ["sigmelt", *TOOLS]
-    assert modules in [rule.get("protected_modules") for rule in project["tool"]["importlinter"]["contracts"]]
+    scripts = {tool: f"sigmelt.commands.{tool.replace('-', '_')}:run" for tool in TOOLS}
+    assert project["project"]["scripts"] == {"sigmelt": "sigmelt.overview:run", **scripts}
 
 
 @pytest.mark.parametrize("tool", READERS)

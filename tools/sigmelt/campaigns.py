@@ -3,9 +3,9 @@
 import sys
 from pathlib import Path
 
-from libsigio.changes import replace_keeping
 from libsigio.errors import InputError
-from libsigio.files import read_bytes
+from libsigio.storage.changes import replace_keeping
+from libsigio.storage.files import read_bytes
 
 EXAMPLES = Path(__file__).parent / "examples"
 

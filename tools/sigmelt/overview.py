@@ -4,6 +4,7 @@ from collections.abc import Callable
 from enum import StrEnum
 from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 from typing import Annotated
 
 import typer
@@ -11,32 +12,13 @@ import typer
 from libsigio import cli
 from libsigio.errors import Exit
 
-TOOLS = (
-    "sig-encode",
-    "sig-view",
-    "sig-select",
-    "sig-retrieve",
-    "sig-train",
-    "sig-predict",
-    "sig-score",
-    "sig-init",
-    "dmft-run",
-    "dmft-converged",
-    "dmft-labels",
-    "rhea-correct",
-    "rhea-gate",
-    "rhea-refs",
-    "rhea-score",
-    "rhea-export",
-    "mlip-collect",
-    "mlip-train",
-    "mlip-eval",
-    "mlip-sample",
-    "coex-run",
-    "coex-fit",
-    "fep-audit",
-    "abinitio-next",
-    "abinitio-melt",
+from . import commands
+
+# In the order of the three jobs. A family that is not named here comes last.
+_FAMILIES = {name: n for n, name in enumerate(["sig", "dmft", "rhea", "mlip", "coex", "fep", "abinitio"])}
+TOOLS = sorted(
+    (module.name.replace("_", "-") for module in iter_modules(commands.__path__)),
+    key=lambda tool: _FAMILIES.get(tool.partition("-")[0], len(_FAMILIES)),
 )
 app = cli.new_app()
 
@@ -55,7 +37,8 @@ class Shell(StrEnum):
 
 
 def main_of(tool: str) -> Callable[..., Exit | None]:
-    main: Callable[..., Exit | None] = import_module("." + tool.replace("-", "."), __package__).main
+    """Return the function that a command runs, given the command's name."""
+    main: Callable[..., Exit | None] = import_module("." + tool.replace("-", "_"), commands.__name__).main
     return main
 
 

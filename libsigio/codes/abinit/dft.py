@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...dft_settings import DftSettings, kpoint_spacing_per_A
+from ...dmft.dft_settings import DftSettings, kpoint_spacing_per_A
 from ...structure import Structure
 from .geometry import elements_of
 from .variables import Input, is_one_shot, stages_of

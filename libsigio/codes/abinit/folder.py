@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from ...dmft.runs import GridSigma, History, Labels
 from ...errors import InputError
-from ...files import find_compressed, read_bytes, read_head
-from ...runs import GridSigma, History, Labels
-from ...sigma import Setup, component_count, full_matrix_components
+from ...formats.sigma import Setup, component_count, full_matrix_components
 from ...state import BETA_TOLERANCE
+from ...storage.files import find_compressed, read_bytes, read_head
 from ..text import read_input
 from .dft import paw_settings
 from .geometry import is_template

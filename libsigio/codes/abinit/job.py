@@ -9,12 +9,12 @@ from pathlib import Path
 
 from msgspec import structs
 
-from ...changes import replace_keeping
-from ...dft_settings import settings_difference
+from ...dmft.dft_settings import settings_difference
+from ...dmft.runs import Files, History
 from ...errors import InputError
-from ...files import STATE_FOLDER, read_bytes, write_bytes
-from ...runs import Files, History
 from ...state import same_state, state_of
+from ...storage.changes import replace_keeping
+from ...storage.files import STATE_FOLDER, read_bytes, write_bytes
 from ...structure import structure_hash
 from .folder import find_run, read_self_files
 from .log import LogReader

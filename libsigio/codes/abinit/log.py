@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ...runs import History, Solve
-from ...tables import to_float
+from ...dmft.runs import History, Solve
+from ...formats.tables import to_float
 from ...units import HARTREE_EV
 from .dft import OPTIONS
 from .settings import UNKNOWN_SCHEME

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ...raw_frames import BadFrame, RawFrame, cut_off
-from ...smearing import Smearing
+from ...reading.raw_frames import BadFrame, RawFrame, cut_off
+from ...reading.smearing import Smearing
 from ...units import BOHR_A, BOLTZMANN_EV_PER_K, HARTREE_EV, Floats
 from ..steps import (
     MISREAD,

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import InputError
-from ...tables import parse_table
+from ...formats.tables import parse_table
 from ...units import HARTREE_EV, Complexes, Floats
 from ..text import read_sigma_text
 from .support import LATER, LATER_HEADER

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+from ...dmft.orbitals import REAL_HARMONICS
+from ...dmft.runs import MAX_FREQUENCIES
 from ...errors import InputError
-from ...orbitals import REAL_HARMONICS
-from ...runs import MAX_FREQUENCIES
-from ...sigma import BETA_RANGE, Block, Setup, full_matrix_components
+from ...formats.sigma import BETA_RANGE, Block, Setup, full_matrix_components
 from ...structure import Structure
 from ...units import HARTREE_EV, Floats
 from .dft import dft_settings

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from ...dmft.runs import Files, Start, Target
 from ...errors import InputError
-from ...files import STATE_FOLDER, read_text
-from ...runs import Files, Start, Target
-from ...sigma import Setup
+from ...formats.sigma import Setup
+from ...storage.files import STATE_FOLDER, read_text
 from ...structure import Structure
 from ..text import head_of
 from .folder import find_run

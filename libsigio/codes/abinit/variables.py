@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import InputError
-from ...tables import all_finite, to_float
+from ...formats.tables import all_finite, to_float
 from ...units import BOHR_A, BOLTZMANN_EV_PER_K, HARTREE_EV, Floats
 from ..text import read_input
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ...dmft.runs import GridSigma
 from ...errors import InputError
-from ...runs import GridSigma
-from ...tables import all_finite
+from ...formats.tables import all_finite
 from .sigfile import SigFile, bare_setup, check_grid
 
 MAX_BYTES = 2**30

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from ...dft_settings import DftSettings, kpoint_spacing_per_A
+from ...dmft.dft_settings import DftSettings, kpoint_spacing_per_A
 from ...errors import InputError
-from ...files import read_head
-from ...tables import to_float
+from ...formats.tables import to_float
+from ...storage.files import read_head
 from ..text import read_input
 from ..wien2k import Crystal
 from .folder import case_file

@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...errors import InputError
-from ...files import find_compressed
-from ...tables import to_float
+from ...formats.tables import to_float
+from ...storage.files import find_compressed
 from ..text import head_of
 
 SIGMA = "an eDMFT self-energy"

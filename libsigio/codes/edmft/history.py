@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...dmft.runs import History, Solve
 from ...errors import InputError
-from ...files import find_compressed
-from ...runs import History, Solve
-from ...tables import all_finite
+from ...formats.tables import all_finite
+from ...storage.files import find_compressed
 from ...units import RYDBERG_EV
 from ..text import finished_lines
 from .folder import LOG, case_file, kind_of, plain_name, run_of, wrong_kind

@@ -4,10 +4,10 @@ from bisect import bisect_left
 from contextlib import suppress
 from pathlib import Path
 
-from ...changes import keep_copies, replace_keeping
+from ...dmft.runs import History, Job
 from ...errors import InputError
-from ...files import read_bytes, write_bytes
-from ...runs import History, Job
+from ...storage.changes import keep_copies, replace_keeping
+from ...storage.files import read_bytes, write_bytes
 from .folder import saved_sigmas
 from .history import read_history, read_jobs
 from .layout import find_layout

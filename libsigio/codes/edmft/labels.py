@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from ...dmft.runs import Labels
 from ...errors import InputError
-from ...runs import Labels
 from ...units import RYDBERG_EV, Floats
 from ..wien2k import Crystal, read_last_step, read_struct
 from .folder import SCF, case_file, kind_of, plain_name

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from ...errors import InputError
-from ...tables import to_float
+from ...formats.tables import to_float
 from ...units import Complexes, Floats, Ints
 from ..text import Lines, read_input
 from .folder import case_file

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import InputError
-from ...files import find_compressed, read_bytes
-from ...sigma import check_beta
-from ...tables import LARGEST
+from ...formats.sigma import check_beta
+from ...formats.tables import LARGEST
+from ...storage.files import find_compressed, read_bytes
 from ..text import small_input
 
 _DEFAULTS = {

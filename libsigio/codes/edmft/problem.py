@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+from ...dmft.orbitals import REAL_HARMONICS, real_from_complex
+from ...dmft.runs import GridSigma
 from ...errors import InputError
-from ...files import find_compressed
-from ...orbitals import REAL_HARMONICS, real_from_complex
-from ...runs import GridSigma
-from ...sigma import Block, Setup
+from ...formats.sigma import Block, Setup
+from ...formats.tables import to_float
 from ...state import BETA_TOLERANCE
-from ...tables import to_float
+from ...storage.files import find_compressed
 from ...units import Floats, Ints
 from ..text import read_input
 from ..wien2k import Crystal, read_struct

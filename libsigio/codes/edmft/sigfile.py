@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from ...dmft.runs import GridSigma, NoStaticPartError
 from ...errors import InputError
-from ...runs import GridSigma, NoStaticPartError
-from ...sigma import Setup
-from ...tables import listed_floats, parse_table
+from ...formats.sigma import Setup
+from ...formats.tables import listed_floats, parse_table
 from ...units import Complexes, Floats
 from ..text import read_sigma_text
 from .layout import Layout

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from ...dmft.runs import Files, Start, Target
 from ...errors import InputError
-from ...files import STATE_FOLDER, find_compressed
+from ...formats.sigma import LEAST_SPLITTING_EV, splittings_eV
 from ...legendre import matsubara_eV
-from ...runs import Files, Start, Target
-from ...sigma import LEAST_SPLITTING_EV, splittings_eV
+from ...storage.files import STATE_FOLDER, find_compressed
 from ...units import Floats
 from .folder import saved_sigmas
 from .layout import Layout, find_layout

@@ -2,7 +2,7 @@
 
 import re
 
-from ...smearing import Smearing
+from ...reading.smearing import Smearing
 from ...units import BOLTZMANN_EV_PER_K, RYDBERG_EV
 
 INPUT, OUTPUT, ERRORS = "espresso.pwi", "espresso.pwo", "espresso.err"

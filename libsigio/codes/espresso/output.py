@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from ase.data import atomic_numbers
 
-from ...raw_frames import BadFrame, RawFrame, cut_off
+from ...reading.raw_frames import BadFrame, RawFrame, cut_off
 from ...units import BOHR_A, RYDBERG_EV, Floats
 from ..steps import (
     MISREAD,

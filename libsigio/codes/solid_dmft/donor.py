@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ...dmft.runs import Start
 from ...errors import InputError
-from ...runs import Start
 from ...units import Complexes, Floats
 from .hdf import Typed, dump
 from .layout import Layout, SolverBlock

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ...datasets import backed
 from ...errors import InputError
+from ...storage.datasets import backed
 
 type Group = Any  # h5py.Group, which is slow to import and has no type hints
 # Any member can be missing or of another type, and h5py reports damage under several of these.

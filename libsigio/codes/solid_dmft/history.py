@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ...dmft.runs import History, Labels, Solve
 from ...errors import InputError
-from ...runs import History, Labels, Solve
-from ...tables import all_finite
+from ...formats.tables import all_finite
 from .hdf import Group, load, open_archive
 from .layout import read_shells
 from .paths import TABLE_NAME, find_archive, find_config, has_results, is_table, job_folder, tables_in

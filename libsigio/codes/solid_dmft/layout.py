@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import permutations
 from typing import Any, Literal, NamedTuple
 
-from ...sigma import Block, Setup
+from ...formats.sigma import Block, Setup
 from .hdf import Group, load
 from .settings import Settings, of_impurity
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...errors import InputError
-from ...files import is_hdf5
+from ...storage.files import is_hdf5
 from ..text import head_of
 from .hdf import Group, open_archive
 from .settings import Settings, read_config

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ...datasets import backed
+from ...dmft.runs import GridSigma
 from ...errors import InputError
+from ...formats.sigma import BETA_RANGE, Setup
+from ...formats.tables import all_finite
 from ...legendre import matsubara_eV
-from ...runs import GridSigma
-from ...sigma import BETA_RANGE, Setup
-from ...tables import all_finite
+from ...storage.datasets import backed
 from ...units import Floats
 from .analysis import plan_layout
 from .hdf import Group, format_of, load, open_archive

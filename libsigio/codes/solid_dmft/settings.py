@@ -10,9 +10,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
+from ...dmft.runs import MAX_FREQUENCIES
 from ...errors import InputError
-from ...runs import MAX_FREQUENCIES
-from ...sigma import BETA_RANGE
+from ...formats.sigma import BETA_RANGE
 from ..text import read_input
 from .hdf import Group, load
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import InputError
-from ...tables import parse_table
+from ...formats.tables import parse_table
 from ..text import finished_lines
 from .paths import TABLE_HEADER
 

@@ -5,9 +5,9 @@ from typing import NoReturn
 
 import numpy as np
 
+from ...dmft.runs import Files, Start, Target
 from ...errors import InputError
 from ...legendre import matsubara_eV
-from ...runs import Files, Start, Target
 from .analysis import plan_layout
 from .donor import donor_archive
 from .hdf import load, open_archive

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ...raw_frames import RawFrame
-from ...smearing import Smearing
+from ...reading.raw_frames import RawFrame
+from ...reading.smearing import Smearing
 from ...units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3, Floats
 from ..steps import program_keys, step_frame
 

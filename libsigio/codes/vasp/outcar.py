@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ...label_keys import stress_matrix
-from ...raw_frames import MAX_FRAME_ATOMS, BadFrame, RawFrame, cut_off
+from ...reading.label_keys import stress_matrix
+from ...reading.raw_frames import MAX_FRAME_ATOMS, BadFrame, RawFrame, cut_off
 from ...units import Floats
 from ..steps import MISREAD, add_moments, lines_after, misread, near, number, pieces, table, unrounded
 from . import FERMI_DIRAC, Run

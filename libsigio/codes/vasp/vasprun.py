@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...raw_frames import BadFrame, RawFrame, cut_off
+from ...reading.raw_frames import BadFrame, RawFrame, cut_off
 from ...units import Floats
 from ..steps import MISREAD, misread, number, pieces, table
 from . import KBAR_EV_PER_A3, Run

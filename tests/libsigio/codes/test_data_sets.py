@@ -11,7 +11,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixCartesian
 
 from libsigio.errors import InputError
-from libsigio.frame_options import StressUnit
+from libsigio.reading.frame_options import StressUnit
 from libsigio.structure import hash_of_arrays
 from reading import assert_same, read
 from vasp_fixtures import rattled, rows

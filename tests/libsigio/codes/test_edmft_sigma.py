@@ -16,8 +16,8 @@ from edmft_fixtures import (
 )
 from fake_edmft import exact_mu_eV, exact_sigma_eV, write_sig_inp
 from libsigio.codes import edmft
+from libsigio.dmft.orbitals import real_harmonics
 from libsigio.errors import InputError
-from libsigio.orbitals import real_harmonics
 
 D_NAMES = ["z^2", "x^2-y^2", "xz", "yz", "xy"]
 

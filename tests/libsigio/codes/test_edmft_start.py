@@ -3,10 +3,10 @@ import pytest
 
 import fake_edmft
 from edmft_fixtures import NOMINAL_EV, indmfl_text, write_run
-from libsigio.changes import replace_keeping
 from libsigio.codes import edmft
+from libsigio.dmft.runs import Start
 from libsigio.errors import InputError
-from libsigio.runs import Start
+from libsigio.storage.changes import replace_keeping
 
 
 def apply(folder, mu_eV=14.0, relax=True, cold=False):

@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import solid_dmft_fixtures as fixtures
-from libsigio.changes import replace_keeping
 from libsigio.codes import solid_dmft
 from libsigio.codes.solid_dmft.hdf import load
+from libsigio.dmft.runs import Start
 from libsigio.errors import InputError
-from libsigio.runs import Start
-from libsigio.sigma import component_count
+from libsigio.formats.sigma import component_count
+from libsigio.storage.changes import replace_keeping
 
 DONOR, LAST = "sigmelt_start.h5", "DMFT_results/last_iter"
 

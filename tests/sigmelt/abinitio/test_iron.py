@@ -10,7 +10,7 @@ import pytest
 from ase.units import kB
 
 from in_process import records_of, shell
-from libsigio.melting import Point
+from libsigio.formats.melting_point import Point
 from libsigio.records import to_line
 from schemas import schema_of
 from sigmelt.abinitio.student import Student

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from libsigio.errors import InputError
+from libsigio.formats.melting_point import Point
 from libsigio.labelled import Labelled
-from libsigio.melting import Point
 from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3
 from sigmelt.abinitio import budget, first_cells, stopping
 from sigmelt.md.cells import named_lattice, supercell

@@ -12,7 +12,7 @@ from commands import ROOT, read_records
 from fuzzing import fuzz
 from in_process import shell
 from libsigio.errors import InputError
-from libsigio.melting import read_one_point, read_points
+from libsigio.formats.melting_point import read_one_point, read_points
 from schemas import schema_of
 from sigmelt.coex.curve import CurvePoint, Data, curve_of, data_of, record_at
 from sigmelt.coex.simon import fit_curve

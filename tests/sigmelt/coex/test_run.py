@@ -8,15 +8,15 @@ from ase.build import bulk
 
 from commands import ENVIRONMENT
 from in_process import records_of, shell
-from libsigio.melting import Point
+from libsigio.formats.melting_point import Point
 from libsigio.units import BOLTZMANN_EV_PER_K
 from schemas import schema_of
 from sigmelt.coex.protocol import Plan, coexist
 from sigmelt.coex.scouting import survey
 from sigmelt.md.cells import named_lattice
-from sigmelt.md.lab import Lab
 from sigmelt.md.material import NoResult, material_at
 from sigmelt.md.order import bond_order
+from sigmelt.md.simulation import Lab
 from sigmelt.potentials.eam import EamCalculator
 from sigmelt.potentials.eam_table import EamTable, write_eam_table
 

@@ -16,8 +16,8 @@ from libsigio.codes import abinit, edmft
 from libsigio.codes.abinit.settings import setup_of
 from libsigio.codes.abinit.variables import Input
 from libsigio.errors import InputError
-from libsigio.label_sources import check_one_source
 from libsigio.labelled import read_labelled
+from libsigio.reading.label_sources import check_one_source
 
 DONE = EXAMPLE / "done" / "feo-12.6"
 PAW = """\

@@ -13,9 +13,9 @@ from libsigio.errors import InputError
 from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3
 from sigmelt.md.cells import Cell, named_lattice, supercell
 from sigmelt.md.dynamics import Conditions, Pace, Piston, State, advance
-from sigmelt.md.lab import Lab, Storage
 from sigmelt.md.material import NoResult, attached, material_at
-from sigmelt.md.series import standard_error
+from sigmelt.md.simulation import Lab, Storage
+from sigmelt.numerics.series import standard_error
 from sigmelt.potentials.eam import EamCalculator
 from soft_spheres import MELTING_GPA
 

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from sigmelt.md.cells import Cell, equal_axes, named_lattice, supercell, upright
 from sigmelt.md.order import DEGREES, bond_order, layering
-from sigmelt.md.series import inefficiency
+from sigmelt.numerics.series import inefficiency
 
 
 def rattled(crystal, n_atoms=200, size=0.06, seed=0):

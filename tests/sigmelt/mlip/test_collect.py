@@ -13,8 +13,8 @@ from ase.constraints import FixAtoms
 
 from commands import ROOT, read_records
 from in_process import shell
-from libsigio.files import read_text
 from libsigio.frames import read_one_structure
+from libsigio.storage.files import read_text
 from reading import assert_same, labelled, read
 from sigmelt.mlip.errors import Errors
 from sigmelt.overview import main_of

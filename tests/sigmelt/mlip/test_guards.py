@@ -10,9 +10,9 @@ from in_process import shell
 from libsigio.errors import InputError
 from libsigio.labelled import LabelKeys, read_labelled
 from potential_fixtures import toy_table
+from sigmelt.commands.mlip_train import main
 from sigmelt.mlip.fit.dataset import fix_the_pressure
 from sigmelt.mlip.fit.split import split_frames
-from sigmelt.mlip.train import main
 from sigmelt.potentials.eam_table import read_eam_table, write_eam_table
 from sigmelt.potentials.loading import load_potential
 from training_fixtures import emt_frames, rmse, write_frames

@@ -17,8 +17,8 @@ from ase.calculators.singlepoint import SinglePointCalculator
 import commands
 from commands import ENVIRONMENT, ROOT
 from in_process import shell
-from libsigio.label_sources import energy_settings
 from libsigio.labelled import LabelKeys, read_labelled
+from libsigio.reading.label_sources import energy_settings
 from sigmelt.md.cells import Cell
 from sigmelt.md.dynamics import Conditions, Pace, State, advance
 from sigmelt.potentials.loading import load_potential

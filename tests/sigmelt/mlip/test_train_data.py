@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from in_process import shell
 from libsigio.cli import Tally
 from libsigio.errors import InputError
-from libsigio.label_sources import check_one_source
 from libsigio.labelled import LabelKeys
+from libsigio.reading.label_sources import check_one_source
+from sigmelt.commands.mlip_train import main
 from sigmelt.mlip.fit import dataset
 from sigmelt.mlip.fit.split import split_frames
-from sigmelt.mlip.train import main
 from training_fixtures import alloy, atoms_of, frame_of, write_frames
 
 

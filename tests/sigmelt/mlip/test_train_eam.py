@@ -14,11 +14,11 @@ from ase.md.verlet import VelocityVerlet
 from in_process import shell
 from libsigio.errors import InputError
 from libsigio.labelled import read_labelled
+from sigmelt.commands.mlip_train import main
 from sigmelt.mlip.fit.eam.derivatives import FIRST_FORCE_ROW, Sample, linearise
 from sigmelt.mlip.fit.eam.form import Form
 from sigmelt.mlip.fit.eam.table import nuclear_repulsion_eV, tabulate
 from sigmelt.mlip.fit.settings import Model
-from sigmelt.mlip.train import main
 from sigmelt.potentials.eam import EamCalculator
 from sigmelt.potentials.eam_table import read_eam_table
 from sigmelt.potentials.loading import load_potential

@@ -16,10 +16,12 @@ import torch
 from nequip.model.saved_models import load_saved_model
 
 from in_process import ODD_NAME, shell
-from libsigio import cli, locks
+from libsigio import cli
 from libsigio.errors import Exit, InputError
-from libsigio.files import writer_lock
 from libsigio.labelled import read_labelled
+from libsigio.storage import locks
+from libsigio.storage.files import writer_lock
+from sigmelt.commands.mlip_train import main
 from sigmelt.mlip.fit.network.loop import Plan, Trainer
 from sigmelt.mlip.fit.network.loss import Residuals
 from sigmelt.mlip.fit.network.model import Network, build_model
@@ -27,7 +29,6 @@ from sigmelt.mlip.fit.network.optimiser import Soap
 from sigmelt.mlip.fit.network.package import write_package
 from sigmelt.mlip.fit.network.recipe import recipe_for
 from sigmelt.mlip.fit.settings import Architecture, Training, Weights
-from sigmelt.mlip.train import main
 from sigmelt.potentials.devices import chosen_device
 from sigmelt.potentials.loading import load_potential
 from sigmelt.potentials.nequip.stock import nequip_state
@@ -190,7 +191,9 @@ def test_the_checkpoint_is_locked_and_outlasts_a_report_that_fails(frames, tmp_p
 
     monkeypatch.setattr(locks, "_PATIENCE_S", 0)
     monkeypatch.setattr("sigmelt.mlip.fit.network.run.train_package", train)
-    monkeypatch.setattr("sigmelt.mlip.train._report", lambda *_: Path("/dev/full").write_text("plot"))
+    monkeypatch.setattr(
+        "sigmelt.commands.mlip_train._report", lambda *_: Path("/dev/full").write_text("plot")
+    )
     write_frames(tmp_path / "frames.extxyz", frames[:10])
     assert "No space" in shell("mlip-train frames.extxyz -o a.nequip.zip", tmp_path, ok=(2,)).stderr
     assert (tmp_path / "a.nequip.zip.checkpoint").exists()

@@ -5,12 +5,12 @@ from operator import attrgetter
 import pytest
 
 from commands import shell
-from sigmelt.potentials import cache, jit
+from sigmelt.numerics import cache, jit
 
 SCRIPT = """
 import callee
 from callee import part
-from sigmelt.potentials.jit import kernel
+from sigmelt.numerics.jit import kernel
 
 @kernel
 def whole(x):
@@ -18,7 +18,7 @@ def whole(x):
 
 print(whole(2), sum(whole.stats.cache_hits.values()))
 """
-CALLEE = "from sigmelt.potentials.jit import kernel\n@kernel\ndef part(x):\n    return {} * x\n"
+CALLEE = "from sigmelt.numerics.jit import kernel\n@kernel\ndef part(x):\n    return {} * x\n"
 
 
 def test_kernels_are_kept_by_jobs_that_start_together_and_renewed_when_a_callee_changes(tmp_path):

@@ -14,8 +14,10 @@ from commands import shell
 from libsigio.errors import InputError
 from potential_fixtures import alloy, derivative_errors, energy_wander, write_package
 from sigmelt.potentials.loading import load_potential
-from sigmelt.potentials.nequip import gpu, loading, warps
+from sigmelt.potentials.nequip import loading
 from sigmelt.potentials.nequip.fused import FusedCalculator
+from sigmelt.potentials.nequip.gpu import calculator as gpu
+from sigmelt.potentials.nequip.gpu import warps
 from sigmelt.potentials.nequip.layout import Layout
 from sigmelt.potentials.nequip.passes import Slot, compile_passes, scratch_size
 from sigmelt.potentials.nequip.stock import StockCalculator, in_double_precision, read_model

@@ -14,7 +14,7 @@ from ase import Atoms
 from alloys import EMT_NAME, with_emt
 from commands import ENVIRONMENT, ROOT, read_records
 from in_process import records_of, shell
-from libsigio.lattice_labels import Label
+from libsigio.formats.lattice_labels import Label
 from schemas import schema_of
 from sigmelt.potentials.loading import load_potential
 
@@ -156,7 +156,7 @@ def test_mace_runs_under_its_own_python(copper_gold, tmp_path, monkeypatch):
         atoms.info["dft_energy"] = calculator.get_potential_energy(atoms)
     ase.io.write(tmp_path / "a.extxyz", twins)
     # Starting MACE takes longer than all the rest.
-    monkeypatch.setattr("sigmelt.rhea.correction.load_potential", lambda _: calculator)
+    monkeypatch.setattr("sigmelt.rhea.correction.job.load_potential", lambda _: calculator)
     first, second = records_of("rhea-correct a.extxyz --surrogate mace", tmp_path)
     # With itself as the truth it must bridge exactly, and it is not EMT alone.
     assert first["e_lattice_eV_per_atom"] == pytest.approx(second["e_lattice_eV_per_atom"], abs=1e-6)

@@ -11,13 +11,16 @@ from alloys import EMT_NAME, as_frame, corrected
 from fuzzing import fuzz, mutated, mutated_hdf5
 from in_process import ODD_NAME, records_of, shell
 from libsigio.errors import InputError
-from libsigio.lattice_labels import label_from_dict, read_labels
+from libsigio.formats.lattice_labels import label_from_dict, read_labels
 from libsigio.records import MAX_NESTING, to_dict, to_line
-from sigmelt.rhea import export, gate, refs, score
-from sigmelt.rhea.calculators import BasePotential
-from sigmelt.rhea.correction import Corrector, Job, read_frames
-from sigmelt.rhea.journal import Journal
-from sigmelt.rhea.samples import sample_of
+from sigmelt.commands import rhea_export as export
+from sigmelt.commands import rhea_gate as gate
+from sigmelt.commands import rhea_refs as refs
+from sigmelt.commands import rhea_score as score
+from sigmelt.rhea.correction.calculators import BasePotential
+from sigmelt.rhea.correction.checkpoint import Journal
+from sigmelt.rhea.correction.job import Corrector, Job, read_frames
+from sigmelt.rhea.lattice.samples import sample_of
 from sigmelt.rhea.surrogate.model import read_fit, write_fit
 
 

@@ -11,14 +11,14 @@ from scipy.stats import spearmanr
 from alloys import A_A, EMT_NAME, as_frame, corrected, decorated, disguised, disturbed, with_emt
 from commands import read_records
 from in_process import records_of, shell
-from libsigio.lattice_labels import Label
+from libsigio.formats.lattice_labels import Label
 from libsigio.records import to_line
 from schemas import schema_of
-from sigmelt.rhea.diagnostics import Table, agreement, noise, random_noise, volume_dependence
-from sigmelt.rhea.hull import lower_hull
-from sigmelt.rhea.ideal_cells import ideal_frame
-from sigmelt.rhea.ranking import Ranking, rank_correlation, score_ranking, summary_lines
-from sigmelt.rhea.references import find_references
+from sigmelt.rhea.analysis.diagnostics import Table, agreement, noise, random_noise, volume_dependence
+from sigmelt.rhea.analysis.hull import lower_hull
+from sigmelt.rhea.analysis.ideal_cells import ideal_frame
+from sigmelt.rhea.analysis.ranking import Ranking, rank_correlation, score_ranking, summary_lines
+from sigmelt.rhea.analysis.references import find_references
 
 
 def label(counts, energy_eV, strain_A=0.0, order="random", decoration=None, **fields):

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from alloys import A_A, decorated, disguised, disturbed
 from libsigio.labelled import Labelled, read_labelled
-from sigmelt.rhea.mapping import Rejection, map_to_lattice
-from sigmelt.rhea.ordering import pattern_of
+from sigmelt.rhea.lattice.mapping import Rejection, map_to_lattice
+from sigmelt.rhea.lattice.ordering import pattern_of
 
 SEEDS = st.integers(0, 10**6)
 

@@ -14,8 +14,8 @@ from ase.build import bulk
 from alloys import EMT_NAME
 from commands import ROOT
 from in_process import records_of, shell
-from libsigio.files import MAX_LINE_LENGTH
-from sigmelt.rhea.mapping import map_to_lattice
+from libsigio.storage.files import MAX_LINE_LENGTH
+from sigmelt.rhea.lattice.mapping import map_to_lattice
 
 pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="only Linux enforces the cap")
 FRAME = '1\nLattice="{}" energy=-1\nCu 0 0 0\n'

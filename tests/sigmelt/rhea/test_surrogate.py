@@ -15,9 +15,9 @@ from alloys import EMT_NAME, as_frame, corrected, decorated, disguised, disturbe
 from libsigio.errors import InputError
 from libsigio.labelled import LabelKeys, read_labelled
 from sigmelt.potentials.linear.design import SIZES, _harmonics, make_basis
-from sigmelt.rhea.mapping import Rejection
-from sigmelt.rhea.relaxation import NoMinimum, relax
-from sigmelt.rhea.samples import sample_of
+from sigmelt.rhea.lattice.mapping import Rejection
+from sigmelt.rhea.lattice.relaxation import NoMinimum, relax
+from sigmelt.rhea.lattice.samples import sample_of
 from sigmelt.rhea.surrogate.equations import Equations
 from sigmelt.rhea.surrogate.folds import deal
 from sigmelt.rhea.surrogate.model import read_fit

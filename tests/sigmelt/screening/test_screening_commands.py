@@ -14,7 +14,7 @@ from corruption import ENERGY_FAULTS, with_stress_times
 from in_process import records_of, shell
 from libsigio.labelled import Labelled, read_labelled
 from sigmelt.mlip.fit.split import split_frames
-from sigmelt.rhea.samples import sample_of
+from sigmelt.rhea.lattice.samples import sample_of
 from sigmelt.rhea.surrogate.folds import deal
 from training_fixtures import alloy, emt_frames, frame_of, write_frames
 

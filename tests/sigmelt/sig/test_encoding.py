@@ -13,7 +13,7 @@ from libsigio.archive import Archive
 from libsigio.errors import InputError
 from libsigio.legendre import evaluate, matsubara_eV
 from sigmelt.sig.collection import entry_of, extend_archive
-from sigmelt.sig.fitting import expand
+from sigmelt.sig.encoding.legendre_fit import expand
 from sigmelt.sig.sources import Options, encode
 
 

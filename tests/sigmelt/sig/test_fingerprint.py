@@ -13,9 +13,9 @@ from commands import shell
 from crystals import rattled_fe, rattled_feo
 from libsigio.frames import parse_frames, read_frames
 from sigmelt.sig.fingerprint import SAME, distances, fingerprint
-from sigmelt.sig.matching import match_structures
-from sigmelt.sig.medoids import _greedy_start, choose_medoids
-from sigmelt.sig.search import Index
+from sigmelt.sig.geometry.matching import match_structures
+from sigmelt.sig.geometry.medoids import _greedy_start, choose_medoids
+from sigmelt.sig.geometry.search import Index
 
 
 def test_bcc_iron_has_libfps_values():

@@ -11,7 +11,7 @@ from commands import EXAMPLE, records_of, shell
 from crystals import rattled_fe, rattled_feo
 from edmft_fixtures import NOMINAL_EV, write_run
 from libsigio.codes import solid_dmft
-from sigmelt.sig.starts import make_causal
+from sigmelt.sig.transfer.starts import make_causal
 
 EDMFT_ORDER = [2, 4, 3, 1, 0]
 

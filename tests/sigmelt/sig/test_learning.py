@@ -10,17 +10,17 @@ from scipy.signal import lfilter
 import toy
 from crystals import BCC, rattled, rattled_fe, rattled_feo
 from libsigio.errors import InputError
+from libsigio.formats.sigma import coefficient_fields, coefficients_eV, full_matrix_components
 from libsigio.legendre import basis, matsubara_eV, reconstruct
-from libsigio.sigma import coefficient_fields, coefficients_eV, full_matrix_components
 from libsigio.structure import Structure
+from sigmelt.numerics.ridge import Rows, fit_ridge
 from sigmelt.sig.audit import audit
 from sigmelt.sig.learn import training
 from sigmelt.sig.learn.causal import guard_of
-from sigmelt.sig.learn.features import describe
+from sigmelt.sig.learn.descriptors.features import describe
 from sigmelt.sig.learn.folds import similar_groups
 from sigmelt.sig.learn.model import read_model, write_model
 from sigmelt.sig.learn.prediction import Predictor
-from sigmelt.sig.learn.ridge import Rows, fit_ridge
 from sigmelt.sig.learn.training import Settings, train
 from sigmelt.sig.options import Network
 from sigmelt.sig.scoring import compare

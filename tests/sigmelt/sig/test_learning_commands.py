@@ -9,7 +9,7 @@ import fake_edmft
 import toy
 from commands import records_of, shell
 from crystals import rattled_fe, rattled_feo
-from libsigio.sigma import coefficient_fields, coefficients_eV
+from libsigio.formats.sigma import coefficient_fields, coefficients_eV
 from sigmelt.sig.learn.model import read_model
 
 MANIFEST = '{"format": "holdout/1", "volume_A3_per_atom": [6.15, 6.85]}'

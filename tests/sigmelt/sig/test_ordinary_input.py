@@ -14,8 +14,15 @@ from commands import EXAMPLE, records_of, shell
 from libsigio.codes import abinit, dmftwdft, edmft
 from libsigio.errors import InputError
 from readable import KINDS, STRUCTURE
-from sigmelt.dmft import converged, labels
-from sigmelt.sig import encode, predict, retrieve, score, select, train, view
+from sigmelt.commands import dmft_converged as converged
+from sigmelt.commands import dmft_labels as labels
+from sigmelt.commands import sig_encode as encode
+from sigmelt.commands import sig_predict as predict
+from sigmelt.commands import sig_retrieve as retrieve
+from sigmelt.commands import sig_score as score
+from sigmelt.commands import sig_select as select
+from sigmelt.commands import sig_train as train
+from sigmelt.commands import sig_view as view
 from sigmelt.sig.folders import Settings, Writer, folder_for
 
 ODD_NAME = """-a b'c"d [1]*?{x} $y é唬"""

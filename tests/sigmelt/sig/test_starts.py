@@ -17,10 +17,10 @@ from libsigio.codes.abinit.selfenergy import SelfFile, format_self_file, read_se
 from libsigio.codes.abinit.settings import frequencies_eV, setup_of
 from libsigio.codes.abinit.variables import Input
 from libsigio.errors import InputError
+from libsigio.formats.sigma import Donor, Sigma, coefficient_fields, component_count, splittings_eV
 from libsigio.records import read_sigmas
-from libsigio.sigma import Donor, Sigma, coefficient_fields, component_count, splittings_eV
 from libsigio.structure import Structure
-from sigmelt.sig.starts import make_start
+from sigmelt.sig.transfer.starts import make_start
 
 DONE = EXAMPLE / "done" / "feo-12.6"
 TEMPLATE = (EXAMPLE / "run.abi").read_text()

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.stats import norm, t
 
 from libsigio.errors import InputError
-from libsigio.label_sources import check_one_source
+from libsigio.formats.melting_point import BudgetLine, Point
 from libsigio.labelled import Labelled
-from libsigio.melting import BudgetLine, Point
+from libsigio.reading.label_sources import check_one_source
 from libsigio.units import BOLTZMANN_EV_PER_K
 
 from .steps import PHASES

@@ -15,14 +15,14 @@ import numpy as np
 
 from libsigio import cli
 from libsigio.errors import InputError
-from libsigio.files import write_bytes
-from libsigio.label_sources import energy_settings
+from libsigio.formats.melting_point import read_one_point
 from libsigio.labelled import Labelled
-from libsigio.melting import read_one_point
-from libsigio.smearing import is_within_reach, smearing_of
+from libsigio.reading.label_sources import energy_settings
+from libsigio.reading.smearing import is_within_reach, smearing_of
+from libsigio.storage.files import write_bytes
 from sigmelt.md.cells import Cell, supercell
-from sigmelt.md.lab import Lab
 from sigmelt.md.material import NoResult, material_at
+from sigmelt.md.simulation import Lab
 from sigmelt.md.superheating import melting_guess_K
 from sigmelt.potentials.loading import load_potential, potential_identity
 from sigmelt.potentials.programs import labeller_identity, settings_of

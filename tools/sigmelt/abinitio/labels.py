@@ -6,8 +6,8 @@ from pathlib import Path
 
 from libsigio import cli
 from libsigio.errors import InputError
-from libsigio.files import open_output, write_bytes
 from libsigio.labelled import Labelled, format_labelled
+from libsigio.storage.files import open_output, write_bytes
 
 from .steps import read_all
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from libsigio.figures import new_figure
-from libsigio.melting import Point
+from libsigio.formats.melting_point import Point
 
 
 def plot_budget(path: Path, point: Point, others: Sequence[Point]) -> None:

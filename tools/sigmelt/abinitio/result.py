@@ -6,9 +6,9 @@ from typing import Any
 
 from libsigio import cli
 from libsigio.errors import InputError
-from libsigio.files import as_text
+from libsigio.formats.melting_point import BudgetLine, Point
 from libsigio.labelled import Labelled
-from libsigio.melting import BudgetLine, Point
+from libsigio.storage.files import as_text
 from libsigio.version import VERSION
 from sigmelt.md.material import NoResult
 

@@ -15,9 +15,9 @@ import msgspec
 
 from libsigio import cli
 from libsigio.errors import Exit, InputError
-from libsigio.files import read_bytes, read_text, write_bytes, writer_lock
-from libsigio.journal import damaged, exit_when_asked_to_stop
 from libsigio.labelled import LabelKeys, Labelled, Unusable, read_labelled
+from libsigio.storage.files import read_bytes, read_text, write_bytes, writer_lock
+from libsigio.storage.journal import damaged, exit_when_asked_to_stop
 from sigmelt.md.material import NoResult
 from sigmelt.md.setup import Crystal, chosen_crystal
 

@@ -9,13 +9,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from libsigio.files import read_bytes, write_bytes
+from libsigio.formats.melting_point import Point, read_points
 from libsigio.labelled import Labelled
-from libsigio.melting import Point, read_points
 from libsigio.records import to_line
+from libsigio.storage.files import read_bytes, write_bytes
 from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3
 from sigmelt.md.material import NoResult
-from sigmelt.md.series import standard_error
+from sigmelt.numerics.series import standard_error
 from sigmelt.potentials.loading import potential_identity
 
 from .fits import fit_table

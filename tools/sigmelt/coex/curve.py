@@ -9,7 +9,7 @@ from msgspec import Struct
 from scipy.special import chdtrc
 
 from libsigio.errors import InputError
-from libsigio.melting import Point
+from libsigio.formats.melting_point import Point
 from libsigio.units import Floats
 
 from .simon import Curve, fit_curve, fit_kechin

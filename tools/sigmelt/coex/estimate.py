@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from libsigio.units import Floats
-from sigmelt.md.series import standard_error
+from sigmelt.numerics.series import standard_error
 
 # In relaxation times, for each side. Fewer kept would leave the error itself too uncertain.
 _DISCARDED, _KEPT = 2, 6

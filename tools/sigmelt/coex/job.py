@@ -6,12 +6,12 @@ from threading import Event
 from typing import Any
 
 from libsigio import cli
-from libsigio.files import as_text, write_bytes, writer_lock
-from libsigio.melting import POINT_FILE, Point
+from libsigio.formats.melting_point import POINT_FILE, Point
 from libsigio.records import to_line
-from sigmelt.md.lab import Lab, Storage
+from libsigio.storage.files import as_text, write_bytes, writer_lock
 from sigmelt.md.material import NoResult, material_at
 from sigmelt.md.setup import Crystal
+from sigmelt.md.simulation import Lab, Storage
 from sigmelt.potentials.loading import load_potential, potential_identity, potential_name
 
 from . import views

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sigmelt.md.lab import Lab
+from sigmelt.md.simulation import Lab
 
 from .properties import jump_at
 from .protocol import Plan, Release, coexist

@@ -7,9 +7,9 @@ import numpy as np
 from libsigio.units import GPA_EV_PER_A3, Floats
 from sigmelt.md.cells import supercell
 from sigmelt.md.dynamics import Conditions, Piston
-from sigmelt.md.lab import Block, Lab, columns
 from sigmelt.md.phases import MOLTEN, WHOLE, has_changed, liquid_cube, settle
-from sigmelt.md.series import standard_error
+from sigmelt.md.simulation import Block, Lab, columns
+from sigmelt.numerics.series import standard_error
 
 from .scouting import Survey
 

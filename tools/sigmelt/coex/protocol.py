@@ -10,9 +10,9 @@ import numpy as np
 from libsigio.units import GPA_EV_PER_A3, Floats
 from sigmelt.md.cells import Cell, supercell
 from sigmelt.md.dynamics import Conditions, Piston, State
-from sigmelt.md.lab import Block, Lab, Leg, columns
 from sigmelt.md.material import NoResult
 from sigmelt.md.phases import WHOLE, has_changed, melted, structure_changed
+from sigmelt.md.simulation import Block, Lab, Leg, columns
 
 from .estimate import Estimate, estimate, short_estimate
 from .scouting import Survey

@@ -7,9 +7,9 @@ import numpy as np
 from libsigio.units import BOLTZMANN_EV_PER_K
 from sigmelt.md.cells import Cell, supercell
 from sigmelt.md.dynamics import Conditions, Piston, State
-from sigmelt.md.lab import LONGEST_STEP, Lab
 from sigmelt.md.material import NoResult
 from sigmelt.md.phases import WHOLE, has_changed, liquid_cube, settle, structure_changed
+from sigmelt.md.simulation import LONGEST_STEP, Lab
 from sigmelt.md.superheating import SMALL_CRYSTAL_ATOMS, melting_guess_K
 
 # In kT per atom and block. The release takes the gain out again, up to the second limit.

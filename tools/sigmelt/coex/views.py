@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from libsigio.extxyz import format_atoms
 from libsigio.figures import new_figure
-from libsigio.files import open_output
+from libsigio.formats.extxyz import format_atoms
+from libsigio.storage.files import open_output
 from sigmelt.md.cells import Cell
-from sigmelt.md.lab import Lab, Log, columns
 from sigmelt.md.order import bond_order
+from sigmelt.md.simulation import Lab, Log, columns
 
 from .estimate import Estimate
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from libsigio.codes.registry import load_code
-from libsigio.dft_settings import DftSettings, join_state
+from libsigio.dmft.dft_settings import DftSettings, join_state
 from libsigio.errors import InputError
 from libsigio.frames import format_frame
 from libsigio.state import describe, state_of, temperature_K

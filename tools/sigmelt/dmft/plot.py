@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from libsigio.figures import new_figure
-from libsigio.verdict import Verdict
+from libsigio.formats.verdict import Verdict
 
 
 def plot_runs(verdicts: Sequence[Verdict], path: Path) -> None:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import psutil
 
-from libsigio.activity import solver_lock, supervisor_lock
 from libsigio.errors import InputError
-from libsigio.files import STATE_FOLDER
-from libsigio.locks import inheritable, marker_of
+from libsigio.storage.activity import solver_lock, supervisor_lock
+from libsigio.storage.files import STATE_FOLDER
+from libsigio.storage.locks import inheritable, marker_of
 
 _GRACE_S = 5
 

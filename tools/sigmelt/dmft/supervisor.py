@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 
-from libsigio.activity import require_idle, require_quiet, solver_lock
-from libsigio.changes import changing, settle
 from libsigio.cli import STOP_SIGNALS
 from libsigio.codes.registry import Code, code_of
 from libsigio.convergence import Rule, judge, residual, worth_stopping
+from libsigio.dmft.runs import History, Job
 from libsigio.errors import InputError
-from libsigio.locks import check_held, is_locked
-from libsigio.runs import History, Job
+from libsigio.storage.activity import require_idle, require_quiet, solver_lock
+from libsigio.storage.changes import changing, settle
+from libsigio.storage.locks import check_held, is_locked
 
 from .process import Solver, solving, supervising
 from .verdicts import final_sigma

@@ -6,17 +6,17 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from libsigio.activity import is_running
 from libsigio.codes.registry import Code, code_of
 from libsigio.convergence import Rule, branch_difference, judge, residual
-from libsigio.dft_settings import settings_difference
+from libsigio.dmft.dft_settings import settings_difference
+from libsigio.dmft.runs import GridSigma
 from libsigio.errors import Exit, InputError
-from libsigio.files import display_name
-from libsigio.runs import GridSigma
-from libsigio.sigma import Setup
+from libsigio.formats.sigma import Setup
+from libsigio.formats.verdict import Verdict
 from libsigio.state import same_state, state_of
+from libsigio.storage.activity import is_running
+from libsigio.storage.files import display_name
 from libsigio.structure import structure_hash
-from libsigio.verdict import Verdict
 
 
 @dataclass(frozen=True)

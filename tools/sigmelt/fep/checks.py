@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from libsigio.extxyz import typed
+from libsigio.formats.extxyz import typed
 from libsigio.labelled import Labelled
 from libsigio.units import GPA_EV_PER_A3, Floats
 from sigmelt.md.cells import FEWEST_LIQUID_ATOMS, Cell
 from sigmelt.md.order import DEGREES, bond_order, layering
-from sigmelt.md.series import standard_error
+from sigmelt.numerics.series import standard_error
 
 from .ensembles import JOINED_RANGE, Ensemble, virial_pressures
 from .estimators import effective_samples, widest_spread_kt

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from ase.calculators.calculator import BaseCalculator
 
-from libsigio.melting import Point
+from libsigio.formats.melting_point import Point
 from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3
-from sigmelt.md.series import standard_error
+from sigmelt.numerics.series import standard_error
 
 from . import balance, checks, screening
 from .electrons import Electrons, electrons_of

@@ -9,8 +9,8 @@ from ase.calculators.calculator import BaseCalculator
 
 from libsigio.cli import progress
 from libsigio.errors import InputError
-from libsigio.files import display_name
 from libsigio.labelled import LabelKeys, Labelled, Unusable, read_labelled
+from libsigio.storage.files import display_name
 from libsigio.units import Floats, Ints
 from sigmelt.potentials.labelling import relabelled
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import lambertw, logsumexp
 
 from libsigio.units import Floats, Ints
-from sigmelt.md.series import inefficiency, lagged_products
+from sigmelt.numerics.series import inefficiency, lagged_products
 
 RESAMPLES = 2000
 _ROUNDING_EV = 1e-6

@@ -7,9 +7,9 @@ import numpy as np
 
 from libsigio import cli
 from libsigio.errors import InputError
-from libsigio.label_sources import check_one_source
+from libsigio.formats.melting_point import Point, read_one_point
 from libsigio.labelled import LabelKeys, Labelled
-from libsigio.melting import Point, read_one_point
+from libsigio.reading.label_sources import check_one_source
 from libsigio.units import BOLTZMANN_EV_PER_K
 from sigmelt.potentials.loading import load_potential, potential_identity, potential_name
 from sigmelt.potentials.programs import own_folder

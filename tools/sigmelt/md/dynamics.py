@@ -14,7 +14,7 @@ from ase.constraints import FixAtoms
 from ase.md.verlet import VelocityVerlet
 
 from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3, Floats, Ints
-from sigmelt.potentials.jit import kernel
+from sigmelt.numerics.jit import kernel
 from sigmelt.potentials.labelling import free_energy_eV
 
 from .cells import Cell

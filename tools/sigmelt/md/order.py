@@ -7,7 +7,7 @@ import numpy as np
 from numpy.polynomial import Legendre, Polynomial
 
 from libsigio.units import Floats, Ints
-from sigmelt.potentials.jit import kernel
+from sigmelt.numerics.jit import kernel
 from sigmelt.potentials.neighbours import find_pairs
 
 from .cells import Cell

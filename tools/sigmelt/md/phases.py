@@ -8,8 +8,8 @@ import numpy as np
 
 from .cells import Cell, supercell
 from .dynamics import Conditions, Piston, State
-from .lab import Block, Lab, Leg
 from .material import NoResult
+from .simulation import Block, Lab, Leg
 
 # Shares of the atoms that count as solid.
 MOLTEN, WHOLE = 0.15, 0.8

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from libsigio.units import Floats
+from sigmelt.numerics.series import inefficiency
 
 from .cells import FEWEST_LIQUID_ATOMS, Cell, equal_axes, supercell
 from .dynamics import Conditions, Piston, State
-from .lab import Block, Lab, Leg, columns
 from .material import NoResult
 from .phases import MOLTEN, WHOLE, has_changed, liquid_cube, settle, structure_changed
-from .series import inefficiency
+from .simulation import Block, Lab, Leg, columns
 
 _SETTLING, _MEASURED, _PILOT = 10, 60, 30
 _ATTEMPTS, _FEWEST_SHAPED = 4, 80

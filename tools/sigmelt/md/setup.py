@@ -6,8 +6,8 @@ from typing import NamedTuple
 from ase.data import atomic_numbers
 
 from libsigio.errors import InputError
-from libsigio.files import as_text
 from libsigio.frames import read_one_structure
+from libsigio.storage.files import as_text
 from libsigio.structure import structure_hash
 
 from .cells import LATTICES, Cell, named_lattice, upright

@@ -4,8 +4,8 @@ import numpy as np
 
 from .cells import supercell
 from .dynamics import Conditions, Piston
-from .lab import Lab
 from .material import NoResult
+from .simulation import Lab
 
 SMALL_CRYSTAL_ATOMS = 256
 _TRIAL_BLOCKS = 12

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from libsigio import cli
 from libsigio.labelled import (
+from libsigio.reading.label_keys import SIGMA0_KEY
     SIGMA0_KEY,
     UNKNOWN_KIND,
     LabelKeys,

@@ -12,9 +12,9 @@ import numpy as np
 from ase.calculators.calculator import BaseCalculator
 
 from libsigio import cli
-from libsigio.files import append_bytes, writer_lock
-from libsigio.journal import damaged, exit_when_asked_to_stop, finished_lines
 from libsigio.labelled import Labelled
+from libsigio.storage.files import append_bytes, writer_lock
+from libsigio.storage.journal import damaged, exit_when_asked_to_stop, finished_lines
 from sigmelt.potentials.labelling import Labels, calculated, with_labels
 
 

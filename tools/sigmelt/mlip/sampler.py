@@ -7,13 +7,13 @@ from threading import Event
 
 from libsigio import cli
 from libsigio.errors import Exit
-from libsigio.files import is_plain_file, writer_lock
-from libsigio.frame_sets import open_frames
+from libsigio.formats.frame_sets import open_frames
 from libsigio.labelled import Labelled
-from sigmelt.md.lab import Lab, Storage
+from libsigio.storage.files import is_plain_file, writer_lock
 from sigmelt.md.material import NoResult, forget, material_at
 from sigmelt.md.sampling import Request, sample
 from sigmelt.md.setup import Crystal
+from sigmelt.md.simulation import Lab, Storage
 from sigmelt.potentials.labelling import formatted, relabelled, signature_of
 from sigmelt.potentials.loading import load_potential, potential_identity
 

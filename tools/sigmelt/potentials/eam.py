@@ -4,11 +4,11 @@ import numpy as np
 
 from libsigio.cli import say
 from libsigio.units import Floats, Ints
+from sigmelt.numerics.jit import U, aligned, in_threads, kernel, prefetch
+from sigmelt.numerics.splines import cubic_at, cubic_pieces
 
-from .cubics import cubic_at, cubic_pieces
 from .eam_table import EamTable
 from .engine import Engine, push
-from .jit import U, aligned, in_threads, kernel, prefetch
 from .neighbours import CONTACT_A, SkinList, Slab
 
 SKIN_A = 1.0

@@ -10,8 +10,8 @@ import numpy as np
 from ase.data import atomic_masses, atomic_numbers, chemical_symbols
 
 from libsigio.errors import InputError
-from libsigio.extxyz import to_floats
-from libsigio.files import ends_in_mid_number, open_output, read_lines
+from libsigio.formats.extxyz import to_floats
+from libsigio.storage.files import ends_in_mid_number, open_output, read_lines
 from libsigio.units import Floats
 
 _REMEDY = "Give a whole eam/alloy or eam/fs table, a .nequip.zip package, or module:factory"

@@ -10,8 +10,8 @@ from ase.data import atomic_numbers, chemical_symbols
 
 from libsigio.errors import InputError
 from libsigio.units import Floats, Ints
+from sigmelt.numerics.jit import U, kernel
 
-from .jit import U, kernel
 from .neighbours import CONTACT_A, SkinList, check_apart, determinant, find_pairs
 
 

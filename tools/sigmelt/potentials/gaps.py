@@ -9,7 +9,7 @@ from typing import Any
 
 from libsigio.cli import say
 from libsigio.errors import InputError
-from libsigio.files import read_head
+from libsigio.storage.files import read_head
 
 PRESSURE = "pressure"
 # The others are pairs of elements, as in "Cu-Au".

@@ -6,8 +6,7 @@ import numpy as np
 
 from libsigio.errors import InputError
 from libsigio.units import Floats, Ints
-
-from .jit import U, kernel
+from sigmelt.numerics.jit import U, kernel
 
 MAX_NEIGHBOURS = 5000
 # A run of bins along the last axis is searched as one, so finer bins there cost nothing.

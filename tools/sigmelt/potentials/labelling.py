@@ -12,7 +12,7 @@ from ase.calculators.calculator import BaseCalculator, PropertyNotImplementedErr
 
 from libsigio.errors import InputError
 from libsigio.labelled import Labelled, format_labelled
-from libsigio.smearing import smearing_keys
+from libsigio.reading.smearing import smearing_keys
 from libsigio.units import Floats
 from libsigio.version import VERSION
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from libsigio.cli import skip_last_collection
 from libsigio.errors import InputError
-from libsigio.files import as_text, read_head
+from libsigio.storage.files import as_text, read_head
 
 from .gaps import withholding
 

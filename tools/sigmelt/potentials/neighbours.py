@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from libsigio.errors import InputError
 from libsigio.units import Floats, Ints
+from sigmelt.numerics.jit import in_threads, kernel, thread_count
 
 from .grid import make_grid
-from .jit import in_threads, kernel, thread_count
 
 CONTACT_A = 0.01
 _IDENTITY: Floats = np.eye(3)

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from libsigio.codes import espresso, vasp
-from libsigio.files import read_text, writer_lock
-from libsigio.scratch import scratch_beside
-from libsigio.smearing import Smearing
+from libsigio.reading.smearing import Smearing
+from libsigio.storage.files import read_text, writer_lock
+from libsigio.storage.scratch import scratch_beside
 
 from .foreign_server import check_converged, class_names, parts_of, shared_folder
 from .loading import potential_identity

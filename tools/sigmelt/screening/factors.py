@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from libsigio.errors import InputError
-from libsigio.frame_options import StressSign, StressUnit
-from libsigio.label_keys import stress_factor
 from libsigio.labelled import Labelled
+from libsigio.reading.frame_options import StressSign, StressUnit
+from libsigio.reading.label_keys import stress_factor
 from libsigio.units import GPA_EV_PER_A3, Floats, Ints
 
 from .compositions import element_energies_eV

@@ -8,9 +8,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from libsigio.errors import InputError
-from libsigio.label_sources import energy_settings, label_source
 from libsigio.labelled import Labelled
-from sigmelt.potentials.jit import thread_count
+from libsigio.reading.label_sources import energy_settings, label_source
+from sigmelt.numerics.jit import thread_count
 from sigmelt.potentials.neighbours import find_pairs
 
 from .factors import check_energies, check_energies_with_stresses, check_poor_energies, check_stresses

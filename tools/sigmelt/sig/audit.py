@@ -7,8 +7,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from libsigio.errors import InputError
+from libsigio.formats.sigma import Sigma
 from libsigio.records import OnError, raise_error
-from libsigio.sigma import Sigma
 from libsigio.state import mismatch, state_of
 from libsigio.structure import structure_hash
 
@@ -21,7 +21,7 @@ from .scoring import (
     mean_of,
     summarise_errors,
 )
-from .transfer import TransferError
+from .transfer.projection import TransferError
 
 # Rounding alone leaves a zero eigenvalue this far above zero.
 _CAUSAL_EV = 1e-9

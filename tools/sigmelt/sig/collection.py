@@ -8,15 +8,15 @@ import numpy as np
 
 from libsigio.archive import Archive, Entry, write_archive
 from libsigio.convergence import branch_difference
-from libsigio.dft_settings import settings_difference
-from libsigio.files import writer_lock
+from libsigio.dmft.dft_settings import settings_difference
+from libsigio.formats.sigma import Sigma
 from libsigio.legendre import matsubara_eV, reconstruct
-from libsigio.sigma import Sigma
 from libsigio.state import mismatch, same_state, state_of
+from libsigio.storage.files import writer_lock
 from libsigio.units import Floats
 
 from .fingerprint import fingerprint
-from .matching import match_structures
+from .geometry.matching import match_structures
 
 # Below one step of molecular dynamics, and above the rounding of structure files.
 SAME_POSITION_A = 5e-4

@@ -12,7 +12,7 @@ from ase.data import atomic_numbers, covalent_radii
 from libsigio.structure import Structure
 from libsigio.units import Floats, Ints
 
-from .neighbours import surroundings
+from .geometry.neighbours import surroundings
 
 # libfp's radii, so that distances are on the scale of published ones. Other elements have ASE's.
 _RADII = {"Fe": 1.25, "Ni": 1.21, "O": 0.73, "Mn": 1.39, "Co": 1.26}

@@ -9,19 +9,19 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from libsigio.activity import require_idle, require_unsupervised
-from libsigio.changes import changing
 from libsigio.codes.registry import code_of, template_target
+from libsigio.dmft.runs import MAX_FREQUENCIES, MAX_START_VALUES, Files, Target
 from libsigio.errors import InputError
-from libsigio.files import is_hdf5, read_text
+from libsigio.formats.sigma import Sigma, component_count
 from libsigio.frames import Frame, frames_of_text
-from libsigio.records import OnError, display_name, parse_sigmas, read_sigmas
-from libsigio.runs import MAX_FREQUENCIES, MAX_START_VALUES, Files, Target
-from libsigio.sigma import Sigma, component_count
+from libsigio.records import OnError, parse_sigmas, read_sigmas
 from libsigio.state import mismatch, state_of
+from libsigio.storage.activity import require_idle, require_unsupervised
+from libsigio.storage.changes import changing
+from libsigio.storage.files import display_name, is_hdf5, read_text
 from libsigio.structure import structure_hash
 
-from .starts import make_start
+from .transfer.starts import make_start
 
 # As in Python, a doubled brace stands for one.
 _FIELD = re.compile(r"\{\{|\}\}|\{(\w*)\}")

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from libsigio.errors import InputError
-from libsigio.files import read_text, write_bytes
+from libsigio.storage.files import read_text, write_bytes
 
 
 class Manifest(msgspec.Struct):

@@ -10,19 +10,19 @@ from msgspec import structs
 
 from libsigio.archive import Archive, Group, stack_padded
 from libsigio.codes.registry import mu_follows_density
+from libsigio.formats.sigma import Donor, Setup, Sigma, coefficient_fields
 from libsigio.frames import Frame
-from libsigio.sigma import Donor, Setup, Sigma, coefficient_fields
 from libsigio.state import state_of
 from libsigio.structure import structure_hash
 from libsigio.units import Floats
 
-from .chemical_potential import mu_model_eV
-from .donors import Eligible, Hit, NoDonorError, Searcher, eligible_groups
 from .fingerprint import SAME, fingerprint
+from .geometry.search import summarise
 from .options import Method
-from .placement import map_sites, target_blocks
-from .search import summarise
-from .transfer import Functions, TransferError, transfer
+from .transfer.chemical_potential import mu_model_eV
+from .transfer.donors import Eligible, Hit, NoDonorError, Searcher, eligible_groups
+from .transfer.placement import map_sites, target_blocks
+from .transfer.projection import Functions, TransferError, transfer
 
 # So many donors in a row that cannot be placed show that none can.
 _MAX_REJECTED = 200

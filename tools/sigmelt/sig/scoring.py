@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from libsigio.archive import stack_padded
+from libsigio.formats.sigma import MeanOrbital, Sigma, TrainingMean, coefficients_eV
 from libsigio.legendre import evaluate, matsubara_eV, reconstruct, unpack_hermitian
-from libsigio.sigma import MeanOrbital, Sigma, TrainingMean, coefficients_eV
 from libsigio.units import Complexes, Floats
 
-from .starts import project
+from .transfer.starts import project
 
 BAND = 10
 GRID_EV = 300.0

@@ -9,16 +9,16 @@ import numpy as np
 
 from libsigio.archive import Archive
 from libsigio.errors import InputError
+from libsigio.formats.sigma import Setup
 from libsigio.frames import Frame
 from libsigio.records import OnError, raise_error
-from libsigio.sigma import Setup
 from libsigio.state import state_of
 from libsigio.structure import structure_hash
 from libsigio.units import Floats
 
-from .donors import NoDonorError, Searcher, eligible_groups
 from .fingerprint import SAME, fingerprint
-from .medoids import choose_medoids, distance_matrix
+from .geometry.medoids import choose_medoids, distance_matrix
+from .transfer.donors import NoDonorError, Searcher, eligible_groups
 
 # Medoids are chosen among so many structures, or five per medoid: the cost grows with the square.
 POOL = 2000

@@ -10,22 +10,22 @@ from msgspec import structs
 from libsigio.codes.registry import code_of, setup_of_frames
 from libsigio.codes.text import head_of
 from libsigio.convergence import Rule, judge
+from libsigio.dmft.runs import GridSigma, NoStaticPartError
+from libsigio.dmft.stalls import unsolved
 from libsigio.errors import InputError
-from libsigio.extxyz import looks_like_xyz
-from libsigio.files import read_text
+from libsigio.formats.extxyz import looks_like_xyz
+from libsigio.formats.sigma import Setup, Sigma, check_beta, coefficient_fields
+from libsigio.formats.tables import to_float
 from libsigio.frames import Frame, parse_frames
 from libsigio.legendre import pack_hermitian
-from libsigio.records import OnError, display_name, is_archive, parse_sigmas, raise_error, read_sigmas
-from libsigio.runs import GridSigma, NoStaticPartError
-from libsigio.sigma import Setup, Sigma, check_beta, coefficient_fields
-from libsigio.stalls import unsolved
+from libsigio.records import OnError, is_archive, parse_sigmas, raise_error, read_sigmas
 from libsigio.state import State, state_of
+from libsigio.storage.files import display_name, read_text
 from libsigio.structure import structure_hash
-from libsigio.tables import to_float
 from libsigio.units import Complexes, Floats
 
-from .fitting import MIN_FREQUENCIES, TARGET_ERROR, Expansion, expand, relative_errors
-from .layout import Supplied, complete_setup
+from .encoding.layout import Supplied, complete_setup
+from .encoding.legendre_fit import MIN_FREQUENCIES, TARGET_ERROR, Expansion, expand, relative_errors
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ Every quantity is a row of its value and then its slopes, so that the inner loop
 import numpy as np
 
 from libsigio.units import Floats, Ints
-from sigmelt.potentials.jit import kernel
+from sigmelt.numerics.jit import kernel
 
 
 @kernel

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from libsigio.units import Floats, Ints
+from sigmelt.numerics.jit import U, kernel
+from sigmelt.numerics.splines import cubic_at, cubic_pieces
 
-from ..cubics import cubic_at, cubic_pieces
 from ..engine import push
-from ..jit import U, kernel
 from ..neighbours import Slab
 from .network import Repulsion
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from libsigio.units import Floats, Ints
+from sigmelt.numerics.jit import aligned_zeros, in_threads
+from sigmelt.numerics.splines import cubic_pieces
 
-from ..cubics import cubic_pieces
 from ..engine import Engine
-from ..jit import aligned_zeros, in_threads
 from ..neighbours import CONTACT_A, SkinList, Slab
 from .convolution import EDGE_SIZE, GRADIENT_SIZE
 from .edges import Edges, Screened, edge_forces, find_edges

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..jit import aligned
+from sigmelt.numerics.jit import aligned
+
 from .network import Array, Block, Layer, Mixing, Network, Product
 
 

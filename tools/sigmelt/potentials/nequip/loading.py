@@ -7,8 +7,8 @@ from ase.calculators.calculator import BaseCalculator
 
 from libsigio.cli import say
 from libsigio.errors import InputError
+from sigmelt.numerics.cache import digest, fetch, store
 
-from ..cache import digest, fetch, store
 from .fused import FusedCalculator
 from .network import Network, Unsupported, from_bytes, to_bytes
 from .probes import check, make_probes
@@ -34,13 +34,13 @@ def _fused(network: Network, device: str) -> BaseCalculator:
     if device == "cpu":
         return FusedCalculator(network)
     from ..devices import chosen_device
-    from .gpu import GpuCalculator
+    from .gpu.calculator import GpuCalculator
 
     return GpuCalculator(network, chosen_device(device))
 
 
 def read_network(path: Path) -> Network:
-    sources = [path, *sorted(Path(__file__).parent.glob("*.py"))]
+    sources = [path, *sorted(Path(__file__).parent.rglob("*.py"))]
     name = digest(sources) + ".network"
     if content := fetch(name):
         return from_bytes(content)

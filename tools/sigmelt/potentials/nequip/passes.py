@@ -13,8 +13,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from ..cache import digest
-from ..jit import kernel
+from sigmelt.numerics.cache import digest
+from sigmelt.numerics.jit import kernel
+
 from .atomwise import carry_backward, gate_backward, gate_forward, mix
 from .convolution import Neighbourhood, convolve, convolve_backward, coupled_size
 from .layout import Layout
@@ -57,7 +58,7 @@ def scratch_size(layout: Layout) -> int:
 
 def code_name(layout: Layout) -> str:
     """Return a hash of all that the machine code depends on."""
-    return digest([*layout.signature(), *sorted(Path(__file__).parent.glob("*.py"))])
+    return digest([*layout.signature(), *sorted(Path(__file__).parent.rglob("*.py"))])
 
 
 def pass_bodies(layout: Layout) -> list[Callable[[Atom], None]]:

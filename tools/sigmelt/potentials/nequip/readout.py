@@ -1,8 +1,8 @@
 """From the last layer's features to each atom's energy."""
 
 from libsigio.units import Floats, Ints
+from sigmelt.numerics.splines import cubics_at
 
-from ..cubics import cubics_at
 from .network import Readout
 
 

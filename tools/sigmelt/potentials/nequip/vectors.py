@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils as _cgutils
 from numba.core.registry import cpu_target
 
-from ..jit import emit_prefetch
+from sigmelt.numerics.jit import emit_prefetch
 
 cgutils: Any = _cgutils  # it has no annotations
 _FLOAT, _INT32, _INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)

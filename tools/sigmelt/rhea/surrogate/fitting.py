@@ -8,12 +8,12 @@ from threadpoolctl import threadpool_limits
 
 from libsigio.errors import InputError
 from libsigio.units import Ints
-from sigmelt.potentials.jit import in_threads, thread_count
+from sigmelt.numerics.jit import in_threads, thread_count
 from sigmelt.potentials.linear.basis import Basis
 from sigmelt.potentials.linear.design import MAX_ELEMENTS, choose_basis
 
-from ..collection import numbered
-from ..samples import Sample
+from ..analysis.collection import numbered
+from ..lattice.samples import Sample
 from .equations import Equations
 from .folds import N_FOLDS, deal
 from .model import Fit, check_frame

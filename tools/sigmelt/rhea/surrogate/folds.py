@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from libsigio.units import Ints
 from sigmelt.potentials.copies import Nearness, blocks, of_all_frames, parts_touched, reordered
 
-from ..mapping import Rejection
-from ..samples import Sample
+from ..lattice.mapping import Rejection
+from ..lattice.samples import Sample
 
 N_FOLDS = 5
 _BLOCKS_PER_FOLD, _FEWEST_SPLIT, _MOST_WHOLE = 4, 4, 12

@@ -9,8 +9,8 @@ from ase.data import chemical_symbols
 from libsigio.units import Floats
 from sigmelt.potentials.linear.basis import Basis
 
-from ..mapping import Rejection
-from ..samples import Sample
+from ..lattice.mapping import Rejection
+from ..lattice.samples import Sample
 from .folds import N_FOLDS, Folds
 from .observations import ENERGY, observe
 from .regression import Member
@@ -83,13 +83,13 @@ class Fit:
 
 
 def write_fit(path: Path, fit: Fit) -> None:
-    from libsigio.bundle import write_bundle
+    from libsigio.storage.bundle import write_bundle
 
     write_bundle(path, FIT_FORMAT, fit)
 
 
 def read_fit(path: str | Path) -> Fit:
-    from libsigio.bundle import read_bundle
+    from libsigio.storage.bundle import read_bundle
 
     return read_bundle(path, FIT_FORMAT, Fit, "Give a file that rhea-correct --save wrote")
 

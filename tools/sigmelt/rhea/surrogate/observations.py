@@ -13,8 +13,8 @@ from libsigio.labelled import Labelled
 from libsigio.units import Floats, Ints
 from sigmelt.potentials.linear.basis import Basis, random_directions
 
-from ..mapping import reduced_cell_A
-from ..samples import Sample
+from ..lattice.mapping import reduced_cell_A
+from ..lattice.samples import Sample
 
 # The rows: the energy; its slopes in ln V and along the frame's own rattle and shear; five shears; forces.
 ENERGY, VOLUME, RATTLE, SHEAR, FORCES = 0, 1, 2, 3, 9

@@ -12,7 +12,7 @@ import numpy as np
 
 from libsigio.units import Floats, Ints
 
-from ..samples import Sample
+from ..lattice.samples import Sample
 from .observations import ENERGY, RATTLE, SHEAR, VOLUME, Rows
 
 _CHECKED = SHEAR + 1

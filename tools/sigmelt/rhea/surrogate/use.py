@@ -4,11 +4,11 @@ import numpy as np
 
 from libsigio.units import Floats, Ints
 
-from ..bridging import Bridge
-from ..calculators import BasePotential
-from ..mapping import Mapped
-from ..relaxation import Relaxed, relax
-from ..samples import Sample
+from ..correction.calculators import BasePotential
+from ..correction.endpoints import Bridge
+from ..lattice.mapping import Mapped
+from ..lattice.relaxation import Relaxed, relax
+from ..lattice.samples import Sample
 from .model import Fit, check_frame
 from .regression import Member
 from .uncertainty import is_outlier, label_error_eV

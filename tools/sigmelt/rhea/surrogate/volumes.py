@@ -12,7 +12,7 @@ import numpy as np
 
 from libsigio.units import Floats, Ints
 
-from ..samples import Sample
+from ..lattice.samples import Sample
 
 _NEIGHBOURS = 12
 # The error as a share of the extrapolated energy, and how many sampled ranges away it is a quarter of that.

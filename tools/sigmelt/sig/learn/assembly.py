@@ -8,24 +8,18 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from libsigio.sigma import (
-    Block,
-    OrbitalFrame,
-    Sigma,
-    coefficient_fields,
-    full_matrix_components,
-)
+from libsigio.formats.sigma import Block, OrbitalFrame, Sigma, coefficient_fields, full_matrix_components
 from libsigio.structure import frame_axes
 from libsigio.units import Floats
 
-from ..alignment import Site, align
-from ..neighbours import surroundings
-from ..transfer import orbitals_of
+from ..geometry.alignment import Site, align
+from ..geometry.neighbours import surroundings
+from ..transfer.projection import orbitals_of
 from .base import Estimate, Estimates
 from .causal import guard_of
+from .descriptors.features import Described
+from .descriptors.metric import metric_of
 from .examples import COUNTED, DYNAMIC, LEVEL, MU
-from .features import Described
-from .metric import metric_of
 from .model import Fitted
 
 _component_maps = lru_cache(maxsize=4)(full_matrix_components)

@@ -8,12 +8,12 @@ from functools import cache, partial
 import numpy as np
 
 from libsigio.units import Floats, Ints
+from sigmelt.numerics.ridge import Ridge, Rows, fit_ridge
 
-from .coverage import designs_of
-from .design import Design, Sites, cell_means
+from .descriptors.coverage import designs_of
+from .descriptors.design import Design, Sites, cell_means
+from .descriptors.features import Described
 from .examples import COUNTED, DYNAMIC, LEVEL, MU, Example, labels_by_row
-from .features import Described
-from .ridge import Ridge, Rows, fit_ridge
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from sigmelt.potentials.devices import chosen_device
 from ..options import Network as Policy
 from ..scoring import Errors
 from .base import estimate
-from .design import Volumes
+from .descriptors.design import Volumes
 from .examples import DYNAMIC, LEVEL, MU, Example, labels_by_row
 from .model import Correction, Fitted
 from .network import CHANNELS, Corrector, Graph, Network

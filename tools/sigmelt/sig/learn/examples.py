@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from libsigio.archive import stack_padded
-from libsigio.sigma import Block, Sigma, coefficients_eV
+from libsigio.formats.sigma import Block, Sigma, coefficients_eV
 from libsigio.units import Floats
 
-from ..transfer import orbitals_of
-from .features import Described, describe
-from .metric import metric_of
+from ..transfer.projection import orbitals_of
+from .descriptors.features import Described, describe
+from .descriptors.metric import metric_of
 
 # What is learned of a site. The level is Σ at low frequency minus the double counting: that is what the
 # lattice sees, and it is far better determined than Σ(∞).

@@ -7,10 +7,10 @@ from scipy.cluster.hierarchy import fcluster, linkage
 
 from libsigio.units import Ints
 
-from .coverage import designs_of, site_positions
-from .design import squared_distances
+from .descriptors.coverage import designs_of, site_positions
+from .descriptors.design import squared_distances
+from .descriptors.features import Described
 from .examples import Example
-from .features import Described
 
 FOLDS = 5
 _GROUPS, _CLUSTERED = 15, 2000

@@ -4,15 +4,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from libsigio.bundle import read_bundle, write_bundle
-from libsigio.sigma import Block, OrbitalFrame, TrainingMean
+from libsigio.formats.sigma import Block, OrbitalFrame, TrainingMean
 from libsigio.state import State
+from libsigio.storage.bundle import read_bundle, write_bundle
 from libsigio.units import Floats
 
-from ..alignment import Site
+from ..geometry.alignment import Site
 from ..holdout import Holdout
 from .base import Base
-from .coverage import Coverage
+from .descriptors.coverage import Coverage
 
 MODEL_FORMAT = "sigma-model/1"
 

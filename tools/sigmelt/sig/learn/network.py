@@ -17,8 +17,8 @@ from libsigio.units import Floats
 from sigmelt.potentials.devices import chosen_device
 
 from .base import Estimate, Estimates
-from .features import ANGLE_CUTOFF, Described
-from .irreps import projectors, unit_harmonics
+from .descriptors.features import ANGLE_CUTOFF, Described
+from .descriptors.irreps import projectors, unit_harmonics
 from .model import Correction, Scope
 
 _WIDTH, _TENSORS, _GAUSSIANS, _NEIGHBOURS = 64, 16, 10, 26

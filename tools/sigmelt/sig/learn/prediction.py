@@ -3,20 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from libsigio.errors import InputError
+from libsigio.formats.sigma import LOW_COVERAGE, OrbitalFrame, Setup, Sigma, Uncertainty
 from libsigio.frames import Frame
 from libsigio.records import OnError, raise_error
-from libsigio.sigma import (
-    LOW_COVERAGE,
-    OrbitalFrame,
-    Setup,
-    Sigma,
-    Uncertainty,
-)
 from libsigio.structure import structure_hash
 
 from .assembly import assemble
 from .base import estimate
-from .features import Described, describe
+from .descriptors.features import Described, describe
 from .model import Model
 from .scope import check_frame, check_like
 

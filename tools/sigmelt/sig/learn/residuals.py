@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import count
 
 from .base import Estimate, Estimates
+from .descriptors.features import Described
 from .examples import Example, Label
-from .features import Described
 
 _BATCH = 32
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from libsigio.errors import InputError
+from libsigio.formats.sigma import Block, Setup, Sigma
 from libsigio.frames import Frame
-from libsigio.sigma import Block, Setup, Sigma
 from libsigio.state import (
     State,
     best_fitting,
@@ -18,8 +18,8 @@ from libsigio.state import (
     state_of,
 )
 
-from ..alignment import Site
-from ..neighbours import surroundings
+from ..geometry.alignment import Site
+from ..geometry.neighbours import surroundings
 from .model import Scope, Shell
 
 MAX_ELEMENTS = 8

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from libsigio.errors import InputError
-from libsigio.sigma import Setup, Sigma
+from libsigio.formats.sigma import Setup, Sigma
 from libsigio.state import State
 
 from ..holdout import Holdout
 from ..options import Network
 from ..scoring import Errors, mean_of
 from .base import Base
-from .coverage import Coverage
+from .descriptors.coverage import Coverage
 from .examples import BOUNDS, example_of
 from .folds import folds_of
 from .model import Fitted, Model

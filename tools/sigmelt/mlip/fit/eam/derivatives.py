@@ -6,7 +6,7 @@ import numpy as np
 
 from libsigio.labelled import Labelled
 from libsigio.units import Floats, Ints
-from sigmelt.potentials.jit import kernel
+from sigmelt.numerics.jit import kernel
 from sigmelt.potentials.neighbours import find_pairs
 
 from .form import N_DENSITY, N_EMBEDDING, N_PAIR, Form

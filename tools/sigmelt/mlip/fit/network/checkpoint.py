@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from libsigio.bundle import write_bundle
-from libsigio.checkpoints import Checkpoint, read_checkpoint
 from libsigio.errors import InputError
 from libsigio.labelled import Labelled
+from libsigio.storage.bundle import write_bundle
+from libsigio.storage.checkpoints import Checkpoint, read_checkpoint
 
 from .loop import Progress, Trainer
 

@@ -20,8 +20,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from libsigio.units import Ints
-from sigmelt.potentials.cache import digest
-from sigmelt.potentials.jit import kernel
+from sigmelt.numerics.cache import digest
+from sigmelt.numerics.jit import kernel
 from sigmelt.potentials.nequip import vectors
 from sigmelt.potentials.nequip.vectors import Code, Index, Memory, Vector, dot, processor_lanes
 

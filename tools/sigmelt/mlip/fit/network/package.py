@@ -9,10 +9,10 @@ from typing import Any
 import lightning
 import torch
 
-from libsigio.extxyz import format_atoms
-from libsigio.files import naming, write_bytes
+from libsigio.formats.extxyz import format_atoms
 from libsigio.labelled import Labelled
-from libsigio.scratch import scratch_beside
+from libsigio.storage.files import naming, write_bytes
+from libsigio.storage.scratch import scratch_beside
 
 from .model import Network
 

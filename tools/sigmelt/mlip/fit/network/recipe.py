@@ -9,8 +9,8 @@ import numpy as np
 from omegaconf import DictConfig, OmegaConf
 
 from libsigio.errors import InputError
-from libsigio.files import read_text
 from libsigio.labelled import Labelled
+from libsigio.storage.files import read_text
 
 from ..dataset import elements_of
 from ..settings import PAPER_SHAPE, Training

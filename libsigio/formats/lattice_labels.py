@@ -1,0 +1,148 @@
+"""lattice-label/1: one DFT frame's energy on ideal sites, or the reason why it has none."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from ase.data import atomic_numbers
+from msgspec import Meta, Struct
+
+from ..records import OnError, parse_lines, raise_error, record_from_dict
+from ..storage.files import display_name, read_lines
+
+LABEL_FORMAT = "lattice-label/1"
+
+Parent = Literal["bcc", "fcc", "hcp"]
+Order = Literal["pure", "ordered", "random"]
+Count = Annotated[int, Meta(ge=0)]
+Length = Annotated[float, Meta(gt=0)]
+Whole = Annotated[int, Meta(ge=-(10**6), le=10**6)]
+
+
+class Reference(Struct, frozen=True):
+    """An element's energy on the lattice. Null if the labels do not fix it."""
+
+    e_eV_per_atom: float | None
+    kind: Literal["measured", "fitted", "given"]
+    error_meV_per_atom: float | None
+    ill_determined: bool
+
+
+class Kept(Struct, frozen=True):
+    """A record's place in the output of rhea-gate, by which a later gate notices a loss."""
+
+    position: Count
+    count: Count
+
+
+class Label(Struct, kw_only=True):
+    format: Literal["lattice-label/1"] = "lattice-label/1"
+    id: str
+    index: Count
+    n_frames: Count | None = None
+    set_id: str
+    source: str
+    structure_hash: str | None = None
+    status: Literal["ok", "rejected"]
+    reason: str | None = None
+    surrogate: str
+    fold: Count | None = None
+    formula: str | None = None
+    lattice: Parent | None = None
+    decoration: str | None = None
+    order: Order | None = None
+    e_dft_eV_per_atom: float | None = None
+    e_lattice_eV_per_atom: float | None = None
+    uncertainty_meV_per_atom: Annotated[float, Meta(ge=0)] | None = None
+    correction_meV_per_atom: float | None = None
+    a_in_A: Length | None = None
+    a_relaxed_A: Length | None = None
+    strain_A: float | None = None
+    c_over_a_in: Length | None = None
+    c_over_a_relaxed: Length | None = None
+    shear: float | None = None
+    displacement_A: float | None = None
+    outlier: bool | None = None
+    vertex_interior: bool | None = None
+    harmonic_comparable: bool | None = None
+    harmonic_note: str | None = None
+    harmonic_meV_per_atom: float | None = None
+    disagree_meV_per_atom: float | None = None
+    e_formation_eV_per_atom: float | None = None
+    formation_note: str | None = None
+    references: dict[str, Reference] | None = None
+    kept: Kept | None = None
+    info: dict[str, Any] = {}
+    supercell: (
+        tuple[tuple[Whole, Whole, Whole], tuple[Whole, Whole, Whole], tuple[Whole, Whole, Whole]] | None
+    ) = None
+    symbols: list[str] = []
+    sites: list[tuple[Whole, Whole, Whole, Literal[0, 1]]] = []
+    history: list[dict[str, Any]] = []
+    # Fields that other programs added; `records` folds them back into the line.
+    extra: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        if self.status == "ok" and (absent := [name for name in _OF_A_LABEL if getattr(self, name) is None]):
+            raise ValueError(f"its status is ok, but {absent[0]} is null")
+        if self.status == "ok" and not 0 < len(self.symbols) == len(self.sites):
+            raise ValueError("it needs one entry of sites for each of symbols")
+        if unknown := set(self.symbols) - atomic_numbers.keys():
+            raise ValueError(f"{unknown.pop()!r} is not an element")
+        if self.status == "ok":
+            self._check_values()
+        if self.lattice != "hcp" and any(map(itemgetter(3), self.sites)):
+            raise ValueError("only hcp has two sites in its cell")
+
+    def _check_values(self) -> None:
+        if (self.order == "pure") != (len(set(self.symbols)) == 1):
+            raise ValueError(f"its order is {self.order}, which its symbols contradict")
+        for name, (low, high) in _RANGES.items():
+            if isinstance(value := getattr(self, name), float) and not low < value < high:
+                raise ValueError(f"{name} is {value:g}, which is absurd")
+
+    @property
+    def where(self) -> str:
+        return f"{self.source} (index {self.index})"
+
+    @property
+    def fractions(self) -> tuple[tuple[str, float], ...]:
+        """The composition, the same for any size of cell."""
+        return tuple((e, n / len(self.symbols)) for e, n in sorted(Counter(self.symbols).items()))
+
+
+_RANGES = {
+    name: (1e-3, 1e6) if name.startswith(("a_", "c_over_a")) else (-1e16, 1e16)
+    for name in Label.__struct_fields__
+}
+_OF_A_LABEL = (
+    "lattice",
+    "decoration",
+    "order",
+    "supercell",
+    "e_dft_eV_per_atom",
+    "e_lattice_eV_per_atom",
+    "correction_meV_per_atom",
+    "a_in_A",
+    "a_relaxed_A",
+    "strain_A",
+)
+
+
+def label_from_dict(fields: Any, where: str) -> Label:
+    return record_from_dict(fields, where, Label, LABEL_FORMAT, "rhea-correct")
+
+
+def read_labels(
+    paths: Sequence[str | Path] | None, on_error: OnError = raise_error, on_empty: OnError = raise_error
+) -> Iterator[Label]:
+    """Yield the records of JSON Lines files (`-` or none is stdin); bad lines go to `on_error`."""
+    # Symbols and sites repeat, and a copy for each atom would be most of the memory.
+    shared = dict[Any, Any]().setdefault
+    for path in paths or ["-"]:
+        for label in parse_lines(read_lines(path), display_name(path), label_from_dict, on_error, on_empty):
+            label.symbols = list(map(shared, label.symbols, label.symbols, strict=True))
+            label.sites = list(map(shared, label.sites, label.sites, strict=True))
+            yield label

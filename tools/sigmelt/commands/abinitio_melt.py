@@ -1,0 +1,60 @@
+"""abinitio-melt"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from libsigio import cli
+from libsigio.errors import Exit
+from sigmelt.abinitio.options import COEX_ATOMS, ERROR_PERCENT, CoexAtoms, Error
+from sigmelt.md import options
+
+
+def main(
+    data: Annotated[
+        Path, typer.Argument(metavar="DATA", help="A network and its audit's labels, from abinitio-next.")
+    ],
+    workdir: Annotated[Path, typer.Option(metavar="DIR", help="For the student, its run and its audits.")],
+    lattice: options.Lattice,
+    pressure: options.Pressure,
+    element: options.Element = None,
+    error: Error = ERROR_PERCENT,
+    coex_atoms: CoexAtoms = COEX_ATOMS,
+    plot: Annotated[Path | None, typer.Option(metavar="IMAGE", help="Draw the error budget.")] = None,
+    compare: Annotated[
+        Path | None, typer.Option(metavar="POINTS", help="Other melting points, to draw beside it.")
+    ] = None,
+    seed: cli.Seed = 0,
+    output: cli.Output = "-",
+    version: cli.Version = False,
+) -> Exit:
+    """Melt a student of a campaign's network, and carry the result to the labels, with an error budget.
+
+    It computes no label. Where a step gives no number, the record says why and the exit status is 1. If the
+    run is interrupted the status is 75, and the same command resumes.
+    """
+    from libsigio.formats.melting_point import read_points
+    from libsigio.records import to_line
+    from libsigio.storage.files import check_image_name, check_outputs, open_output
+    from sigmelt.abinitio.data import Data
+    from sigmelt.abinitio.result import melting_point, summary
+    from sigmelt.abinitio.steps import State
+
+    check_image_name(plot)
+    check_outputs([output, plot], [compare, lattice, *data.glob("*")])
+    others = list(read_points(compare)) if compare else []
+    state = State.of(element, lattice, pressure or 0.0, seed)
+    point = melting_point(Data(data), workdir, state, error / 100, coex_atoms)
+    with open_output(output) as stream:
+        stream.write(to_line(point))
+    cli.say(summary(point))
+    if plot and point.tm_K:
+        from sigmelt.abinitio.plot import plot_budget
+
+        plot_budget(plot, point, others)
+    return Exit.DONE if point.tm_K else Exit.NO
+
+
+def run() -> None:
+    cli.run_command(main)

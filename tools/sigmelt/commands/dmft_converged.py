@@ -1,0 +1,50 @@
+"""dmft-converged"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from libsigio import cli, defaults
+from libsigio.errors import Exit
+
+
+def main(
+    runs: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="RUN_OR_LOG", help="Run folders or logs; else read from stdin."),
+    ] = None,
+    tolerance: cli.Tolerance = defaults.TOLERANCE,
+    energy_tolerance: cli.EnergyTolerance = defaults.ENERGY_TOLERANCE_EV_PER_SITE,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="IMAGE", help="Draw the residuals and energies.")
+    ] = None,
+    output: cli.Output = "-",
+    version: cli.Version = False,
+) -> Exit:
+    """Say whether each run has converged, and whether runs of one structure are on one branch.
+
+    The exit status is 0 only if all have converged, and 4 if those that have not are still running.
+    """
+    from libsigio.convergence import Rule
+    from libsigio.storage.files import check_image_name, check_outputs
+    from sigmelt.dmft.report import report
+    from sigmelt.dmft.verdicts import assess
+
+    paths = cli.paths_or_stdin(runs)
+    check_image_name(plot)
+    check_outputs([output, plot], paths)
+    tally, found = cli.Tally(), []
+    for path in cli.progress(paths, "run"):
+        with tally.item():
+            found.append(assess(path, Rule(tolerance, energy_tolerance)))
+    code = report(found, output, runs, tally)
+    if plot:
+        from sigmelt.dmft.plot import plot_runs
+
+        plot_runs([run.verdict for run in found], plot)
+    return code
+
+
+def run() -> None:
+    cli.run_command(main)

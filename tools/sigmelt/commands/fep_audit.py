@@ -1,0 +1,76 @@
+"""fep-audit"""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from libsigio import cli
+from libsigio.errors import Exit, InputError
+from libsigio.reading.frame_options import LabelKeys, reads_frames
+from sigmelt.md import options
+from sigmelt.potentials.options import Device, Engine, Engines
+
+
+class EnergyKind(StrEnum):
+    free = "free"
+    internal = "internal"
+
+
+@reads_frames
+def main(
+    sampled: Annotated[str, typer.Option(metavar="POTENTIAL", help="The potential that made the frames.")],
+    solid: Annotated[str, typer.Argument(metavar="SOLID", help="Frames of the solid; - is stdin.")] = "-",
+    liquid: Annotated[str | None, typer.Argument(metavar="LIQUID", help="Frames of the liquid.")] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="POTENTIAL", help="Else the frames' own energies are the target.")
+    ] = None,
+    temperature: options.Temperature = None,
+    coex: options.Coex = None,
+    survey: Annotated[
+        bool,
+        typer.Option("--survey", help="Split one held-out pool by k-means: a proxy, with no correction."),
+    ] = False,
+    energy_kind: Annotated[
+        EnergyKind | None,
+        typer.Option(
+            case_sensitive=False, help="Of frames that do not say: free includes electronic entropy."
+        ),
+    ] = None,
+    keys: LabelKeys = LabelKeys(),
+    seed: cli.Seed = 0,
+    engine: Engine = Engines.fused,
+    device: Device = "cpu",
+    output: cli.Output = "-",
+    version: cli.Version = False,
+) -> Exit:
+    """Carry a melting point from the sampled potential to a target, by free-energy perturbation.
+
+    Where the shift is not justified, it is withheld with the reason and the exit status is 1.
+    """
+    if survey == (liquid is not None):
+        cause = "--survey takes one pool" if survey else "the liquid's frames are missing"
+        where = liquid or ("<stdin>" if solid == "-" else solid)
+        raise InputError(where, cause, "Name SOLID and LIQUID, or one file and --survey")
+
+    from libsigio.reading.frame_files import sources_at_risk
+    from libsigio.records import to_line
+    from libsigio.storage.files import check_outputs, open_output
+    from sigmelt.fep.job import Job, summary
+
+    paths = [solid, liquid] if liquid else [solid]
+    check_outputs([output], [*sources_at_risk(paths, output), sampled, target, coex])
+    own = keys if survey else keys._replace(forces="none")
+    keys = keys._replace(energy="none", forces="none", stress="none") if target else own
+    with open_output(output) as stream:
+        record = Job(paths, keys, sampled, target, engine.value, device, energy_kind).run(
+            temperature, coex, seed
+        )
+        stream.write(to_line(record))
+    for line in summary(record):
+        cli.say(line)
+    return Exit.NO if record.kind == "calibration" else Exit.DONE
+
+
+def run() -> None:
+    cli.run_command(main)

@@ -1,0 +1,67 @@
+"""rhea-refs"""
+
+import math
+from typing import Annotated
+
+import typer
+
+from libsigio import cli
+from libsigio.errors import Exit
+from sigmelt.rhea import options
+
+
+def _given_eV(words: list[str] | None) -> dict[str, float]:
+    try:
+        given = {e.strip().capitalize(): float(value) for e, value in (w.split("=") for w in words or [])}
+        if all(map(math.isfinite, given.values())):
+            return given
+    except ValueError:
+        pass
+    raise typer.BadParameter("write it as Zr=-8.15, in eV/atom", param_hint="--reference")
+
+
+def main(
+    sources: options.Labels = None,
+    reference: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ELEMENT=EV", help="An energy per atom that you know. Repeatable."),
+    ] = None,
+    lattice: options.OneLattice = None,
+    pool: options.Pool = False,
+    plot: options.Plot = None,
+    output: cli.Output = "-",
+    version: cli.Version = False,
+) -> Exit:
+    """Find the elements' reference energies, and add each label's formation energy."""
+    from libsigio.errors import InputError
+    from libsigio.records import to_line
+    from libsigio.storage.files import check_image_name, check_outputs, open_output
+    from sigmelt.rhea.analysis.collection import read_comparable
+    from sigmelt.rhea.analysis.references import add_formation_energy, describe, find_references
+
+    check_image_name(plot)
+    check_outputs([output, plot], sources or [])
+    tally, given_eV, entry = cli.Tally(), _given_eV(reference), cli.provenance()
+    labels = read_comparable(sources, lattice, pool, tally)
+    references = find_references(labels, given_eV)
+    if absent := given_eV.keys() - references.keys():
+        raise InputError("--reference", f"no label holds {min(absent)}", "Check the element's symbol")
+    cli.say(
+        "\n  ".join([f"references on {labels[0].lattice}", *(describe(*item) for item in references.items())])
+    )
+    for label in labels:
+        add_formation_energy(label, references)
+        label.history.append(entry)
+    if plot:
+        from sigmelt.rhea.analysis.hull import plot_hulls
+
+        plot_hulls(labels, references, plot)
+    with open_output(output) as stream:
+        stream.writelines(map(to_line, labels))
+    if withheld := sum(label.e_formation_eV_per_atom is None for label in labels):
+        cli.say(f"{withheld} formation energies are withheld; add pure cells, or give --reference")
+    return tally.exit_code(Exit.NO if withheld else Exit.DONE)
+
+
+def run() -> None:
+    cli.run_command(main)

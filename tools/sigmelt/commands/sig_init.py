@@ -1,0 +1,75 @@
+"""sig-init"""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from libsigio import cli
+from libsigio.errors import Exit, InputError
+
+
+def main(
+    into: Annotated[
+        str,
+        typer.Option(
+            metavar="FOLDER", help="The run folder; {id} and {structure_hash} stand for the record's."
+        ),
+    ],
+    source: Annotated[
+        str | None,
+        typer.Argument(metavar="RECORDS", help="Sigma records or, with --cold, structures; - is stdin."),
+    ] = None,
+    template: Annotated[
+        Path | None, typer.Option(metavar="INPUT", help="An ABINIT input from which the folders are created.")
+    ] = None,
+    cold: Annotated[
+        bool, typer.Option("--cold", help="Set up the code's own cold start, for comparison.")
+    ] = False,
+    relax: Annotated[
+        bool, typer.Option(help="Relax the density on the frozen start before the first solve.")
+    ] = True,
+    mu_from: Annotated[
+        Path | None, typer.Option(metavar="RECORDS", help="Take μ from these records of the same structures.")
+    ] = None,
+    allow_mismatch: Annotated[
+        bool, typer.Option("--allow-mismatch", help="Accept another temperature, interaction or subspace.")
+    ] = False,
+    assume_idle: cli.AssumeIdle = False,
+    version: cli.Version = False,
+) -> Exit:
+    """Write a start into each run folder, and print the folders."""
+    from libsigio.records import read_sigmas
+    from libsigio.storage.files import open_output
+    from sigmelt.sig.folders import Settings, Writer, has_fields, read_subjects
+
+    if cold and mu_from:
+        raise InputError(
+            "--mu-from", "a cold start takes no chemical potential", "Leave out one of the two options"
+        )
+    mu_records = list(read_sigmas(mu_from)) if mu_from else None
+    write, tally = (
+        Writer(Settings(into, template, cold, relax, mu_records, allow_mismatch, assume_idle)),
+        cli.Tally(),
+    )
+    only_folder = cold and source is None and template is None and not has_fields(into)
+    with open_output("-") as stream:
+        for subject in (
+            [None] if only_folder else cli.progress(read_subjects(source or "-", cold, tally.fail), "run")
+        ):
+            line = b""
+            with tally.item():
+                folder, notes = write(subject)
+                for note in notes:
+                    cli.say(f"{folder}: {note}")
+                line = os.fsencode(folder) + b"\n"
+            stream.write(line)
+            if stream.isatty():
+                stream.flush()
+    tally.stop_if_none_good()
+    return tally.exit_code()
+
+
+def run() -> None:
+    cli.run_command(main)

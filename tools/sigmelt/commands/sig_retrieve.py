@@ -1,0 +1,79 @@
+"""sig-retrieve"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from libsigio import cli
+from libsigio.errors import Exit
+from sigmelt.sig.options import Like, Manifest, Method
+
+
+def main(
+    archive: Annotated[Path, typer.Option(metavar="A.h5", help="The finished runs, from sig-encode.")],
+    structures: cli.Structures = "-",
+    method: Annotated[
+        Method, typer.Option(case_sensitive=False, help="How donors are chosen.")
+    ] = Method.nearest,
+    like: Like = None,
+    fallback: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="Predict wherever no donor is close and compatible.")
+    ] = None,
+    manifest: Manifest = None,
+    k: Annotated[int, typer.Option("-k", "--donors", min=1, help="Donors for --method weighted.")] = 4,
+    batch: Annotated[
+        str | None, typer.Option(help="The batch for --method batch.  [default: the frame's]")
+    ] = None,
+    exclude_self: Annotated[
+        bool,
+        typer.Option(
+            "--exclude-self", help="Skip a donor that is the structure itself, to test the archive."
+        ),
+    ] = False,
+    other_cells: Annotated[
+        bool,
+        typer.Option("--other-cells", help="Allow donors with more or fewer atoms, in the same proportions."),
+    ] = False,
+    copy_mu: Annotated[bool, typer.Option("--copy-mu", help="Do not correct the donors' μ.")] = False,
+    partial: cli.Partial = False,
+    output: cli.Output = "-",
+    version: cli.Version = False,
+) -> Exit:
+    """Build a start for each structure from its nearest finished runs."""
+    from libsigio.archive import Archive
+    from libsigio.codes.registry import read_like
+    from libsigio.frames import read_frames
+    from libsigio.records import to_line
+    from libsigio.storage.files import check_outputs, open_output
+    from sigmelt.sig.holdout import read_holdout
+    from sigmelt.sig.retrieval import Query, Retriever
+
+    check_outputs([output], [structures, archive, like, fallback, manifest])
+    setup, tally = read_like(like), cli.Tally()
+    holdout = read_holdout(manifest) if manifest else None
+    admitted = (lambda group: ~holdout.holds(group.volumes_A3_per_atom)) if holdout else None
+    query = Query(method, k, setup, batch, exclude_self, other_cells, not copy_mu, admitted)
+    history = [cli.provenance() | ({"holdout_sha256": holdout.sha256} if holdout else {})]
+    with Archive(archive) as opened, open_output(output) as stream:
+        retrieve, either = Retriever(opened, query), None
+        if fallback:
+            from sigmelt.sig.learn.model import read_model
+            from sigmelt.sig.transfer.fallback import Fallback
+
+            either = Fallback(retrieve, read_model(fallback), setup, holdout)
+        for frame in cli.progress(read_frames(structures, tally.fail, partial), "structure"):
+            line = b""
+            with tally.item():
+                record = (either or retrieve)(frame)
+                record.history = history
+                line = to_line(record)
+            stream.write(line)  # a full disk is not the fault of one structure
+        for note in [*retrieve.notes, *(either.predict.notes if either else [])]:
+            cli.say(note)
+        tally.stop_if_none_good()
+    return tally.exit_code()
+
+
+def run() -> None:
+    cli.run_command(main)

@@ -1,0 +1,54 @@
+"""sig-select"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from libsigio import cli
+from libsigio.errors import CutOff, Exit, InputError
+from sigmelt.sig.options import Like
+
+
+def main(
+    count: Annotated[int, typer.Option("-n", "--count", metavar="K", min=1, help="How many to choose.")],
+    structures: cli.Structures = "-",
+    archive: Annotated[
+        Path | None, typer.Option(metavar="A.h5", help="Finished runs: choose what they cover least.")
+    ] = None,
+    like: Like = None,
+    radius: Annotated[
+        float, typer.Option(callback=cli.positive, help="Skip structures this near to one in the archive.")
+    ] = 1e-5,
+    seed: Annotated[int, typer.Option(min=0, help="For the sample that is drawn from a large set.")] = 0,
+    partial: cli.Partial = False,
+    output: cli.Output = "-",
+    version: cli.Version = False,
+) -> Exit:
+    """Choose a diverse subset of structures by k-medoids, and print it as extended XYZ."""
+    from libsigio.codes.registry import read_like
+    from libsigio.formats.frame_sets import open_frames
+    from libsigio.frames import read_frames
+    from libsigio.storage.files import check_outputs
+    from sigmelt.sig.selection import select
+
+    check_outputs([output], [structures, archive, like])
+    tally = cli.Tally()
+    errors: list[InputError | OSError] = []
+    frames = read_frames(structures, errors.append, partial)
+    for error in errors:
+        tally.fail(error)
+    setup = read_like(like)
+    found = select(frames, count, archive=archive, like=setup, radius=radius, seed=seed, on_error=tally.fail)
+    tally.good = len(found.frames) + found.covered
+    tally.stop_if_none_good()
+    with open_frames(output) as writer:
+        writer.is_whole = not any(isinstance(error, CutOff) for error in errors)
+        writer.write(frame.text for frame in found.frames)
+    skipped = f"; {found.covered} are covered by the archive" if archive else ""
+    cli.say(f"chose {len(found.frames)} of {len(frames)} structures{skipped}")
+    return tally.exit_code()
+
+
+def run() -> None:
+    cli.run_command(main)

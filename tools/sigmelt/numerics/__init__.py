@@ -1,0 +1,1 @@
+"""Splines, ridge solves, statistics of correlated series, and compiled kernels."""

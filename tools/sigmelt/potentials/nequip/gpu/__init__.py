@@ -1,0 +1,1 @@
+"""The fused NequIP engine on an NVIDIA GPU."""

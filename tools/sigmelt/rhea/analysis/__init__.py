@@ -1,0 +1,1 @@
+"""What is done with lattice labels: gating, references, the hull, ranking and export."""

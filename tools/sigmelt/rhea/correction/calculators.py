@@ -1,0 +1,91 @@
+"""An ASE calculator as a surrogate, or as the base under the fitted one."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from ase import Atoms
+
+from libsigio.errors import InputError
+from libsigio.labelled import MAX_LABEL, Labelled
+from libsigio.reading.label_keys import stress_matrix
+from libsigio.storage.files import append_bytes
+from libsigio.storage.journal import damaged, whole_lines
+from libsigio.units import Floats, Ints
+from sigmelt.potentials.foreign import ProcessEnded
+from sigmelt.potentials.labelling import failures_as_errors
+from sigmelt.potentials.loading import load_potential, potential_identity
+
+from ..lattice.mapping import Rejection
+from ..lattice.relaxation import EnergyFunction
+from ..lattice.samples import Sample, content_digest
+
+
+def _property(calculator: Any, name: str, numbers: Ints, cell_A: Floats, positions_A: Floats) -> Any:
+    try:
+        with failures_as_errors(calculator, "structure", OSError):
+            return calculator.get_property(name, Atoms(numbers, positions_A, cell=cell_A, pbc=True))
+    except ProcessEnded:  # not the frame's fault, so it must not be recorded as its reason
+        raise
+    except InputError as error:
+        raise Rejection(f"the potential cannot evaluate it: {error.cause}") from None
+
+
+def energy_function(calculator: Any) -> EnergyFunction:
+    return lambda *cell: float(_property(calculator, "energy", *cell))
+
+
+_SHAPES = {"energy": (), "forces": (-1, 3), "stress": (-1,)}
+_Number = Annotated[float, msgspec.Meta(gt=-MAX_LABEL, lt=MAX_LABEL)]
+
+
+class _Results(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    energy: _Number
+    forces: list[tuple[_Number, _Number, _Number]] | None = None
+    stress: Annotated[list[_Number], msgspec.Meta(min_length=6, max_length=9)] | None = None
+
+
+def _stored_results(path: Path) -> dict[str, _Results]:
+    try:
+        return dict(map(msgspec.json.Decoder(tuple[str, _Results]).decode, whole_lines(path)))
+    except ValueError, RecursionError:
+        raise damaged(path) from None
+
+
+class BasePotential:
+    """The potential under a fit, if `name` gives one. Its results for the frames are kept in `store`."""
+
+    def __init__(self, name: str | None, store: Path | None = None) -> None:
+        self.identity = name and potential_identity(name)
+        self._calculator, self._store = load_potential(name) if name else None, store
+        self._known = _stored_results(store) if name and store else {}
+        self.energy_eV: EnergyFunction = energy_function(self._calculator) if name else lambda *_: 0
+
+    def added(self, sample: Sample) -> Sample:
+        """Return the sample with the potential's labels, of the kinds that the frame has."""
+        frame = sample.frame
+        if self._calculator is None or sample.base:
+            return sample
+        cell, key = (frame.numbers, frame.cell_A, frame.positions_A), content_digest([frame], self.identity)
+        if (results := self._known.pop(key, None)) is None:
+            results = self._computed(frame)
+            if self._store:
+                append_bytes(self._store, msgspec.json.encode([key, results]) + b"\n")
+        forces = None if results.forces is None else np.array(results.forces)
+        stress = None if results.stress is None else stress_matrix(np.array(results.stress))
+        return dataclasses.replace(sample, base=Labelled(*cell, results.energy, forces, stress))
+
+    def _computed(self, frame: Labelled) -> _Results:
+        cell = frame.numbers, frame.cell_A, frame.positions_A
+        own = {"stress": frame.stress_eV_per_A3, "forces": frame.forces_eV_per_A, "energy": frame.energy_eV}
+        found = {
+            name: np.array(_property(self._calculator, name, *cell), float).reshape(_SHAPES[name]).tolist()
+            for name in own
+            if own[name] is not None or name == "energy"
+        }
+        try:
+            return msgspec.convert(found, _Results)
+        except msgspec.ValidationError:
+            raise Rejection("the base potential's result for it is not finite") from None

@@ -1,0 +1,1 @@
+"""Parent lattices, and the mapping of a frame's atoms onto their sites."""

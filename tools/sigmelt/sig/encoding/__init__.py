@@ -1,0 +1,1 @@
+"""From a self-energy on a grid to Legendre coefficients, and back."""

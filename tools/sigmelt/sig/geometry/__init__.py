@@ -1,0 +1,1 @@
+"""Comparing structures: neighbours, alignment, and searches among fingerprints."""

@@ -1,0 +1,1 @@
+"""Carrying a self-energy from a finished run to a new one."""
