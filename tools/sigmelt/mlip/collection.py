@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from libsigio import cli
 from libsigio.labelled import (
-from libsigio.reading.label_keys import SIGMA0_KEY
-    SIGMA0_KEY,
     UNKNOWN_KIND,
     LabelKeys,
     Labelled,
@@ -13,6 +11,7 @@ from libsigio.reading.label_keys import SIGMA0_KEY
     format_labelled,
     read_each,
 )
+from libsigio.reading.label_keys import SIGMA0_KEY
 from libsigio.version import VERSION
 
 FORMAT = "labelled-frames/1"
