@@ -45,7 +45,8 @@ class Entry:
 
     @classmethod
     def of(cls, record: Sigma, fingerprint: Floats) -> Self:
-        fields, values = to_dict(record), [np.empty(0)]
+        fields = to_dict(record)
+        values = [np.empty(0)]
         for holder in _holders(fields):
             array = np.array(holder["legendre_eV"], float, ndmin=2)
             holder["legendre_eV"] = array.shape
@@ -104,7 +105,8 @@ class Group:
     def check(self, n_records: int) -> None:
         """Raise ValueError unless the arrays are as the format says."""
         arrays = [values for name, values in vars(self).items() if name != "key"]
-        n_atoms, whole = sum(count for _, count in self.key.composition), (len(self.rows),)
+        n_atoms = sum(count for _, count in self.key.composition)
+        whole = (len(self.rows),)
         if not (
             "".join(values.dtype.kind for values in arrays).replace("u", "i") == "ifffbS"
             and self.fingerprints.shape[:-1] == (*whole, n_atoms)
@@ -155,7 +157,8 @@ class Archive:
 
     def __getitem__(self, row: int) -> Sigma:
         text, values, offsets = self._stores
-        (text_start, start), (text_end, end) = offsets[row], offsets[row + 1]
+        (text_start, start) = offsets[row]
+        (text_end, end) = offsets[row + 1]
         with _reading(self.path):
             return _decode(text[text_start:text_end].tobytes(), values[start:end], f"{self.path}:{row}")
 
@@ -179,7 +182,9 @@ class Archive:
     def entries(self) -> list[Entry]:
         """Return every record in its stored form."""
         with _reading(self.path):
-            text, values, offsets = self._stores[0][:].tobytes(), self._stores[1][:], self._stores[2].tolist()
+            text = self._stores[0][:].tobytes()
+            values = self._stores[1][:]
+            offsets = self._stores[2].tolist()
             found = {}
             for group in map(self.group, range(len(self.keys))):
                 for k, row in enumerate(group.rows.tolist()):
@@ -218,7 +223,8 @@ def write_archive(path: str | Path, entries: Sequence[Entry]) -> None:
         file["records/offsets"] = np.cumsum(sizes, axis=0, dtype=np.int64)
         index = file.create_group("index")
         for number, (key, rows) in enumerate(rows_of.items()):
-            members, group = [entries[row] for row in rows], index.create_group(str(number))
+            members = [entries[row] for row in rows]
+            group = index.create_group(str(number))
             group.attrs["key"] = msgspec.json.encode(key).decode()
             group["row"] = np.array(rows, np.int64)
             group["fingerprint"] = stack_padded([entry.fingerprint for entry in members]).astype(np.float32)

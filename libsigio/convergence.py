@@ -64,7 +64,8 @@ def live_rule_met(solves: Sequence[Solve], n_sites: int, rule: Rule) -> bool:
     """
     if len(solves) < 2:
         return False
-    change_eV, density = _change_eV(solves[-2], solves[-1], n_sites), solves[-1].density_residual
+    change_eV = _change_eV(solves[-2], solves[-1], n_sites)
+    density = solves[-1].density_residual
     if change_eV is None or change_eV > rule.energy_tolerance_eV_per_site:
         return False
     if density is not None and density <= 1 and all(_passes(s, MARGIN * rule.tolerance) for s in solves[-2:]):
@@ -89,7 +90,8 @@ def _mu_drift(solves: Sequence[Solve], rule: Rule) -> str | None:
 
 
 def _judge_series(history: History, rule: Rule) -> Judgement:
-    solves, n_sites = history.solves, history.n_sites
+    solves = history.solves
+    n_sites = history.n_sites
     if not solves:
         return Judgement(False, history.failure or "no impurity solve has finished")
     if all(residual(solve) is None for solve in solves):
@@ -173,7 +175,8 @@ def branch_difference(first: Outcome, second: Outcome, n_sites: int) -> str | No
     ):
         if a is not None and b is not None and abs(a - b) > limit_eV:
             found.append(f"the {name} differ by {abs(a - b):.3f} eV")
-    ours, theirs = sorted(first.occupancies or []), sorted(second.occupancies or [])
+    ours = sorted(first.occupancies or [])
+    theirs = sorted(second.occupancies or [])
     if ours and len(ours) == len(theirs):
         gap = max(abs(a - b) for a, b in zip(ours, theirs, strict=True))
         if gap > BRANCH_OCCUPANCY:

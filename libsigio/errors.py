@@ -23,7 +23,9 @@ class InputError(Exception):
 
     def __init__(self, where: str | Path, cause: str, remedy: str) -> None:
         super().__init__(str(where), cause, remedy)
-        self.where, self.cause, self.remedy = str(where), cause, remedy
+        self.where = str(where)
+        self.cause = cause
+        self.remedy = remedy
 
     def __str__(self) -> str:
         return f"{self.where}: {self.cause}.\n  {self.remedy}."

@@ -28,12 +28,14 @@ def _bessel_table(n: Ints, n_legendre: int) -> Floats:
     x = (2 * n + 1) * np.pi / 2
     # Recurring upwards is stable while l < x. Above that, use ratios j_l / j_(l-1) found downwards.
     low = x < n_legendre
-    ratios, ratio = np.zeros((n_legendre + 1, low.sum())), np.zeros(low.sum())
+    ratios = np.zeros((n_legendre + 1, low.sum()))
+    ratio = np.zeros(low.sum())
     for order in range(n_legendre + 60, 0, -1):
         ratio = np.where(order >= x[low], 1 / ((2 * order + 1) / x[low] - ratio), 0)
         ratios[min(order, n_legendre)] = ratio
     table = np.empty((n_legendre + 1, len(n)))
-    table[0], below = 1 / x, np.zeros(len(n))
+    table[0] = 1 / x
+    below = np.zeros(len(n))
     for order in range(1, n_legendre):
         table[order] = (2 * order - 1) / x * table[order - 1] - below
         below = table[order - 1]
@@ -48,7 +50,8 @@ def basis(n: Ints, n_legendre: int) -> Complexes:
 
 @lru_cache(maxsize=8)
 def _cached_basis(indices: bytes, n_legendre: int) -> Complexes:
-    n, orders = np.frombuffer(indices, np.int64), np.arange(n_legendre)
+    n = np.frombuffer(indices, np.int64)
+    orders = np.arange(n_legendre)
     phases = np.array([1j, -1, -1j, 1])[orders % 4] * np.sqrt(2 * orders + 1)
     matrix = np.asarray(np.column_stack([np.ones(len(n)), _bessel_table(n, n_legendre).T * phases]), complex)
     matrix.flags.writeable = False
@@ -61,8 +64,10 @@ def evaluate(coefficients_eV: Floats, beta_per_eV: float, omega_eV: Floats) -> C
     Exact at Matsubara frequencies, linear between them, and constant below the first.
     """
     position = np.maximum(matsubara_position(omega_eV, beta_per_eV), 0)
-    below, n_legendre = position.astype(np.int64), coefficients_eV.shape[1] - 1
-    matrix, share = basis(below, n_legendre), (position - below)[:, None]
+    below = position.astype(np.int64)
+    n_legendre = coefficients_eV.shape[1] - 1
+    matrix = basis(below, n_legendre)
+    share = (position - below)[:, None]
     if share.any():
         matrix = (1 - share) * matrix + share * basis(below + 1, n_legendre)
     return coefficients_eV @ matrix.T

@@ -96,7 +96,8 @@ def _snapshot(
     types = columns.pop("type", ())
     named = columns.pop("element", None) or columns.pop("typelabel", None)
     if types and not types[0].isdecimal():
-        named, types = named or types, ()
+        named = named or types
+        types = ()
     # Without `dump_modify element`, every atom is called C.
     if named and set(named) == {"C"} and types and (elements or len(set(types)) > 1):
         named = None

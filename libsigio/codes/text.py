@@ -57,7 +57,8 @@ class Lines:
 
     def __init__(self, lines: list[str], path: Path, first_number: int = 1) -> None:
         self.left = [(n, line) for n, line in enumerate(lines, first_number) if line.strip()][::-1]
-        self._path, self._number = path, first_number
+        self._path = path
+        self._number = first_number
 
     def take(self) -> str:
         if not self.left:

@@ -59,10 +59,14 @@ class Crystal:
 
 def read_struct(path: Path) -> Crystal:
     lines = Lines(read_input(path).split("\n")[1:], path, first_number=2)  # the title may be blank
-    symbols, kinds, fractions, local_axes = [], [], [], []
+    symbols = []
+    kinds = []
+    fractions = []
+    local_axes = []
     with lines.expecting("the lattice type and the number of atoms"):
         line = lines.take()
-        lattice, n_kinds = line[:3].strip(), int(line[27:30])
+        lattice = line[:3].strip()
+        n_kinds = int(line[27:30])
         if lattice not in ("P", "S", "H", "R", *_CENTRED):
             raise ValueError(lattice)
     with lines.expecting("the lattice constants and angles of a cell"):

@@ -34,7 +34,8 @@ def settings_difference(first: DftSettings | None, second: DftSettings | None) -
     for name, value in first.values.items():
         if second.values.get(name, value) != value:
             return f"{name} is {value}, not {second.values[name]}"
-    ours, theirs = first.kpoint_spacing_per_A, second.kpoint_spacing_per_A
+    ours = first.kpoint_spacing_per_A
+    theirs = second.kpoint_spacing_per_A
     if ours and theirs and max(ours, theirs) > _SAME_MESH_RATIO * min(ours, theirs):
         return f"the k-point spacing is {ours:g} per Å, not {theirs:g}"
     return None

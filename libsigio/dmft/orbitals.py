@@ -39,7 +39,8 @@ def real_harmonics(angular_momentum: int, directions: Floats) -> Floats:
 
 @cache
 def _samples(angular_momentum: int) -> tuple[Floats, Floats]:
-    z, turn = np.linspace(-0.95, 0.95, 16), 2.4 * np.arange(16)
+    z = np.linspace(-0.95, 0.95, 16)
+    turn = 2.4 * np.arange(16)
     points = np.column_stack([np.sqrt(1 - z * z) * np.cos(turn), np.sqrt(1 - z * z) * np.sin(turn), z])
     return points, np.linalg.pinv(real_harmonics(angular_momentum, points))
 

@@ -158,7 +158,8 @@ def comment_keys(line: str) -> dict[str, str]:
 def _spans(properties: str) -> list[tuple[str, int, int]]:
     """Return each column's entry, and where its words start and end."""
     words = properties.split(":")
-    names, counts = words[::3], words[2::3]
+    names = words[::3]
+    counts = words[2::3]
     if (
         len(words) % 3
         or len(set(names)) < len(names)
@@ -237,9 +238,11 @@ def format_atoms(
     other_columns: Columns | None = None,
 ) -> str:
     """Return one frame. Keys whose value is None are left out."""
-    values, properties = positions_A, ["species:S:1:pos:R:3"]
+    values = positions_A
+    properties = ["species:S:1:pos:R:3"]
     if forces_eV_per_A is not None:
-        values, properties = np.hstack([values, forces_eV_per_A]), [*properties, "forces:R:3"]
+        values = np.hstack([values, forces_eV_per_A])
+        properties = [*properties, "forces:R:3"]
     pattern = "%-2s" + " %17.10f" * values.shape[1]
     rows = [pattern % (symbol, *row) for symbol, row in zip(symbols, values.tolist(), strict=True)]
     for entry, column in (other_columns or {}).items():

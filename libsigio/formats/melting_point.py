@@ -16,7 +16,8 @@ from ..records import OnError, parse_lines, raise_error, record_from_dict
 from ..storage.files import display_name, read_lines
 from .extxyz import typed
 
-POINT_FORMAT, POINT_FILE = "melting-point/1", "point.jsonl"
+POINT_FORMAT = "melting-point/1"
+POINT_FILE = "point.jsonl"
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Error = Annotated[float, Meta(ge=0, le=1e9)]
 
@@ -102,7 +103,8 @@ def point_from_dict(fields: Any, where: str) -> Point:
 def read_points(path: str | Path, on_error: OnError = raise_error) -> Iterator[Point]:
     """`path` is `-`, a folder of coex-run, or a file: JSON Lines, JSON, or a table with a header."""
     path = Path(path) / POINT_FILE if Path(path).is_dir() else path
-    lines, name = list(read_lines(path)), display_name(path)
+    lines = list(read_lines(path))
+    name = display_name(path)
     with suppress(msgspec.DecodeError, RecursionError):
         whole = msgspec.json.decode("".join(lines))
         lines = [msgspec.json.encode(one).decode() for one in (whole if isinstance(whole, list) else [whole])]

@@ -226,10 +226,13 @@ def splittings_eV(static_eV: Floats, blocks: Sequence[Block]) -> dict[int, float
 
 def full_matrix_components(sizes: Sequence[int]) -> list[list[list[int]]]:
     """Number every element of several matrices: all diagonals first, then the couplings row by row."""
-    maps, diagonal, coupling = [], 1, sum(sizes) + 1
+    maps = []
+    diagonal = 1
+    coupling = sum(sizes) + 1
     for size in sizes:
         numbers = np.diag(diagonal + np.arange(size))
         numbers[numbers == 0] = coupling + np.arange(size * (size - 1))
         maps.append(numbers.tolist())
-        diagonal, coupling = diagonal + size, coupling + size * (size - 1)
+        diagonal = diagonal + size
+        coupling = coupling + size * (size - 1)
     return maps

@@ -45,7 +45,8 @@ def settle(folder: Path) -> None:
 
 def keep_copies(folder: Path, names: Iterable[str]) -> Path | None:
     """Copy the named files of `folder` into a new `.sigmelt/replaced/N`."""
-    home, kept = folder / STATE_FOLDER / "replaced", None
+    home = folder / STATE_FOLDER / "replaced"
+    kept = None
     for name in names:
         kept = kept or next(path for number in count(1) if not (path := home / str(number)).exists())
         (kept / name).parent.mkdir(parents=True, exist_ok=True)

@@ -38,7 +38,8 @@ def finished_lines(path: Path, tool: str, job: dict[str, Any], other_job: str) -
         stream.seek(0)
         if not start.startswith(stream.read(len(start))):
             raise InputError(path, f"it exists, and is no checkpoint of {tool}", "Name another --checkpoint")
-    header, lines = msgspec.json.encode({"checkpoint": tool, **job}) + b"\n", whole_lines(path)
+    header = msgspec.json.encode({"checkpoint": tool, **job}) + b"\n"
+    lines = whole_lines(path)
     if len(lines) < 2:
         os.truncate(path, 0)
         append_bytes(path, header)

@@ -145,7 +145,8 @@ def _folder_lock(path: Path, target: Path, wait: Callable[[bool], None]) -> Iter
         seen: dict[Path, tuple[int | None, float]] = {}
         while not _renamed(offer, path):
             wait(any(_shows_life(token, seen) for token in _tokens(path)))
-    token, before = path / offer.name, _held.get()
+    token = path / offer.name
+    before = _held.get()
     try:
         _held.set((*before, (token, target)))
         with heartbeat(token):

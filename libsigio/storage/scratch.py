@@ -59,7 +59,8 @@ def heartbeat(path: Path) -> Iterator[None]:
             with suppress(OSError):
                 os.utime(path)
 
-    done, thread = Event(), Thread(target=beat, daemon=True)
+    done = Event()
+    thread = Thread(target=beat, daemon=True)
     try:
         thread.start()
         yield

@@ -40,7 +40,8 @@ def _unit_vectors(angles_deg: Floats) -> Floats:
 
 
 def structure_of(variables: Input, dataset: int) -> Structure:
-    types, elements = types_of(variables, dataset), elements_of(variables, dataset)
+    types = types_of(variables, dataset)
+    elements = elements_of(variables, dataset)
     try:
         if variables.find("rprim", dataset):
             vectors = variables.numbers("rprim", dataset, 9).reshape(3, 3)

@@ -36,10 +36,15 @@ class AbinitJob:
 
     def __init__(self, folder: Path) -> None:
         run = find_run(folder)
-        self.folder, self.stem, self.variables = folder, run.stem, run.input
+        self.folder = folder
+        self.stem = run.stem
+        self.variables = run.input
         self.setup = setup_of(self.variables)
-        self.log, self.checkpoint = folder / f"{run.stem}.log", folder / STATE_FOLDER / "checkpoint"
-        self._reader, self._offset, self._saved = LogReader([self.log]), 0, 0
+        self.log = folder / f"{run.stem}.log"
+        self.checkpoint = folder / STATE_FOLDER / "checkpoint"
+        self._reader = LogReader([self.log])
+        self._offset = 0
+        self._saved = 0
         self._expect_warm = False
 
     def _sigma_paths(self) -> list[Path]:
@@ -82,7 +87,8 @@ class AbinitJob:
 
     def _check_resumable(self) -> None:
         run = find_run(self.folder)
-        before, now = run.setup, self.setup
+        before = run.setup
+        now = self.setup
         if "misread" in (run.history.failure or ""):
             raise InputError(
                 self.folder, str(run.history.failure), "Start again in a new folder, with sig-init"
@@ -109,7 +115,8 @@ class AbinitJob:
 
     def _latest_sigma(self, resuming: bool) -> list[bytes]:
         """Return the files to start from: those in place if they are whole, or else the last whole copy."""
-        paths, n_frequencies = self._sigma_paths(), len(frequencies_eV(self.variables))
+        paths = self._sigma_paths()
+        n_frequencies = len(frequencies_eV(self.variables))
         if not (resuming or (self.folder / WARM_MARK).exists() or any(path.exists() for path in paths)):
             return []
         if self.log.exists():
@@ -159,7 +166,8 @@ class AbinitJob:
         (self.folder / "abinit.exit").unlink(missing_ok=True)
 
     def solves_left(self) -> int:
-        dataset, solves = stages_of(self.variables).solving, self.poll().solves
+        dataset = stages_of(self.variables).solving
+        solves = self.poll().solves
         budget = self.variables.integer("nstep", dataset, 30) * self.variables.integer("dmft_iter", dataset)
         return budget - (solves[-1].number if solves else 0)
 

@@ -45,7 +45,8 @@ class LogReader:
     def __init__(self, logs: list[Path]) -> None:
         self.logs = logs
         self.solves: list[Solve] = []
-        self._unread, self._done = b"", 0
+        self._unread = b""
+        self._done = 0
         self._launches = 0
         self.new_job()
 
@@ -168,7 +169,8 @@ def echoed_input(content: bytes, where: Path, given: Input | None) -> Input | No
         r". *(acell|rprim|natom|ntypat|typat|znucl|xred|[nj]dtset|usedmft|dmft\w+|[lju]pawu|tsmear"
         rf"|nsppol|nspden|nspinor|nstep|ecut|pawecutdg|ixc|kptrlatt|nshiftk|{'|'.join(OPTIONS)})\d* "
     )
-    kept, keeping = [], False
+    kept = []
+    keeping = False
     for line in lines:
         if re.match(r". *[A-Za-z]", line):
             keeping = bool(wanted.match(line))

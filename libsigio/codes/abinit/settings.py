@@ -63,7 +63,8 @@ def setup_of(variables: Input) -> Setup:
     dataset = stages_of(variables).solving
     if variables.integer("nspinor", dataset, 1) != 1:
         raise InputError(variables.where, "spinor runs (nspinor 2) are not supported", "Use collinear spins")
-    structure, types = structure_of(variables, dataset), types_of(variables, dataset)
+    structure = structure_of(variables, dataset)
+    types = types_of(variables, dataset)
     n_types = len(elements_of(variables, dataset))
     momenta = variables.numbers("lpawu", dataset, n_types).astype(int).tolist()
     u_eV, j_eV = (variables.numbers(name, dataset, n_types, 0) * HARTREE_EV for name in ("upawu", "jpawu"))
@@ -95,8 +96,10 @@ def setup_of(variables: Input) -> Setup:
         )
         for (atom, spin, harmonics), components in zip(shells, maps, strict=True)
     ]
-    below, top = variables.integer("dmftbandi", dataset) - 1, variables.integer("dmftbandf", dataset)
-    scheme, solver = variables.integer("dmft_dc", dataset, 1), variables.integer("dmft_solv", dataset, 5)
+    below = variables.integer("dmftbandi", dataset) - 1
+    top = variables.integer("dmftbandf", dataset)
+    scheme = variables.integer("dmft_dc", dataset, 1)
+    solver = variables.integer("dmft_solv", dataset, 5)
     return Setup(
         code="abinit",
         beta_per_eV=_beta_per_eV(variables, dataset),

@@ -28,7 +28,8 @@ _OTHER_TOLERANCES = ("toldfe", "toldff", "tolrff")
 
 def with_frozen_stage(variables: Input) -> Input:
     """Split the solving dataset in two: first the density relaxes on the start, then the solver runs."""
-    stages, datasets = stages_of(variables), variables.datasets
+    stages = stages_of(variables)
+    datasets = variables.datasets
     if stages.frozen is not None:
         return variables
     if stages.solving != datasets[-1]:
@@ -145,7 +146,8 @@ def _target(variables: Input, folder: Path, name: str, copies: Files) -> Target:
 def _files(
     variables: Input, setup: Setup, folder: Path, name: str, copies: Files, start: Start | None, relax: bool
 ) -> tuple[Files, list[str]]:
-    stem, notes = name.removesuffix(".abi"), []
+    stem = name.removesuffix(".abi")
+    notes = []
     plain = _without_earlier_start(variables, folder)
     if start and relax and is_one_shot(plain):
         relax = False

@@ -39,7 +39,8 @@ class Input:
     """The variables of an input file, or of their echo in a log."""
 
     def __init__(self, text: str, where: str | Path) -> None:
-        self.text, self.where = text, str(where)
+        self.text = text
+        self.where = str(where)
         self.variables: dict[tuple[str, int], Variable] = {}
         current = None
         for token in _TOKEN.finditer(text):
@@ -111,12 +112,15 @@ class Input:
 
         Those that it had before go, and so do the variables named in `remove`, for every dataset.
         """
-        gone, text = set(remove), self.text
+        gone = set(remove)
+        text = self.text
         for variable in reversed(self.variables.values()):
             if variable.name in gone or f"{variable.name}{variable.dataset or ''}" in settings:
-                before, after = text[: variable.start], text[variable.end :]
+                before = text[: variable.start]
+                after = text[variable.end :]
                 if not before.rpartition("\n")[2].strip() and not after.partition("\n")[0].strip():
-                    before, after = before.rstrip(" \t"), after.partition("\n")[2]
+                    before = before.rstrip(" \t")
+                    after = after.partition("\n")[2]
                 text = before + after.lstrip(" \t")
         lines = [f"{name} {value}" for name, value in settings.items()]
         return Input("\n".join([text.rstrip(), "", f"# {note}", *lines, ""]), self.where)

@@ -18,7 +18,8 @@ def read_dynamic_parts(path: Path) -> dict[str, GridSigma]:
         with path.open("rb") as stream, np.load(stream, allow_pickle=False) as file:
             if sum(member.file_size for member in file.zip.infolist()) > MAX_BYTES:
                 raise ValueError(f"its arrays take over {MAX_BYTES >> 30} GB, which is the limit")
-            ids, omega_eV = file["id"].astype(str).tolist(), file["omega"].astype(float, casting="same_kind")
+            ids = file["id"].astype(str).tolist()
+            omega_eV = file["omega"].astype(float, casting="same_kind")
             sigma_eV = file["sigma"]
         if sigma_eV.dtype.kind != "c" or sigma_eV.shape[:1] + sigma_eV.shape[-1:] != (
             len(ids),

@@ -75,7 +75,9 @@ def _parse_row(line: str, where: str, n_values: int | None) -> tuple[int, tuple[
 
 
 def history_of(jobs: list[Cycles], params: Params | None, logs: list[Path], n_sites: int | None) -> History:
-    solves, number, failure = [], 0, None
+    solves = []
+    number = 0
+    failure = None
     for cycles in jobs:
         good_guess = 0 in cycles and not cycles[0].solved
         for cycle, row in cycles.items():

@@ -25,7 +25,8 @@ def open_job(folder: Path) -> Job:
 
 class _Job:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._log = folder, folder / "info.iterate"
+        self._folder = folder
+        self._log = folder / "info.iterate"
         self._history: History | None = None
         self._size: int | None = None  # of the log, when it was last read and acted on
         self._before: tuple[int, int] | None = None  # while steering: the jobs and solves before this job
@@ -67,7 +68,8 @@ class _Job:
         self.poll()
 
     def finish(self) -> None:
-        self._before, self._stop = None, False
+        self._before = None
+        self._stop = False
         self._write(self._users_params().content)
 
     def solves_left(self) -> int:
@@ -86,7 +88,8 @@ class _Job:
             return
         n_jobs, n_solves = self._before
         params = self._users_params()
-        allowed, left = params.count("finish"), _budget(params) - n_solves
+        allowed = params.count("finish")
+        left = _budget(params) - n_solves
         cycles = bisect_left(range(allowed), left, key=lambda n: _budget(params, n))
         jobs = read_jobs(self._log)[n_jobs:] if self._log.exists() else []
         if not jobs:

@@ -133,7 +133,8 @@ def _read_blocks(lines: Lines, spin: Literal["up", "down"] | None) -> list[Cix]:
     with lines.expecting("a correlated block of a listed atom: sizes, labels, Sigind and transformation"):
         for _ in range(*_integers(lines, 1)):
             number, size = _integers(lines, 2)
-            members, legends = shells[number], lines.take().split("'")[1::2]
+            members = shells[number]
+            legends = lines.take().split("'")[1::2]
             sigind = np.array([_integers(lines, size) for _ in range(size)], int).reshape(size, size)
             pairs = _matrix(lines, size, 2 * size)
             blocks.append(Cix(number, spin, members, legends, sigind, pairs[:, ::2] + 1j * pairs[:, 1::2]))

@@ -41,7 +41,8 @@ class Params:
     """The settings of a run. A value that cannot be worked out is an error only once it is asked for."""
 
     def __init__(self, content: bytes, path: Path) -> None:
-        self.content, self.path = content, path
+        self.content = content
+        self.path = path
         self.values: dict[str, Any] = {}
         self._lines: dict[str, int] = {}  # where each name was last assigned
         self._whole_lines: set[int] = set()  # those that hold one whole assignment and nothing else
@@ -74,7 +75,8 @@ class Params:
         for place in targets:
             match place:
                 case ast.Name(name):
-                    self.values[name], self._lines[name] = value, statement.lineno
+                    self.values[name] = value
+                    self._lines[name] = statement.lineno
                 case ast.Subscript(container, key):
                     self._evaluate(container)[self._evaluate(key)] = value
                 case _:

@@ -48,7 +48,8 @@ def read_sig_file(path: Path, layout: Layout | None = None) -> SigFile:
     if table.shape[1] < 3 or table.shape[1] % 2 == 0:
         cause = f"it has {table.shape[1]} columns, not a frequency and pairs of real and imaginary parts"
         raise InputError(path, cause, _CUT_OFF)
-    omega_eV, columns_eV = table[:, 0], (table[:, 1::2] + 1j * table[:, 2::2]).T
+    omega_eV = table[:, 0]
+    columns_eV = (table[:, 1::2] + 1j * table[:, 2::2]).T
     comments = re.match(r"(\s*#.*\n)*", text)
     head = comments[0] if comments else ""
     if omega_eV[0] <= 0:
@@ -106,7 +107,8 @@ def check_grid(path: Path, omega_eV: Floats) -> None:
 
 def _check_solver_output(path: Path, head: str, found: SigFile) -> None:
     """Let through only the solver's `Sig.out`, whose columns hold the static part themselves."""
-    omega_eV, last_eV = found.omega_eV[-1], found.sigma_eV[:, -1]
+    omega_eV = found.omega_eV[-1]
+    last_eV = found.sigma_eV[:, -1]
     # Gf.out has the same header, and falls off as 1/iω.
     if abs(1j * omega_eV * last_eV[0] - 1) < 0.3:
         raise InputError(path, "this is a Green's function, not a self-energy", "Use Sig.out or sig.inp")
@@ -148,7 +150,9 @@ def _entries_with_columns(path: Path, layout: Layout | None, n_entries: int, n_c
 
 def format_sig_inp(omega_eV: Floats, dynamic_eV: Complexes, header_eV: Floats) -> bytes:
     table = np.empty((len(omega_eV), 1 + 2 * len(dynamic_eV)))
-    table[:, 0], table[:, 1::2], table[:, 2::2] = omega_eV, dynamic_eV.real.T, dynamic_eV.imag.T
+    table[:, 0] = omega_eV
+    table[:, 1::2] = dynamic_eV.real.T
+    table[:, 2::2] = dynamic_eV.imag.T
     static_eV, counted_eV = header_eV.tolist()
     row_format = " ".join(["%.16e"] * table.shape[1]) + "\n"
     rows = "".join(row_format % tuple(row) for row in table.tolist())

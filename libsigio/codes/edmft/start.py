@@ -29,7 +29,8 @@ def read_target(folder: Path) -> Target:
     if signs := [log] if log and log.stat().st_size else saved_sigmas(folder):
         cause = f"its job has started (there is {signs[0].name}), so it is left alone"
         raise InputError(folder, cause, "Prepare a fresh folder for the new start")
-    params, layout = need_params(folder).undone(_TOOL), find_layout(folder)
+    params = need_params(folder).undone(_TOOL)
+    layout = find_layout(folder)
     if layout is None:
         raise InputError(folder, "it has no case.indmfl", "Prepare the run with init_dmft.py first")
     if not layout.matsubara:

@@ -5,7 +5,9 @@ import re
 from ...reading.smearing import Smearing
 from ...units import BOLTZMANN_EV_PER_K, RYDBERG_EV
 
-INPUT, OUTPUT, ERRORS = "espresso.pwi", "espresso.pwo", "espresso.err"
+INPUT = "espresso.pwi"
+OUTPUT = "espresso.pwo"
+ERRORS = "espresso.err"
 WIDTH = re.compile(r"smearing, width \(Ry\)= *([\d.]+)")
 
 

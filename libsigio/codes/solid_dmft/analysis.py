@@ -34,7 +34,8 @@ def plan_layout(archive: Group, settings: Settings, config: Path) -> tuple[Layou
         size = shells[shell].size
         whole = size == 1 or of_impurity(settings.enforce_off_diag, impurity)
         if whole or settings.solver_type == "hartree":
-            parts, classes = [tuple(range(size))], [[0]]
+            parts = [tuple(range(size))]
+            classes = [[0]]
         else:
             local = local or _local_matrices(dft, settings, config)
             parts, classes = _split(*local[shell], settings)
@@ -57,7 +58,8 @@ def _split(
     levels_eV: Complexes, density: Complexes, settings: Settings
 ) -> tuple[list[tuple[int, ...]], list[list[int]]]:
     """Return the sets of coupled orbitals, and the classes of those sets with equal density matrices."""
-    size, threshold = len(density), settings.block_threshold
+    size = len(density)
+    threshold = settings.block_threshold
     coupled = (abs(levels_eV) > threshold) | (abs(density) > threshold) | np.eye(size, dtype=bool)
     reach = np.linalg.matrix_power(coupled, size)
     parts = sorted({tuple(np.flatnonzero(row).tolist()) for row in reach})
@@ -107,7 +109,8 @@ def _local_matrices(dft: Group, settings: Settings, config: Path) -> list[tuple[
 
 def _filling(bands_eV: Floats, weights: Floats, electrons: float, beta_per_eV: float) -> Floats:
     """Return Fermi factors, shape (n_k, n_bands), at the level where both spins hold `electrons`."""
-    low_eV, high_eV = bands_eV.min() - 10, bands_eV.max() + 10
+    low_eV = bands_eV.min() - 10
+    high_eV = bands_eV.max() + 10
     for _ in range(50):
         mu_eV = (low_eV + high_eV) / 2
         filling: Floats = (1 - np.tanh(beta_per_eV * (bands_eV - mu_eV) / 2)) / 2

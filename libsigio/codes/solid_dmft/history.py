@@ -82,7 +82,8 @@ def _saved_history(archive: Group, file: Path, iterations: dict[int, Iteration])
     count = load(results.get("iteration_count")) or max([0, *iterations, *saved])
     if count and "last_iter" in results:
         saved[count] = results["last_iter"]
-    solves, failure = [], None
+    solves = []
+    failure = None
     for number, group in sorted(saved.items()):
         row = iterations.get(number, Iteration())
         n_imp, n_lat = (_traces(group, key) for key in ("dens_mat_post", "dens_mat_pre"))

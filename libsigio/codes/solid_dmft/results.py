@@ -20,7 +20,8 @@ from .settings import read_config, stored_settings
 
 
 def read_setup(path: Path) -> Setup:
-    file, config = find_archive(path), find_config(path)
+    file = find_archive(path)
+    config = find_config(path)
     if file is None:
         raise InputError(path, "there is no archive that describes the shells", "Run the converter first")
     with open_archive(file) as archive:
@@ -49,7 +50,8 @@ def read_sigma(path: Path) -> GridSigma:
         if any(values.shape[1:] != (len(b.orbitals),) * 2 for b, values in data.items()):
             raise ValueError("the self-energy does not have the stored block structure")
         sigma_eV = np.array([data[block][:, i, j] for block, i, j in layout.elements()], complex)
-        mu_eV, double_counting_eV = load(last.get("chemical_potential_post")), _double_counting(last, layout)
+        mu_eV = load(last.get("chemical_potential_post"))
+        double_counting_eV = _double_counting(last, layout)
         if not all(all_finite(x) for x in (sigma_eV, mu_eV, double_counting_eV) if x is not None):
             raise InputError(
                 file, "a value of the last iteration is not finite", "The run diverged; repeat it"

@@ -40,7 +40,8 @@ def read_tables(files: list[Path]) -> dict[int, Iteration]:
 
 def _rows(file: Path) -> dict[int, list[float]]:
     """Return mu, the occupancy, E_tot and E_DFT by iteration, with zero for an energy not computed."""
-    kept, observables = [], True
+    kept = []
+    observables = True
     for number, line in enumerate(finished_lines(file), 1):
         cells = line.split("|")
         if header := TABLE_HEADER.match(line):

@@ -36,7 +36,8 @@ def coexistence_lines(point: Point) -> list[BudgetLine]:
 
 def audit_lines(audit: Mapping[str, Any]) -> list[BudgetLine]:
     """Split the audit against the labels into its shift at their electronic temperature, and the rest."""
-    shift_K, error_K = audit["electronic_shift_K"] or 0, audit["electronic_shift_error_K"] or 0
+    shift_K = audit["electronic_shift_K"] or 0
+    error_K = audit["electronic_shift_error_K"] or 0
     rest_K = math.sqrt(max(audit["delta_tm_error_K"] ** 2 - error_K**2, 0))
     lines = [line("network to labels", audit["delta_tm_K"] - shift_K, rest_K, True)]
     if audit["electronic_shift_K"] is not None:

@@ -34,7 +34,8 @@ from .labels import AUDITOR, LABELLER, Labels, write_frames
 from .steps import PHASES, Steps, read_all
 from .student import larger_cells, open_student, read_record, safer_temperatures
 
-_MOST_SCANNED, _MOST_RATTLED_ROUNDS = 10, 3
+_MOST_SCANNED = 10
+_MOST_RATTLED_ROUNDS = 3
 _FRAMES_PER_PHASE = 4
 # Of the guessed melting point, for the solid and the liquid. A table cannot collapse, so it samples first.
 _TABLE_ROUNDS = (0.85, 1.3), (1.0, 1.1)
@@ -74,7 +75,9 @@ class Plan:
 
 class Campaign:
     def __init__(self, steps: Steps, plan: Plan) -> None:
-        self._steps, self._plan, self._labels = steps, plan, Labels(steps.folder)
+        self._steps = steps
+        self._plan = plan
+        self._labels = Labels(steps.folder)
         self._data = Data(steps.folder / "data")
         self._sizes = {"solid": plan.n_atoms, "liquid": round(_LIQUID_SHARE * plan.n_atoms)}
         # Labels that were asked for, whether they came or failed.
@@ -82,7 +85,9 @@ class Campaign:
 
     def run(self) -> None:
         """Fill the folder of data. Raises LabelsNeeded until then, or NoResult."""
-        steps, plan, data = self._steps, self._plan, self._data
+        steps = self._steps
+        plan = self._plan
+        data = self._data
         data.folder.mkdir(exist_ok=True)
         if not (outcome := steps.folder / "training.json").exists():
             frames, near_K = self._train()
@@ -144,7 +149,8 @@ class Campaign:
 
     def _scan(self) -> tuple[list[Labelled], float]:
         """Return cells whose pressures bracket the campaign's, and the volume per atom that bears it."""
-        state, scan = self._steps.state, list[Labelled]()
+        state = self._steps.state
+        scan = list[Labelled]()
         volumes_A3 = first_cells.first_volumes_A3(state.crystal.cell.volume_A3_per_atom, state.pressure_GPa)
         while self._spent < _MOST_SCANNED:
             names = (f"scan-{number}" for number in count(self._spent))
@@ -178,9 +184,11 @@ class Campaign:
             raise NoResult("audit_withheld", f"{reason}; set its smearing to that, and use a new folder")
 
     def _rattled(self, name: str, volume_A3: float, amplitude: float) -> Labelled:
-        crystal, rng = self._steps.state.crystal, np.random.default_rng(self._steps.seed_of(name))
+        crystal = self._steps.state.crystal
+        rng = np.random.default_rng(self._steps.seed_of(name))
         cell = first_cells.rattled(supercell(crystal.cell, self._plan.n_atoms), volume_A3, amplitude, rng)
-        numbers, info = cell.atoms(crystal.element).numbers, {"config_type": "rattled", "source": name}
+        numbers = cell.atoms(crystal.element).numbers
+        info = {"config_type": "rattled", "source": name}
         return Labelled(numbers, cell.vectors_A, cell.fractions @ cell.vectors_A, id=name, info=info)
 
     def _labelled(self, frames: Sequence[Labelled]) -> list[Labelled]:
@@ -210,7 +218,8 @@ class Campaign:
         self, number: int, potentials: list[Path], near_K: float, factors: Sequence[float], swelling: float
     ) -> list[Labelled]:
         """Return new labelled frames of each phase that one of the potentials keeps."""
-        frames, rng = [], np.random.default_rng(self._steps.seed_of(f"round {number}"))
+        frames = []
+        rng = np.random.default_rng(self._steps.seed_of(f"round {number}"))
         reason = ""
         for phase, factor in zip(PHASES, factors, strict=True):
             tries = safer_temperatures(phase, factor * near_K, self._sizes[phase])
@@ -237,8 +246,11 @@ class Campaign:
 
     def _audit(self, point: Path, network_error_K: float, labels_left: int) -> None:
         """Label new frames of the network at its melting point, until their audit has the error asked for."""
-        steps, plan, data = self._steps, self._plan, self._data
-        tm_K, most = read_one_point(point).tm_K or 0, max(labels_left // 2, stopping.FEWEST_AUDITED)
+        steps = self._steps
+        plan = self._plan
+        data = self._data
+        tm_K = read_one_point(point).tm_K or 0
+        most = max(labels_left // 2, stopping.FEWEST_AUDITED)
         n_frames = stopping.FEWEST_AUDITED
         while True:
             frames = {phase: self._audit_frames(phase, tm_K, n_frames) for phase in PHASES}

@@ -11,7 +11,8 @@ from libsigio.storage.files import open_output, write_bytes
 
 from .steps import read_all
 
-LABELLER, AUDITOR = "LABELLER", "AUDITOR"
+LABELLER = "LABELLER"
+AUDITOR = "AUDITOR"
 
 
 class LabelsNeeded(Exception):

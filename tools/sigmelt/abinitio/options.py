@@ -6,7 +6,8 @@ import typer
 
 from sigmelt.md.options import MAX_ATOMS
 
-ERROR_PERCENT, COEX_ATOMS = 0.5, 4000
+ERROR_PERCENT = 0.5
+COEX_ATOMS = 4000
 
 Error = Annotated[
     float,

@@ -10,8 +10,10 @@ from libsigio.formats.melting_point import Point
 
 
 def plot_budget(path: Path, point: Point, others: Sequence[Point]) -> None:
-    lines, others = point.error_budget or [], [other for other in others if other.tm_K]
-    tm_K, error_K = point.tm_K or 0, point.tm_error_K or 0
+    lines = point.error_budget or []
+    others = [other for other in others if other.tm_K]
+    tm_K = point.tm_K or 0
+    error_K = point.tm_error_K or 0
     reached_K = np.cumsum([line.shift_K for line in lines])
     names = [lines[0].name, *(f"{line.name}, {line.shift_K:+.0f} K" for line in lines[1:]), "result"]
     names += [f"{other.source}, {other.pressure_GPa:g} GPa" for other in others]

@@ -59,7 +59,8 @@ def _check_apart(training: list[Labelled], audited: list[Labelled]) -> None:
 def _budget(
     student: Student, data: Data, phases: list[list[Labelled]], checks: dict[str, list[Labelled]]
 ) -> list[BudgetLine]:
-    point, bulk = student.point(), student.bulk_audit()
+    point = student.point()
+    bulk = student.bulk_audit()
     files = [data.frames(phase) for phase in PHASES]
     # Labels may have been added since the last run, or the estimator improved. Compressed files of the same
     # frames can differ.
@@ -90,7 +91,8 @@ def _budget(
 
 
 def _fields(lines: list[BudgetLine], student: Student) -> dict[str, Any]:
-    point, tm_K = student.point(), round(sum(line.shift_K for line in lines), 2)
+    point = student.point()
+    tm_K = round(sum(line.shift_K for line in lines), 2)
     statistical_K = budget.total_error_K([line for line in lines if line.statistical])
     warnings = list(point.warnings)
     if statistical_K > 1.05 * student.error * tm_K:

@@ -80,7 +80,9 @@ class Student:
 
     def audit(self, name: str, sizes: Sequence[int]) -> Record:
         """Return the audit from the student to the network, in a solid and a liquid of those sizes."""
-        steps, table, temperature_K = self.steps, self.table(), self.point().tm_K or 0
+        steps = self.steps
+        table = self.table()
+        temperature_K = self.point().tm_K or 0
         options = {"sampled": table, "target": self.network, "coex": self.point_file()}
         for n_frames in _AUDIT_FRAMES:
             file = f"{name}-{n_frames}.jsonl"
@@ -103,7 +105,8 @@ class Student:
     def network_point(self) -> Path:
         """Return the file of the network's melting point, with the network's own latent heat."""
         if not (path := self.steps.folder / "network.jsonl").exists():
-            state, audit = self.steps.state, self.bulk_audit()
+            state = self.steps.state
+            audit = self.bulk_audit()
             pressure = state.pressure_GPa * GPA_EV_PER_A3
             solid_eV, liquid_eV = (
                 np.array([((f.energy_eV or 0) + pressure * f.volume_A3) / len(f.numbers) for f in frames])

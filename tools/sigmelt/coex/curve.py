@@ -117,7 +117,8 @@ def curve_of(data: Data, p0_GPa: float | None) -> Curve | None:
 
 def errors_at_K(pressures_GPa: Floats, data: Data, curve: Curve) -> Floats:
     """Return the curve's standard errors. Nothing tests its form beyond the points, so bending counts."""
-    tm_K, ends_GPa = curve.temperatures_K(pressures_GPa), pressures_GPa.clip(*data.pressures_GPa[[0, -1]])
+    tm_K = curve.temperatures_K(pressures_GPa)
+    ends_GPa = pressures_GPa.clip(*data.pressures_GPa[[0, -1]])
     tangents_K = curve.temperatures_K(ends_GPa) + curve.slopes_K_per_GPa(ends_GPa) * (
         pressures_GPa - ends_GPa
     )
@@ -139,7 +140,8 @@ def _has_minimum(data: Data) -> bool:
 def _has_maximum(data: Data) -> bool:
     """Tell whether some point stands clearly above one on either side."""
     lowest_K, highest_K = _error_bars_K(data)
-    before_K, after_K = np.minimum.accumulate(highest_K), np.minimum.accumulate(highest_K[::-1])[::-1]
+    before_K = np.minimum.accumulate(highest_K)
+    after_K = np.minimum.accumulate(highest_K[::-1])[::-1]
     return bool((lowest_K > np.maximum(before_K, after_K)).any())
 
 
@@ -164,7 +166,9 @@ def record_at(pressure_GPa: float, data: Data, curve: Curve | None) -> CurvePoin
         record.withheld_reason = "the points have a maximum, and Kechin's curve for that needs four pressures"
         return record
     values, errors = curve.constants()
-    record.p0_GPa, record.parameters_fixed, record.freedoms = curve.p0_GPa, curve.is_fixed, curve.freedoms
+    record.p0_GPa = curve.p0_GPa
+    record.parameters_fixed = curve.is_fixed
+    record.freedoms = curve.freedoms
     if curve.is_kechin:
         record.kechin = dict(zip(("t0_K", "a_GPa", "c", "d_per_GPa"), values.tolist(), strict=True))
     else:
@@ -173,7 +177,8 @@ def record_at(pressure_GPa: float, data: Data, curve: Curve | None) -> CurvePoin
     record.chi_squared = None if data.errors_K is None else round(curve.chi_squared, 3)
     record.warnings = list(_warnings(record, curve))
     at_GPa = np.array([pressure_GPa])
-    (tm_K,), (error_K,) = curve.temperatures_K(at_GPa), errors_at_K(at_GPa, data, curve)
+    (tm_K,) = curve.temperatures_K(at_GPa)
+    (error_K,) = errors_at_K(at_GPa, data, curve)
     if not error_K < _LARGEST_ERROR * tm_K:
         record.withheld_reason = f"extrapolating from {low:g} to {high:g} GPa leaves the temperature open"
         if not outside:
@@ -205,7 +210,8 @@ def plot_curve(path: Path, data: Data, curve: Curve | None, records: Sequence[Cu
         if curve:
             ends_GPa = [*data.pressures_GPa, *(record.pressure_GPa for record in given)]
             pressures_GPa = np.linspace(min(ends_GPa), max(ends_GPa), 200)
-            tm_K, errors_K = curve.temperatures_K(pressures_GPa), errors_at_K(pressures_GPa, data, curve)
+            tm_K = curve.temperatures_K(pressures_GPa)
+            errors_K = errors_at_K(pressures_GPa, data, curve)
             axes.plot(pressures_GPa, tm_K, label="Kechin" if curve.is_kechin else "Simon–Glatzel")
             axes.fill_between(pressures_GPa, tm_K - errors_K, tm_K + errors_K, alpha=0.2, lw=0)
         for record in given:

@@ -40,7 +40,8 @@ def estimate(temperatures_K: Floats, n_atoms: int) -> Estimate:
     # What is left of the two starts after this cancels in their mean.
     discarded = int(min(_DISCARDED * relaxation, n // 2))
     kept_K = temperatures_K[:, discarded:]
-    tm_K, sides_K = float(kept_K.mean()), kept_K.mean(axis=1)
+    tm_K = float(kept_K.mean())
+    sides_K = kept_K.mean(axis=1)
     variance_K2, wandering = _wandering(kept_K, tm_K**2 / (_HEAT_CAPACITY * n_atoms))
     error_K = max(standard_error(kept_K), np.sqrt(variance_K2 * 2 * wandering / kept_K.size))
     relaxation = (relaxation + wandering) / 2
@@ -59,7 +60,8 @@ def estimate(temperatures_K: Floats, n_atoms: int) -> Estimate:
 
 def short_estimate(temperatures_K: Floats, averaged: int, n_atoms: int) -> Estimate:
     """Return the mean of the last `averaged` blocks of one run, which may still remember its start."""
-    n, tm_K = len(temperatures_K), float(temperatures_K[-averaged:].mean())
+    n = len(temperatures_K)
+    tm_K = float(temperatures_K[-averaged:].mean())
     # So short a mean is hardly surer than one moment's temperature, whose spread this is.
     spread_K = tm_K * (2 / 3 / n_atoms) ** 0.5
     # What is left of the start is less than the drift so far, unless it takes longer than the run to decay.
@@ -89,7 +91,8 @@ def _wandering(temperatures_K: Floats, expected_K2: float) -> tuple[float, float
     # At constant volume it is less than expected.
     variance_K2 = min(expected_K2, 3 * float(bins_K.var()))
     first_K2 = np.mean(np.diff(bins_K) ** 2) / 2
-    lag, share = 2, 0.0
+    lag = 2
+    share = 0.0
     for lag in range(2, n // 2 + 1):
         share = (np.mean((bins_K[:, lag:] - bins_K[:, :-lag]) ** 2) / 2 - first_K2) / variance_K2
         if share > 0.35:

@@ -35,7 +35,8 @@ class Job:
         return self.folder / "checkpoint.h5"
 
     def run(self, stop: Event) -> Point:
-        crystal, plan = self.crystal, self.plan
+        crystal = self.crystal
+        plan = self.plan
         asked: dict[str, Any] = {
             "element": crystal.element,
             "lattice": crystal.lattice,
@@ -47,7 +48,9 @@ class Job:
         }
         # The error and the time limit only say when to stop, so a run can be taken further.
         identity = {**asked, "atoms": plan.n_atoms, "paper": plan.paper, "timestep": self.step_fs}
-        calculator, lab, found = load_potential(self.potential, self.engine, self.device), None, None
+        calculator = load_potential(self.potential, self.engine, self.device)
+        lab = None
+        found = None
         with writer_lock(self.checkpoint):
             storage = Storage(self.checkpoint, identity)
             try:

@@ -24,8 +24,11 @@ def melting_point(lab: Lab, plan: Plan) -> tuple[dict[str, Any], Release]:
     """Raises NoResult where there is none."""
     scouted = survey(lab, plan.pressure_GPa)
     release = coexist(lab, plan, scouted)
-    found, kept, block_ps = release.estimate, release.kept, lab.block_fs / 1000
-    pressures_GPa, n_atoms = kept.pressures_GPa.mean(axis=0), len(release.legs[0].start)
+    found = release.estimate
+    kept = release.kept
+    block_ps = lab.block_fs / 1000
+    pressures_GPa = kept.pressures_GPa.mean(axis=0)
+    n_atoms = len(release.legs[0].start)
     # The liquid has the pressure that is normal to the interfaces, and that one sets the melting point.
     pressure_GPa = float(pressures_GPa[2])
     warnings = [release.warning] if release.warning else []

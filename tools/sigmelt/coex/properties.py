@@ -32,7 +32,8 @@ class Jump(NamedTuple):
 def jump_at(lab: Lab, survey: Survey, tm_K: float, pressure_GPa: float, n_atoms: int) -> Jump | None:
     """Return None if either phase does not last on its own."""
     lab.announce("measuring the volumes and the latent heat")
-    cell, runs = supercell(survey.crystal, int(np.clip(n_atoms / 4, 250, 2000))), []
+    cell = supercell(survey.crystal, int(np.clip(n_atoms / 4, 250, 2000)))
+    runs = []
     starts = {Piston.LENGTHS: cell, Piston.VOLUME: liquid_cube(lab, "pure melt", len(cell), tm_K)}
     for piston, start in starts.items():
         leg = lab.leg(f"pure {piston.name.lower()} at {tm_K:.6f} K", start)  # type: ignore[arg-type]

@@ -30,7 +30,10 @@ _ROUND = 10
 _LASTING = 60
 _MOST_MEAN_FOREIGN = 0.2
 _CHANGED = "the solid changed its structure"
-PAPER_STEP_FS, _PAPER_THERMALISATION_PS, _PAPER_RUN_PS, _PAPER_AVERAGE_PS = 0.5, 8, 25, 5
+PAPER_STEP_FS = 0.5
+_PAPER_THERMALISATION_PS = 8
+_PAPER_RUN_PS = 25
+_PAPER_AVERAGE_PS = 5
 
 
 @dataclass(frozen=True)
@@ -58,11 +61,13 @@ class _Lost(Exception):
     """A phase vanished or changed, and this temperature should do better."""
 
     def __init__(self, what: str, better_K: float) -> None:
-        self.what, self.better_K = what, better_K
+        self.what = what
+        self.better_K = better_K
 
 
 def coexist(lab: Lab, plan: Plan, survey: Survey) -> Release:
-    guess_K, losses = survey.guess_K, list[str]()
+    guess_K = survey.guess_K
+    losses = list[str]()
     for number in range(1, _ATTEMPTS + 1):
         after = f"{losses[-1]}; " if losses else ""
         lab.announce(f"{after}building the two phases at {guess_K:.0f} K")
@@ -121,10 +126,12 @@ class _Attempt:
     def _two_phases(self, solid: State, side: str, share: float) -> State:
         """Freeze the lower part, give the rest the liquid's volume, melt it and cool it again."""
         vectors_A = solid.cell.vectors_A.copy()
-        positions_A, face_A = solid.cell.fractions @ vectors_A, share * vectors_A[2, 2]
+        positions_A = solid.cell.fractions @ vectors_A
+        face_A = share * vectors_A[2, 2]
         for heights_A in (positions_A[:, 2], vectors_A[2:, 2]):
             heights_A += np.maximum(heights_A - face_A, 0) * (self.survey.expansion - 1)
-        frozen, start = np.flatnonzero(positions_A[:, 2] < face_A), Cell(vectors_A, positions_A)
+        frozen = np.flatnonzero(positions_A[:, 2] < face_A)
+        start = Cell(vectors_A, positions_A)
         name = f"{side} melt {self.number}"
         hot, _ = melted(
             self.lab, name, replace(solid, cell=start), Conditions(1.6 * self.guess_K, frozen=frozen)
@@ -138,7 +145,8 @@ class _Attempt:
         # The longer the cell, the longer its interfaces take to move its temperature.
         cell = legs[0].start
         window = max(_ROUND, round(cell.extents_A[2] / cell.spacing_A / 4))
-        centre_K, due = self.guess_K, 4 * window
+        centre_K = self.guess_K
+        due = 4 * window
         for done in range(1, 20 * window):
             for leg, share in zip(legs, shares, strict=True):
                 excess = leg.blocks[-1].solid - share if leg.blocks else 0
@@ -152,7 +160,8 @@ class _Attempt:
                     continue
                 if abs(now) < 0.04:
                     return
-                centre_K, due = centre_K * np.exp(_STEERING * now), due + 3 * window
+                centre_K = centre_K * np.exp(_STEERING * now)
+                due = due + 3 * window
 
     def _check(self, leg: Leg) -> None:
         if not _LEAST_SHARE < leg.blocks[-1].solid < 1 - _LEAST_SHARE:
@@ -192,16 +201,17 @@ class _Attempt:
             yield (temperatures_K := np.hstack([temperatures_K, new_K]))
 
     def _wait(self, legs: list[Leg], conditions: Conditions) -> Release:
-        rounds, due = self._rounds(legs, conditions), 4 * _ROUND
+        rounds = self._rounds(legs, conditions)
+        due = 4 * _ROUND
         for done in count(_ROUND, _ROUND):
-            temperatures_K, over = next(rounds), done >= self._blocks(self.plan.max_ps)
+            temperatures_K = next(rounds)
+            over = done >= self._blocks(self.plan.max_ps)
             if done < due:
                 continue
-            found, due = (
-                estimate(temperatures_K, len(legs[0].start)),
-                min(int(1.02 * done), self._blocks(self.plan.max_ps)),
-            )
-            release, wanted_K = Release(legs, found), self.plan.error_K or 0.003 * found.tm_K
+            found = estimate(temperatures_K, len(legs[0].start))
+            due = min(int(1.02 * done), self._blocks(self.plan.max_ps))
+            release = Release(legs, found)
+            wanted_K = self.plan.error_K or 0.003 * found.tm_K
             if done >= 100 and abs(release.kept.solid.mean() - 0.5) > 0.5 - _LEAST_MEAN_SHARE:
                 raise self._lost(legs)
             time = f"{done * self.lab.block_fs / 1000:.0f} ps"
@@ -223,7 +233,8 @@ class _Attempt:
         raise AssertionError
 
     def _as_the_paper(self, leg: Leg, conditions: Conditions) -> Release:
-        total, averaged = self._blocks(_PAPER_RUN_PS), self._blocks(_PAPER_AVERAGE_PS)
+        total = self._blocks(_PAPER_RUN_PS)
+        averaged = self._blocks(_PAPER_AVERAGE_PS)
         for done in range(total):
             leg.advance(conditions, keep=_is_shown(done))
             self._check(leg)

@@ -56,7 +56,8 @@ def _standing(lab: Lab, cell: Cell, pressure_GPa: float, guess_K: float) -> tupl
 
 def _step_fs(lab: Lab, liquid: State, pressure_GPa: float, longest_fs: float) -> float:
     """Shorten the step while the liquid's enthalpy drifts, and shortening helps."""
-    best_fs, least = longest_fs, np.inf
+    best_fs = longest_fs
+    least = np.inf
     for number in range(5):
         step_fs = longest_fs * 0.7**number
         leg = lab.leg(f"drift {number}", liquid)
@@ -69,7 +70,8 @@ def _step_fs(lab: Lab, liquid: State, pressure_GPa: float, longest_fs: float) ->
         # A table that jumps at its cutoff drifts at any step.
         if drift > 0.8 * least or (number and step_fs * run.frequency_per_fs.mean() < _SHORTEST_STEP):
             break
-        best_fs, least = step_fs, drift
+        best_fs = step_fs
+        least = drift
         if drift < _SMALL_DRIFT:
             break
     if least > _MOST_DRIFT:

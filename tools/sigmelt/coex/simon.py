@@ -69,7 +69,8 @@ def fit_curve(pressures_GPa: Floats, tm_K: Floats, errors_K: Floats | None, p0_G
 
 def fit_kechin(pressures_GPa: Floats, tm_K: Floats, errors_K: Floats | None, p0_GPa: float) -> Curve:
     """Needs four pressures, and errors or a fifth point."""
-    offsets_GPa, starts = pressures_GPa - p0_GPa, []
+    offsets_GPa = pressures_GPa - p0_GPa
+    starts = []
     # For a given a, ln T is linear in the other parameters.
     for a_GPa in np.ptp(offsets_GPa) * np.geomspace(0.01, 10, 7) - min(offsets_GPa.min(), 0):
         design = np.column_stack([np.ones_like(tm_K), np.log1p(offsets_GPa / a_GPa), -offsets_GPa])
@@ -84,7 +85,8 @@ def _fitted(
     start: list[float], offsets_GPa: Floats, tm_K: Floats, errors_K: Floats | None, p0_GPa: float
 ) -> Curve:
     scales_K = np.ones_like(tm_K) if errors_K is None else errors_K
-    lowest, highest = [0, -np.inf, _EXPONENTS[0], -np.inf], [np.inf, np.inf, _EXPONENTS[1], np.inf]
+    lowest = [0, -np.inf, _EXPONENTS[0], -np.inf]
+    highest = [np.inf, np.inf, _EXPONENTS[1], np.inf]
     found = least_squares(
         lambda parameters: (_model(parameters, offsets_GPa)[0] - tm_K) / scales_K,
         start,
@@ -93,7 +95,8 @@ def _fitted(
         x_scale="jac",
         **dict.fromkeys(("ftol", "xtol", "gtol"), 1e-13),
     )
-    chi_squared, freedoms = 2 * float(found.cost), len(tm_K) - len(start)
+    chi_squared = 2 * float(found.cost)
+    freedoms = len(tm_K) - len(start)
     # With c at a bound, the curve can miss its points even where there are no more of them than parameters.
     variance = max(chi_squared / max(freedoms, 1), errors_K is not None)
     sizes = np.linalg.norm(found.jac, axis=0) + 1e-30
@@ -105,7 +108,8 @@ def _model(parameters: Floats, offsets_GPa: Floats) -> tuple[Floats, Floats]:
     """Return the temperatures and their derivatives, shape (n_pressures, n_parameters)."""
     t0_K, slope, c, *decay = parameters
     base = 1 + c * slope * offsets_GPa
-    reached, base = base > 0, np.where(base > 0, base, 1)
+    reached = base > 0
+    base = np.where(base > 0, base, 1)
     tm_K = reached * t0_K * base ** (1 / c)
     logarithmic = [np.full_like(base, 1 / t0_K), offsets_GPa / base, (1 - 1 / base - np.log(base)) / c**2]
     if decay:

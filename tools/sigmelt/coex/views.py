@@ -27,7 +27,8 @@ def write_trajectories(folder: Path, lab: Lab) -> None:
     for side, log in last_legs(lab).items():
         with open_output(folder / f"trajectory{'-cold' if side == 'cold' else ''}.extxyz") as stream:
             for done, cell in {**log.kept, len(log.blocks): log.state.cell}.items():
-                order, block = bond_order(cell), log.blocks[done - 1]
+                order = bond_order(cell)
+                block = log.blocks[done - 1]
                 keys = {
                     "time_ps": round(done * lab.block_fs / 1000, 3),
                     "temperature_K": round(block.temperature_K),
@@ -36,7 +37,8 @@ def write_trajectories(folder: Path, lab: Lab) -> None:
                     "solid:I:1": [[str(flag)] for flag in order.is_solid.tolist()],
                     "coherence:R:1": [[f"{value:.2f}"] for value in order.coherence.tolist()],
                 }
-                symbols, positions_A = [lab.material.element] * len(cell), cell.fractions @ cell.vectors_A
+                symbols = [lab.material.element] * len(cell)
+                positions_A = cell.fractions @ cell.vectors_A
                 stream.write(format_atoms(symbols, cell.vectors_A, positions_A, keys, None, extra).encode())
 
 
@@ -48,7 +50,8 @@ def plot(path: Path, lab: Lab, found: Estimate | None, title: str) -> None:
         atoms, profile, temperature, share = (panels[name] for name in "ABCD")
         cell = next(iter(legs.values())).state.cell
         solid = bond_order(cell).is_solid
-        heights_A, length_A = _centred_A(cell, solid), cell.extents_A[2]
+        heights_A = _centred_A(cell, solid)
+        length_A = cell.extents_A[2]
         colours = np.where(solid, "tab:purple", "tab:orange")
         across_A = cell.fractions[:, 0] * cell.extents_A[0]
         atoms.scatter(heights_A, across_A, 3e4 / len(cell), colours, linewidths=0, rasterized=True)
@@ -57,7 +60,8 @@ def plot(path: Path, lab: Lab, found: Estimate | None, title: str) -> None:
         profile.stairs(counts * len(counts) / cell.extents_A.prod(), edges_A, color="black", baseline=None)
         profile.set(xlabel="z (Å)", ylabel="atoms per Å³", xlim=(0, length_A))
         for side, log in legs.items():
-            run, times_ps = columns(log.blocks), np.arange(1, len(log.blocks) + 1) * lab.block_fs / 1000
+            run = columns(log.blocks)
+            times_ps = np.arange(1, len(log.blocks) + 1) * lab.block_fs / 1000
             temperature.plot(times_ps, run.temperature_K, color=_COLOURS[side], lw=0.6, label=f"{side} start")
             share.plot(times_ps, run.solid, color=_COLOURS[side], lw=0.6)
         if found:

@@ -47,7 +47,8 @@ def main(
 
     check_image_name(plot)
     check_outputs([output, plot], files or [])
-    tally, points = cli.Tally(), []
+    tally = cli.Tally()
+    points = []
     for path in files or ["-"]:
         with tally.item():
             for point in read_points(path, tally.fail):

@@ -34,7 +34,8 @@ def main(
     paths = cli.paths_or_stdin(runs)
     check_image_name(plot)
     check_outputs([output, plot], paths)
-    tally, found = cli.Tally(), []
+    tally = cli.Tally()
+    found = []
     for path in cli.progress(paths, "run"):
         with tally.item():
             found.append(assess(path, Rule(tolerance, energy_tolerance)))

@@ -27,13 +27,16 @@ def main(
     from sigmelt.dmft.harvest import labelled_frame
     from sigmelt.dmft.verdicts import assess, mark_branches, overall, summary
 
-    paths, tally = cli.paths_or_stdin(runs), cli.Tally()
+    paths = cli.paths_or_stdin(runs)
+    tally = cli.Tally()
     check_outputs([output], [*paths, structure])
     if structure and len(paths) > 1:
         raise InputError(
             structure, "one structure cannot be that of several runs", "Label them one at a time"
         )
-    supplied, kept, withheld = read_one_structure(structure) if structure else None, [], []
+    supplied = read_one_structure(structure) if structure else None
+    kept = []
+    withheld = []
     for path in cli.progress(paths, "run"):
         with tally.item():
             found = assess(path, Rule(tolerance, energy_tolerance))

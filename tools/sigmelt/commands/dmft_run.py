@@ -53,7 +53,9 @@ def main(
     def work(folder: Path) -> Outcome:
         return Outcome(interrupted=True) if plan.interrupt.is_set() else supervise(folder, plan)
 
-    tally, found, interrupted = cli.Tally(), [], False
+    tally = cli.Tally()
+    found = []
+    interrupted = False
     with ThreadPoolExecutor(jobs) as pool:
         for folder, future in [(folder, pool.submit(work, folder)) for folder in folders]:
             # A signal that reaches a worker is handled only once this thread wakes.

@@ -61,7 +61,8 @@ def main(
             if point.structure_hash and not lattice:
                 cause = f"that run's crystal came from the file {point.lattice}"
                 raise InputError(coex, cause, "Name it with --lattice")
-            element, lattice = element or point.element, lattice or point.lattice
+            element = element or point.element
+            lattice = lattice or point.lattice
             temperature = temperature or point.tm_K
             pressure = point.pressure_GPa if pressure is None and not volume else pressure
         if temperature is None or (pressure is None and not volume):

@@ -94,7 +94,8 @@ def main(
     trivial model is not written, and the exit status is 1.
     If NequIP training is interrupted the exit status is 75, and the same command resumes.
     """
-    shares, weights = _shares(split), Weights(energy_weight, stress_weight)
+    shares = _shares(split)
+    weights = Weights(energy_weight, stress_weight)
     shape = {"--layers": layers, "--features": features, "--l-max": l_max, "--parity": parity, "--zbl": zbl}
     if model is Model.eam:
         schedule = {"--epochs": epochs, "--patience": patience, "--batch-size": batch_size}

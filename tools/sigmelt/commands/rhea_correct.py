@@ -57,14 +57,17 @@ def main(
 
     if (save or fit_only) and not (save and surrogate == "self"):
         raise typer.BadParameter("--save goes with --surrogate self, and --fit-only with --save")
-    keys, paths, tally = keys._replace(free=False), sources or ["-"], cli.Tally()
+    keys = keys._replace(free=False)
+    paths = sources or ["-"]
+    tally = cli.Tally()
     job = Job(surrogate, base, lattice, keys, max_uncertainty, cli.shard_of(shard), pool, screen)
     check_outputs(
         [output, save, checkpoint], [*sources_at_risk(paths, output, save, checkpoint), surrogate, base]
     )
     if not checkpoint and is_plain_file(target := str(save) if fit_only else output):
         checkpoint = Path(target + ".checkpoint")
-    frames, entry = read_frames(paths, job, tally.fail), cli.provenance(map(Path, paths))
+    frames = read_frames(paths, job, tally.fail)
+    entry = cli.provenance(map(Path, paths))
     if job.shard[1] > 1 and surrogate == "self":
         cli.say("every shard repeats the whole fit; make it once with --save FILE --fit-only")
     reasons = []

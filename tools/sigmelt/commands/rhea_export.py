@@ -40,7 +40,8 @@ def main(
     common = a or median_A, median_ratio and (c_over_a or median_ratio)
     with open_frames(output) as writer:
         for label in merged(labels) if merge else labels:
-            text, own = "", (label.a_relaxed_A or 0, label.c_over_a_relaxed)
+            text = ""
+            own = (label.a_relaxed_A or 0, label.c_over_a_relaxed)
             with tally.item():
                 text = ideal_frame(label, *(own if relaxed else common))
             writer.write([text])  # a full disk is not the fault of one label

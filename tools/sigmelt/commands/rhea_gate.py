@@ -74,7 +74,8 @@ def main(
         return tally.exit_code(Exit.NO)
     if sweep:
         cli.say(f"the widest cut within {noise:g} meV/atom is --strain {cut_A:g}")
-    chosen, entry = [label for label, passes in zip(labels, kept, strict=True) if passes], cli.provenance()
+    chosen = [label for label, passes in zip(labels, kept, strict=True) if passes]
+    entry = cli.provenance()
     stamp(chosen, whole=not census.faults)
     with open_output(output) as stream:
         for label in chosen:

@@ -41,7 +41,9 @@ def main(
 
     check_image_name(plot)
     check_outputs([output, plot], sources or [])
-    tally, given_eV, entry = cli.Tally(), _given_eV(reference), cli.provenance()
+    tally = cli.Tally()
+    given_eV = _given_eV(reference)
+    entry = cli.provenance()
     labels = read_comparable(sources, lattice, pool, tally)
     references = find_references(labels, given_eV)
     if absent := given_eV.keys() - references.keys():

@@ -94,8 +94,10 @@ def main(
     )
     if dynamic and len(sources or []) > 1:
         raise InputError(dynamic, "its ids belong to one file of structures", "Encode that file by itself")
-    parts, rule = read_dynamic_parts(dynamic) if dynamic else None, Rule(tolerance, energy_tolerance)
-    tally, options = cli.Tally(), Options(given, rule, error, n_legendre, partial, parts)
+    parts = read_dynamic_parts(dynamic) if dynamic else None
+    rule = Rule(tolerance, energy_tolerance)
+    tally = cli.Tally()
+    options = Options(given, rule, error, n_legendre, partial, parts)
     records = encode(cli.progress(sources or [Path("-")], "source"), options, tally.fail)
     tally.good = len(records)
     tally.stop_if_none_good()
@@ -116,7 +118,9 @@ def main(
 def _store(records: list[Sigma], path: str, include_unconverged: bool, tally: cli.Tally) -> Exit:
     from sigmelt.sig.collection import entry_of, extend_archive
 
-    entries, unchecked, unplaced = [], 0, 0
+    entries = []
+    unchecked = 0
+    unplaced = 0
     for record in cli.progress(records, "record"):
         if record.is_start:
             cli.say(f"{record.source}: left out, as it is a start and not the result of a run")
@@ -126,10 +130,8 @@ def _store(records: list[Sigma], path: str, include_unconverged: bool, tally: cl
             continue
         with tally.item():
             entries.append(entry_of(record))
-            unchecked, unplaced = (
-                unchecked + (record.converged is None),
-                unplaced + (record.structure is None),
-            )
+            unchecked = unchecked + (record.converged is None)
+            unplaced = unplaced + (record.structure is None)
     if not entries:
         remedy = "" if all(r.is_start for r in records) else "; --include-unconverged admits unconverged runs"
         cli.say(f"nothing was added to {path}{remedy}")

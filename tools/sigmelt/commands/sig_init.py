@@ -49,10 +49,8 @@ def main(
             "--mu-from", "a cold start takes no chemical potential", "Leave out one of the two options"
         )
     mu_records = list(read_sigmas(mu_from)) if mu_from else None
-    write, tally = (
-        Writer(Settings(into, template, cold, relax, mu_records, allow_mismatch, assume_idle)),
-        cli.Tally(),
-    )
+    write = Writer(Settings(into, template, cold, relax, mu_records, allow_mismatch, assume_idle))
+    tally = cli.Tally()
     only_folder = cold and source is None and template is None and not has_fields(into)
     with open_output("-") as stream:
         for subject in (

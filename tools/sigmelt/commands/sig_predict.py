@@ -37,7 +37,9 @@ def main(
     check_outputs([output], [structures, model, like])
     setup = read_like(like)
     predict = Predictor(read_model(model), setup, orbital_frame.value if orbital_frame else None, device)
-    tally, history, withheld = cli.Tally(), [cli.provenance()], 0
+    tally = cli.Tally()
+    history = [cli.provenance()]
+    withheld = 0
     with open_output(output) as stream:
         for record in predict(
             cli.progress(read_frames(structures, tally.fail, partial), "structure"), tally.fail

@@ -50,13 +50,15 @@ def main(
     from sigmelt.sig.retrieval import Query, Retriever
 
     check_outputs([output], [structures, archive, like, fallback, manifest])
-    setup, tally = read_like(like), cli.Tally()
+    setup = read_like(like)
+    tally = cli.Tally()
     holdout = read_holdout(manifest) if manifest else None
     admitted = (lambda group: ~holdout.holds(group.volumes_A3_per_atom)) if holdout else None
     query = Query(method, k, setup, batch, exclude_self, other_cells, not copy_mu, admitted)
     history = [cli.provenance() | ({"holdout_sha256": holdout.sha256} if holdout else {})]
     with Archive(archive) as opened, open_output(output) as stream:
-        retrieve, either = Retriever(opened, query), None
+        retrieve = Retriever(opened, query)
+        either = None
         if fallback:
             from sigmelt.sig.learn.model import read_model
             from sigmelt.sig.transfer.fallback import Fallback

@@ -36,7 +36,8 @@ def main(
     tally = cli.Tally()
     starts, truths = (list(read_sigmas(source, tally.fail)) for source in (predicted, reference))
     found = audit(starts, truths, list(read_sigmas(training)) if training else None, tally.fail)
-    tally.good, found.history = len(found.structures), [cli.provenance()]
+    tally.good = len(found.structures)
+    found.history = [cli.provenance()]
     tally.stop_if_none_good()
     if guesses := sum(truth.is_start for truth in truths):
         cli.say(f"{guesses} of the references are themselves starts, not the results of runs")

@@ -54,7 +54,8 @@ def main(
             raise InputError(
                 output, "it was trained with another manifest", "Restore that, or use a new name"
             )
-    setup, tally = read_like(like), cli.Tally()
+    setup = read_like(like)
+    tally = cli.Tally()
     records = [record for path in archives or [Path("-")] for record in read_sigmas(path, tally.fail)]
     model = train(
         records, Settings(setup, holdout, include_unconverged, network, epochs, seed, device, cli.say)

@@ -17,7 +17,8 @@ LABELS_FORMAT = "dmft-labels/1"
 
 def labelled_frame(path: Path, run: Assessed, supplied: Structure | None = None) -> str:
     """Return extended XYZ. `supplied` is the structure for a code that stores none."""
-    verdict, setup = run.verdict, run.setup
+    verdict = run.verdict
+    setup = run.setup
     labels = load_code(verdict.code).read_labels(path)
     if labels.structure and supplied and structure_hash(labels.structure) != structure_hash(supplied):
         raise InputError(

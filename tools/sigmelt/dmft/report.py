@@ -14,7 +14,8 @@ from .verdicts import Assessed, mark_branches, overall, summary
 def report(runs: Sequence[Assessed], output: str, named: list[Path] | None, tally: cli.Tally) -> Exit:
     """Write one record per run, tell people on stderr, and return the exit code."""
     tally.stop_if_none_good()
-    verdicts, branches = [run.verdict for run in runs], mark_branches(runs)
+    verdicts = [run.verdict for run in runs]
+    branches = mark_branches(runs)
     for line in [*map(summary, verdicts), *branches]:
         cli.say(line)
     history = [cli.provenance(named)]

@@ -94,7 +94,8 @@ def _has_work(folder: Path, code: Code, job: Job, plan: Plan) -> bool:
 def _launch(folder: Path, job: Job, plan: Plan, outcome: Outcome) -> bool:
     """Run one job. Return whether it ended at our request, in which case another may follow."""
     command, log = job.prepare(plan.command)
-    before, environment = len(job.poll().solves), {**_SOLVER_DEFAULTS, **plan.environment}
+    before = len(job.poll().solves)
+    environment = {**_SOLVER_DEFAULTS, **plan.environment}
     try:
         with solving(folder) as lock:
             solver = Solver(command, folder, log, lock, environment)
@@ -122,11 +123,13 @@ def _watch(
     folder: Path, job: Job, plan: Plan, alive: Callable[[], bool], adopted: bool
 ) -> tuple[bool, str | None]:
     """Follow a job until it ends or must be killed. Return whether it was asked to stop, and any failure."""
-    began, seen = time.monotonic(), None if adopted else job.poll()
+    began = time.monotonic()
+    seen = None if adopted else job.poll()
     asked = ever = False
     while True:
         check_held()
-        running, history = alive(), job.poll()
+        running = alive()
+        history = job.poll()
         if history.failure:
             return ever, history.failure
         if seen is None or (history.solves, history.pending) != (seen.solves, seen.pending):

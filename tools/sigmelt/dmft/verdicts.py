@@ -43,7 +43,8 @@ def assess(path: Path, rule: Rule = Rule(), failure: str | None = None) -> Asses
     setup = None
     with suppress(InputError):
         setup = code.read_setup(path)
-    judgement, solves = judge(history, rule, final_sigma(path, code)), history.solves
+    judgement = judge(history, rule, final_sigma(path, code))
+    solves = history.solves
     if not solves and not (running or history.failure):
         raise InputError(path, "there are no results: no impurity solve is logged", "Run the job first")
     verdict = Verdict(
@@ -74,12 +75,14 @@ def assess(path: Path, rule: Rule = Rule(), failure: str | None = None) -> Asses
 
 def mark_branches(runs: Sequence[Assessed]) -> list[str]:
     """Number the branches among converged runs of one structure and state, and describe distinct ones."""
-    firsts, messages = defaultdict[str, list[tuple[Verdict, Setup]]](list), []
+    firsts = defaultdict[str, list[tuple[Verdict, Setup]]](list)
+    messages = []
     for run in runs:
         verdict = run.verdict
         if not (verdict.converged and verdict.structure_hash and run.setup):
             continue
-        known, state = firsts[verdict.structure_hash], state_of(run.setup)
+        known = firsts[verdict.structure_hash]
+        state = state_of(run.setup)
         peers = [
             other
             for other, setup in known

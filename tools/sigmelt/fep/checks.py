@@ -15,10 +15,12 @@ from .ensembles import JOINED_RANGE, Ensemble, virial_pressures
 from .estimators import effective_samples, widest_spread_kt
 from .records import Shift
 
-_FEWEST_FRAMES, _FEWEST_EFFECTIVE = 10, 5
+_FEWEST_FRAMES = 10
+_FEWEST_EFFECTIVE = 5
 # Means over the frames. A snapshot of a hot crystal has 0.7 to 0.9 of each; a liquid 0.3 and none.
 _SOLID_LAYERING, _LIQUID_LAYERING = 0.45, 0.65
-_SOLID_SHARE, _LIQUID_SHARE = 0.7, 0.25
+_SOLID_SHARE = 0.7
+_LIQUID_SHARE = 0.25
 # The share of frames that may look like the other phase.
 _STRAYS = 0.1
 # The neighbour-averaged q4 over q6 of hot crystals.
@@ -33,7 +35,8 @@ def phase_objections(ensemble: Ensemble, record: Shift, liquid: bool) -> Iterato
     cells = [Cell(frame.cell_A, frame.positions_A) for frame in ensemble.sampled]
     layers = float(np.mean([layering(cell) for cell in cells]))
     shares = np.array([bond_order(cell).is_solid.mean() for cell in cells])
-    record.layering, record.solid_fraction = round(layers, 3), round(float(shares.mean()), 3)
+    record.layering = round(layers, 3)
+    record.solid_fraction = round(float(shares.mean()), 3)
     order = f"layering |S| = {layers:.2f}, and {shares.mean():.0%} of the atoms have crystalline bond order"
     name = "liquid" if liquid else "solid"
     if liquid and ensemble.n_atoms < FEWEST_LIQUID_ATOMS:
@@ -73,7 +76,8 @@ def pressure_objections(
     elif modulus is None:
         yield f"the {name}'s pressure fluctuates more than that of one stable phase can"
     elif abs(pressures.mean() - pressure) > _LARGEST_STRAIN * modulus:
-        own_GPa, common_GPa = pressures.mean() / GPA_EV_PER_A3, pressure / GPA_EV_PER_A3
+        own_GPa = pressures.mean() / GPA_EV_PER_A3
+        common_GPa = pressure / GPA_EV_PER_A3
         yield f"the {name} is at {own_GPa:.2f} GPa, and the two phases must both be at {common_GPa:.2f}"
 
 

@@ -54,7 +54,8 @@ def audit(
     ensembles: Sequence[Ensemble], state: State, objections: Sequence[str], rng: np.random.Generator
 ) -> dict[str, Any]:
     """Return the fields of an audit of a solid and a liquid. `objections` are those already known."""
-    measured, against = measure_both(ensembles, state.kt_eV, rng), list[str]()
+    measured = measure_both(ensembles, state.kt_eV, rng)
+    against = list[str]()
     for name, ensemble, one in zip(PHASES, ensembles, measured, strict=True):
         against += checks.phase_objections(ensemble, one.record, name == "liquid")
     if not against and state.point:
@@ -128,7 +129,9 @@ def _correction(
 
 def _phase(name: str, ensemble: Ensemble, measured: Measured, state: State, pressure: float) -> Phase:
     """Also fills in the record's pressure term."""
-    kt_eV, volumes_A3, record = state.kt_eV, ensemble.volumes_A3, measured.record
+    kt_eV = state.kt_eV
+    volumes_A3 = ensemble.volumes_A3
+    record = measured.record
     virials = virials_eV(ensemble, state.calculator) if ensemble.has_fixed_volume else None
     modulus = bulk_modulus(ensemble, virials, kt_eV)
     if against := list(checks.pressure_objections(ensemble, name, kt_eV, pressure, modulus)):
@@ -212,10 +215,12 @@ def _shift_fields(
     shift_K: float, error_K: float, heat: Heat, state: State, electrons: Electrons | None
 ) -> dict[str, Any]:
     point = state.point
-    entropy_kB, electronic = heat.latent_eV / state.kt_eV, {}
+    entropy_kB = heat.latent_eV / state.kt_eV
+    electronic = {}
     if electrons:
         carried = electrons.carry(((point and point.tm_K) or state.temperature_K) + shift_K, entropy_kB)
-        shift_K, error_K = shift_K + carried.shift_K, float(np.hypot(error_K, carried.error_K))
+        shift_K = shift_K + carried.shift_K
+        error_K = float(np.hypot(error_K, carried.error_K))
         electronic = {
             "electronic_temperature_K": electrons.temperature_K,
             "electronic_entropy_of_melting_kB": electrons.entropy_kB and round(electrons.entropy_kB, 4),

@@ -54,7 +54,8 @@ def electrons_of(ensembles: Sequence[Ensemble], kt_eV: float) -> Electrons | Non
     """Return None if the target has no electronic temperature. `ensembles` are the solid and the liquid."""
     if not (temperature_K := smearing_of(ensembles[0].targets[0]).temperature_K):
         return None
-    means_kB, variances = [], []
+    means_kB = []
+    variances = []
     for ensemble in ensembles:
         terms_eV = np.array([smearing_of(frame).minus_ts_eV for frame in ensemble.targets], float)
         if np.isnan(terms_eV).any():

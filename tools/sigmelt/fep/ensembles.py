@@ -16,7 +16,8 @@ from sigmelt.potentials.labelling import relabelled
 
 from .estimators import Noise, frames_per_sample, merged_replicas
 
-MAX_FRAMES, MAX_ATOMS = 10_000, 20_000
+MAX_FRAMES = 10_000
+MAX_ATOMS = 20_000
 _PROBED = 20
 # Of the volume. Runs that are closer count as one ensemble, at their mean volume.
 JOINED_RANGE = 0.015
@@ -97,7 +98,8 @@ class Ensemble:
 
     def pressure_gaps(self) -> Floats | None:
         """Return, for each structure, the target's pressure less the sampled one, in eV/Å³."""
-        sampled, target = virial_pressures(self.sampled), virial_pressures(self.targets)
+        sampled = virial_pressures(self.sampled)
+        target = virial_pressures(self.targets)
         if sampled is None or target is None:
             return None
         return np.asarray(np.bincount(self.structures, target) / np.bincount(self.structures) - sampled)

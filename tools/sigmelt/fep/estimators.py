@@ -84,6 +84,7 @@ class Noise(NamedTuple):
 def merged_replicas(gaps_eV: Floats, structures: Ints) -> Noise:
     """structures: (n_labels,), each label's structure, counted from 0."""
     counts = np.bincount(structures)
-    means_eV, freedoms = np.bincount(structures, gaps_eV) / counts, len(gaps_eV) - len(counts)
+    means_eV = np.bincount(structures, gaps_eV) / counts
+    freedoms = len(gaps_eV) - len(counts)
     variance_eV2 = float(((gaps_eV - means_eV[structures]) ** 2).sum() / max(freedoms, 1))
     return Noise(means_eV, variance_eV2, freedoms, float(np.mean(1 / counts)))

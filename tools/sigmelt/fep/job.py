@@ -34,11 +34,13 @@ class Job:
     energy_kind: str | None
 
     def run(self, temperature_K: float | None, coex: Path | None, seed: int) -> Audit:
-        point, identity = read_one_point(coex) if coex else None, potential_identity(self.sampled)
+        point = read_one_point(coex) if coex else None
+        identity = potential_identity(self.sampled)
         if not (temperature_K := temperature_K or (point.tm_K if point else None)):
             raise InputError("--temperature", "it is missing", "Give that of the frames, or --coex")
         sets = [read_frames(path, self.keys, needs_energies=not self.target) for path in self.paths]
-        frames, rng = [frame for frames in sets for frame in frames], np.random.default_rng(seed)
+        frames = [frame for frames in sets for frame in frames]
+        rng = np.random.default_rng(seed)
         if not self.target:
             check_one_source(frames)
         calculator = load_potential(self.sampled, self.engine, self.device)
@@ -100,7 +102,8 @@ def _check_point(path: Path, point: Point, frame: Labelled, identity: str, tempe
 
 
 def summary(record: Audit) -> list[str]:
-    lines, like = [], "-like" if record.kind == "proxy" else ""
+    lines = []
+    like = "-like" if record.kind == "proxy" else ""
     for name, shift in zip(PHASES, (record.solid, record.liquid), strict=True):
         lines.append(
             "{}: {:.2f} meV/atom (95%: {:.2f} to {:.2f};".format(

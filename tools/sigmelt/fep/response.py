@@ -38,7 +38,8 @@ def virials_eV(ensemble: Ensemble, calculator: BaseCalculator) -> Floats | None:
     """Return each cell's pV without the kinetic part, and its two derivatives by ln V: (3, n_structures)."""
     rows = []
     for strain in (-_STRAIN, 0, _STRAIN):
-        frames, scale = ensemble.sampled, np.exp(strain / 3)
+        frames = ensemble.sampled
+        scale = np.exp(strain / 3)
         if strain:
             moved = (replace(f, cell_A=f.cell_A * scale, positions_A=f.positions_A * scale) for f in frames)
             frames = [relabelled(frame, calculator) for frame in moved]

@@ -31,7 +31,8 @@ def check_energies(ensemble: Ensemble, kt_eV: float, is_pool: bool) -> None:
 
 def check_stresses(ensemble: Ensemble) -> None:
     """Raise InputError if the target's pressures do not rise and fall with the sampled potential's."""
-    own, target = virial_pressures(ensemble.sampled), virial_pressures(ensemble.targets)
+    own = virial_pressures(ensemble.sampled)
+    target = virial_pressures(ensemble.targets)
     if own is None or target is None or len(own) < _FEWEST_COMPARED:
         return
     own = own[ensemble.structures]
@@ -40,7 +41,8 @@ def check_stresses(ensemble: Ensemble) -> None:
     _refuse(ensemble, far, f"its pressure is {first_GPa:+.3g} GPa from what the other frames imply")
     ratio = float(target.std() / own.std())
     correlation = float(np.corrcoef(own, target)[0, 1]) if ratio else 0.0
-    faults, remedies = [], []
+    faults = []
+    remedies = []
     if abs(correlation) < _LEAST_CORRELATION:
         faults.append(f"do not follow the sampled potential's (their correlation is {correlation:.2f})")
         remedies.append("that each is its own frame's, with one --stress-sign and one --stress-unit in all")

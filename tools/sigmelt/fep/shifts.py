@@ -60,8 +60,10 @@ def _measure(
     ensemble: Ensemble, label_eV2: float, relative_doubt: float, kt_eV: float, rng: np.random.Generator
 ) -> Measured:
     """`label_eV2` is the variance of one label's noise, known to within `relative_doubt`."""
-    noise, n_atoms = ensemble.noise, ensemble.n_atoms
-    gaps_eV, picks = noise.means_eV, estimators.resampled(noise.means_eV, rng)
+    noise = ensemble.noise
+    n_atoms = ensemble.n_atoms
+    gaps_eV = noise.means_eV
+    picks = estimators.resampled(noise.means_eV, rng)
     # Noise widens the gaps, and width lowers both estimates. It cannot be more than the whole width.
     noise_eV2 = min(label_eV2 * noise.share_kept, float(gaps_eV.var(ddof=1)))
     bias_eV = noise_eV2 / (2 * kt_eV)
@@ -70,7 +72,8 @@ def _measure(
         for estimator in (estimators.exponential_eV, estimators.cumulant_eV)
         for values in (gaps_eV, gaps_eV[picks])
     )
-    spread_eV, effective = float(gaps_eV.std(ddof=1)), estimators.effective_samples(gaps_eV, kt_eV)
+    spread_eV = float(gaps_eV.std(ddof=1))
+    effective = estimators.effective_samples(gaps_eV, kt_eV)
 
     def meV(value_eV: Floats | float) -> float:
         return round(1000 * float(value_eV), 4)

@@ -96,8 +96,10 @@ def advance(
         system.bathe(2 * conditions.temperature_K, np.inf, rng)
     if conditions.held_eV_per_atom is not None:
         system.hold(conditions.held_eV_per_atom * len(atoms))
-    start_eV, sums = system.conserved_eV, np.zeros(7)
-    positions_A, stretches = np.zeros_like(atoms.positions), []
+    start_eV = system.conserved_eV
+    sums = np.zeros(7)
+    positions_A = np.zeros_like(atoms.positions)
+    stretches = []
     for step in range(pace.steps):
         each_step()
         if step % _STEPS_PER_BATH == 0:
@@ -126,14 +128,17 @@ class _System:
     """The equations of Martyna, Tobias and Klein (1994) for three lengths, in a time-reversible splitting."""
 
     def __init__(self, atoms: Atoms, state: State, conditions: Conditions, pace: Pace) -> None:
-        self.atoms, self.dt, self.mass = atoms, pace.step_fs * units.fs, float(atoms.get_masses()[0])
+        self.atoms = atoms
+        self.dt = pace.step_fs * units.fs
+        self.mass = float(atoms.get_masses()[0])
         if conditions.frozen is not None:
             atoms.set_constraint(FixAtoms(conditions.frozen))
         atoms.set_momenta(state.momenta.copy())
         self.verlet = VelocityVerlet(atoms, self.dt)
         # Where no atom is frozen, the centre of mass is.
         self.freedoms = 3 * (len(atoms) - (1 if conditions.frozen is None else len(conditions.frozen)))
-        self.free, self.has_piston = conditions.piston.projection, conditions.piston is not Piston.FIXED
+        self.free = conditions.piston.projection
+        self.has_piston = conditions.piston is not Piston.FIXED
         self.pressure = conditions.pressure_GPa * GPA_EV_PER_A3 * self.has_piston
         self.inertia = pace.piston_eV_fs2 * units.fs**2 * self.freedoms
         self.rates = self.free @ state.strain_rates
@@ -174,7 +179,8 @@ class _System:
         self._scale_momenta(np.sqrt(max(share, 0.25)))
 
     def bathe(self, temperature_K: float, damping: float, rng: np.random.Generator) -> None:
-        kt_eV, kept = BOLTZMANN_EV_PER_K * temperature_K, np.exp(-damping)
+        kt_eV = BOLTZMANN_EV_PER_K * temperature_K
+        kept = np.exp(-damping)
         kick = np.sqrt((1 - kept**2) * max(kt_eV - self._shortfall_eV, kt_eV / 2))
         noise = rng.standard_normal(self.forces.shape)
         momenta = kept * self.atoms.arrays["momenta"] + kick * np.sqrt(self.mass) * noise

@@ -23,7 +23,8 @@ class NoResult(Exception):
 
     def __init__(self, status: str, reason: str) -> None:
         super().__init__(reason)
-        self.status, self.reason = status, reason
+        self.status = status
+        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,8 @@ def _relaxed(lattice: Cell, element: str, calculator: BaseCalculator, pressure_G
         after = excess_GPa(strains + stride).mean()
         if after * stride < 0:
             break
-        strains, before = strains + stride, after
+        strains = strains + stride
+        before = after
     else:
         reason = f"the potential has no volume at which this crystal bears {pressure_GPa:g} GPa"
         raise NoResult("unstable", reason)

@@ -15,7 +15,8 @@ from .cells import Cell
 # A bond's weight fades between these multiples of (volume per atom)^(1/3). That takes in the 12 neighbours
 # of fcc and hcp and the 14 of bcc, and needs no knowledge of the lattice.
 _FADE = 1.25, 1.55
-_SOLID_COHERENCE, _INTERIOR_COHERENCE = 0.5, 0.8
+_SOLID_COHERENCE = 0.5
+_INTERIOR_COHERENCE = 0.8
 # fcc against hcp gives 0.82.
 _SAME_STRUCTURE = 0.92
 _ORDERS = [(degree, m) for degree in (4, 6) for m in range(degree + 1)]
@@ -101,14 +102,24 @@ def _harmonics(
     centres: Ints, others: Ints, bonds: Floats, weights: Floats, polynomials: Floats, powers: Ints, n: int
 ) -> Floats:
     """An even harmonic is the same from both ends of a bond."""
-    sums, totals = np.zeros((n, 2 * len(powers))), np.full(n, 1e-12)
+    sums = np.zeros((n, 2 * len(powers)))
+    totals = np.full(n, 1e-12)
     for pair in range(len(centres)):
-        i, j, x, y, z = centres[pair], others[pair], bonds[pair, 0], bonds[pair, 1], bonds[pair, 2]
+        i = centres[pair]
+        j = others[pair]
+        x = bonds[pair, 0]
+        y = bonds[pair, 1]
+        z = bonds[pair, 2]
         inverse = 1 / np.sqrt(x * x + y * y + z * z + 1e-12)
-        x, y, z, real, imaginary = x * inverse, y * inverse, z * inverse, 0.0, 0.0
+        x = x * inverse
+        y = y * inverse
+        z = z * inverse
+        real = 0.0
+        imaginary = 0.0
         for k in range(len(powers)):
             if powers[k] == 0:
-                real, imaginary = weights[pair], 0.0
+                real = weights[pair]
+                imaginary = 0.0
             else:
                 real, imaginary = real * x - imaginary * y, real * y + imaginary * x
             value = 0.0
@@ -127,9 +138,12 @@ def _harmonics(
 
 @kernel
 def _neighbour_means(centres: Ints, others: Ints, weights: Floats, values: Floats, own: float) -> Floats:
-    sums, totals = np.zeros(values.shape), np.full(len(values), own + 1e-12)
+    sums = np.zeros(values.shape)
+    totals = np.full(len(values), own + 1e-12)
     for pair in range(len(centres)):
-        i, j, weight = centres[pair], others[pair], weights[pair]
+        i = centres[pair]
+        j = others[pair]
+        weight = weights[pair]
         totals[i] += weight
         totals[j] += weight
         for k in range(values.shape[1]):

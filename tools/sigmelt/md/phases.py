@@ -36,7 +36,8 @@ def settle(leg: Leg, conditions: Conditions) -> None:
 
 def melted(lab: Lab, name: str, start: State, first: Conditions) -> tuple[State, float]:
     """Heat until all that is not frozen is liquid, and no further. Also return that temperature."""
-    leg, share = lab.leg(name, start), 0 if first.frozen is None else len(first.frozen) / len(start.cell)
+    leg = lab.leg(name, start)
+    share = 0 if first.frozen is None else len(first.frozen) / len(start.cell)
     for temperature_K in ((first.temperature_K or 0) * 1.04 ** np.arange(60)).tolist():
         block = leg.advance(replace(first, temperature_K=temperature_K))
         # A frozen face orders the layers next to it, however hot they are.
@@ -47,7 +48,8 @@ def melted(lab: Lab, name: str, start: State, first: Conditions) -> tuple[State,
 
 def liquid_cube(lab: Lab, name: str, n_atoms: int, near_K: float) -> State:
     """Return a hot liquid at the material's pressure or volume. In the crystal's box it would soon freeze."""
-    crystal, pressure_GPa = lab.material.crystal, lab.material.pressure_GPa
+    crystal = lab.material.crystal
+    pressure_GPa = lab.material.pressure_GPa
     cell = next(c for n in count() if len(c := supercell(crystal, round(n_atoms * 1.05**n))) >= n_atoms)
     # Kept from expanding, a crystal can need five times its melting point.
     piston = Piston.FIXED if pressure_GPa is None else Piston.VOLUME

@@ -16,8 +16,11 @@ from .material import NoResult
 from .phases import MOLTEN, WHOLE, has_changed, liquid_cube, settle, structure_changed
 from .simulation import Block, Lab, Leg, columns
 
-_SETTLING, _MEASURED, _PILOT = 10, 60, 30
-_ATTEMPTS, _FEWEST_SHAPED = 4, 80
+_SETTLING = 10
+_MEASURED = 60
+_PILOT = 30
+_ATTEMPTS = 4
+_FEWEST_SHAPED = 80
 # Between frames of a liquid, the mean square displacement over (V/N)^(2/3) grows by at least this.
 _RENEWAL = 0.3
 _LONGEST_STRIDE = 100
@@ -54,7 +57,9 @@ def sample(lab: Lab, request: Request) -> Sample:
         raise NoResult("wrong_phase", reason)
     cells: list[Cell] = []
     blocks: list[Block] = []
-    box, failures, number = None, 0, 0
+    box = None
+    failures = 0
+    number = 0
     while True:
         number += 1
         before = len(cells)
@@ -94,10 +99,8 @@ def _box(lab: Lab, request: Request, name: str, start: State) -> Cell:
     piston = (
         Piston.SHAPE if request.pressure_GPa is None else Piston.VOLUME if request.liquid else Piston.LENGTHS
     )
-    conditions, leg = (
-        Conditions(request.temperature_K, piston, request.pressure_GPa or 0),
-        lab.leg(name, start),
-    )
+    conditions = Conditions(request.temperature_K, piston, request.pressure_GPa or 0)
+    leg = lab.leg(name, start)
     settle(leg, conditions)
     run = columns([_checked(leg, conditions, request) for _ in range(_MEASURED)])
     strains = run.extents_A.mean(axis=0) / start.cell.extents_A
@@ -126,7 +129,8 @@ def _frames(leg: Leg, request: Request) -> Iterator[tuple[Cell, int]]:
     while True:
         # Slow motions show only as the run grows.
         if len(leg.blocks) >= due:
-            stride, due = _stride(columns(leg.blocks[_SETTLING:]), request), len(leg.blocks) * 5 // 4
+            stride = _stride(columns(leg.blocks[_SETTLING:]), request)
+            due = len(leg.blocks) * 5 // 4
         for left in reversed(range(stride)):
             _checked(leg, conditions, request, keep=not left)
         yield leg.log.kept[len(leg.blocks)], stride
@@ -145,7 +149,8 @@ def _stride(run: Block, request: Request) -> int:
 
 
 def _checked(leg: Leg, conditions: Conditions, request: Request, keep: bool = False) -> Block:
-    block, at = leg.advance(conditions, keep), f"at {request.temperature_K:.0f} K in {len(leg.start)} atoms"
+    block = leg.advance(conditions, keep)
+    at = f"at {request.temperature_K:.0f} K in {len(leg.start)} atoms"
     # Order comes and goes in a small liquid. Leaving those moments out would bias the sample.
     if request.liquid and columns(leg.blocks[-5:]).solid.mean() > 4 * MOLTEN:
         raise _WrongPhase(NoResult("wrong_phase", f"the liquid freezes {at}; use more atoms, or more heat"))

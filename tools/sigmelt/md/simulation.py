@@ -77,7 +77,8 @@ class Storage:
     """The legs of one run. The checkpoint of a run with another identity is refused at once."""
 
     def __init__(self, path: Path | None = None, identity: Mapping[str, object] = {}) -> None:
-        self.path, self._identity = path, {name: str(value) for name, value in identity.items()}
+        self.path = path
+        self._identity = {name: str(value) for name, value in identity.items()}
         saved = read_checkpoint(path, FORMAT, _Saved, self._identity) if path and path.exists() else None
         self.logs, self._traits = (saved.logs, saved.traits) if saved else ({}, [])
 
@@ -104,10 +105,14 @@ class Lab:
         tell: Callable[[str], None] = lambda _: None,
         step_fs: float | None = None,
     ) -> None:
-        self.material, self.seed, self.step_fs = material, seed, step_fs
+        self.material = material
+        self.seed = seed
+        self.step_fs = step_fs
         self.block_fs = float(f"{BLOCK / material.frequency_per_fs:.2g}")
         self.crystal_order = bond_order(material.crystal)
-        self._storage, self._stop, self._tell = storage or Storage(), stop or Event(), tell
+        self._storage = storage or Storage()
+        self._stop = stop or Event()
+        self._tell = tell
         self._storage.claim(material)
         self.logs = self._storage.logs
         self._saved_at = self._told_at = time.monotonic()
@@ -152,14 +157,18 @@ class Lab:
             raise Stopped
         if self._news:
             self._tell(self._news)
-            self._news, self._told_at = None, time.monotonic()
+            self._news = None
+            self._told_at = time.monotonic()
         if time.monotonic() - self._saved_at > _SAVE_EVERY_S:
             self.save()
 
 
 class Leg:
     def __init__(self, lab: Lab, name: str, log: Log, start: Cell) -> None:
-        self.lab, self.name, self.log, self.start = lab, name, log, start
+        self.lab = lab
+        self.name = name
+        self.log = log
+        self.start = start
         self.blocks: list[Block] = []
 
     @property
@@ -185,7 +194,8 @@ class Leg:
         return columns([self.advance(conditions) for _ in range(count)])
 
     def _pace(self, conditions: Conditions) -> Pace:
-        lab, material = self.lab, self.lab.material
+        lab = self.lab
+        material = self.lab.material
         # Heat stiffens the vibrations, and the last block's may be too slow for this one.
         frequency = max([material.frequency_per_fs, *(block.frequency_per_fs for block in self.blocks[-1:])])
         step_fs = conditions.step_fs or min(lab.step_fs or math.inf, 0.75 * LONGEST_STEP / frequency)
@@ -194,7 +204,8 @@ class Leg:
         return Pace(steps, lab.block_fs / steps, lab.block_fs, piston_eV_fs2)
 
     def _compute(self, conditions: Conditions) -> tuple[State, Means]:
-        lab, material = self.lab, self.lab.material
+        lab = self.lab
+        material = self.lab.material
         rng = np.random.default_rng([lab.seed, zlib.crc32(self.name.encode()), len(self.blocks)])
         atoms = attached(self.state.cell, material.element, material.calculator)
         hottest_K = 10 * max(material.lindemann_K, conditions.temperature_K or 0)

@@ -19,7 +19,9 @@ def melting_guess_K(lab: Lab, pressure_GPa: float) -> float:
     Each trial starts from the static crystal, since some crystals are stable only when hot.
     """
     cell = supercell(lab.material.crystal, SMALL_CRYSTAL_ATOMS)
-    stands_K, melts_K, trial_K = 0.0, np.inf, _SUPERHEATING * lab.material.lindemann_K
+    stands_K = 0.0
+    melts_K = np.inf
+    trial_K = _SUPERHEATING * lab.material.lindemann_K
     for number in range(1, 16):
         leg = lab.leg(f"trial {number}", cell)
         try:

@@ -20,12 +20,16 @@ class Comparison:
     ) -> None:
         """`keep` holds the frames in memory, for a plot. A folder among `sources` is one group."""
         self._folders = [Path(source) for source in sources if Path(source).is_dir()]
-        self._relabelled, self._group_key, self._keep = relabelled, group_key, keep
+        self._relabelled = relabelled
+        self._group_key = group_key
+        self._keep = keep
         # By who made the old labels, whose errors are never pooled, and then by group.
         self._groups: dict[str, dict[str, Errors]] = defaultdict(lambda: defaultdict(Errors))
         self._totals: dict[str, Errors] = defaultdict(Errors)
         self._kept: list[tuple[Labelled, Labelled]] = []
-        self._count, self._flaws, self._key_seen = 0, list[str](), False
+        self._count = 0
+        self._flaws = list[str]()
+        self._key_seen = False
 
     def label(self, frame: Labelled) -> list[Labelled]:
         new = self._relabelled(frame)
@@ -34,7 +38,8 @@ class Comparison:
             self._flaws.append(f"{frame.where}: {frame.flaw}, so it is left out of the errors")
         if any(old is not None for old in (frame.energy_eV, frame.forces_eV_per_A, frame.stress_eV_per_A3)):
             info = {key.lower(): value for key, value in frame.info.items()}
-            group, author = info.get((self._group_key or "config_type").lower()), info.get("labelled_by", "")
+            group = info.get((self._group_key or "config_type").lower())
+            author = info.get("labelled_by", "")
             self._key_seen |= group is not None
             otherwise = f"no {self._group_key}" if self._group_key else self._origin(frame)
             self._groups[author][group or otherwise].add(frame, new)

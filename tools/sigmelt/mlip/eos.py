@@ -52,9 +52,12 @@ def equation_of_state(
         step_A3 = _STEP * volume_A3
         return float((energy_eV(volume_A3 - step_A3) - energy_eV(volume_A3 + step_A3)) / (2 * step_A3) / GPa)
 
-    frames, rows = [], []
+    frames = []
+    rows = []
     for number, volume_A3 in enumerate(volumes_A3.tolist()):
-        scaled, energy, pressure = at(volume_A3), energy_eV(volume_A3), pressure_GPa(volume_A3)
+        scaled = at(volume_A3)
+        energy = energy_eV(volume_A3)
+        pressure = pressure_GPa(volume_A3)
         info = {
             **scaled.info,
             "volume_A3_per_atom": f"{volume_A3:.10g}",
@@ -63,7 +66,8 @@ def equation_of_state(
         frames.append(replace(scaled, id=f"{frame.id}-v{number}", info=info))
         rows.append((energy, pressure))
     energies_eV, pressures_GPa = np.transpose(rows)
-    minimum, crossings = None, np.flatnonzero((pressures_GPa[:-1] > 0) & (pressures_GPa[1:] <= 0))
+    minimum = None
+    crossings = np.flatnonzero((pressures_GPa[:-1] > 0) & (pressures_GPa[1:] <= 0))
     if len(crossings):
         from scipy.optimize import brentq
 

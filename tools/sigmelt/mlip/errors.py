@@ -72,7 +72,8 @@ def error_table(groups: Mapping[str, Errors]) -> str:
         ["group", "frames", "RMSE", "MAE", "mean", "RMSE", "MAE", "RMSE"],
     ]
     for name, errors in groups.items():
-        energy, force = errors.energy_meV_per_atom, errors.force_eV_per_A
+        energy = errors.energy_meV_per_atom
+        force = errors.force_eV_per_A
         values = [energy.rmse, energy.mae, energy.mean, force.rmse, force.mae, errors.stress_GPa.rmse]
         cells = ("-" if v is None else f"{v:.{d}f}" for v, d in zip(values, (2, 2, 2, 4, 4, 3), strict=True))
         rows.append([name, str(errors.frames), *cells])

@@ -30,7 +30,8 @@ class _Entry(msgspec.Struct, array_like=True):
 
 class Journal:
     def __init__(self, path: Path, job: dict[str, Any], calculator: BaseCalculator) -> None:
-        self._path, self._calculator = path, calculator
+        self._path = path
+        self._calculator = calculator
         lines = finished_lines(path, "mlip-eval", job, "with another potential or other settings")
         # A structure that comes twice is computed twice: a noisy labeller's repeats are replicas.
         self.unused = defaultdict[str, list[Labels]](list)
@@ -72,7 +73,8 @@ def open_journal(
     """The checkpoint is removed only once all its labels are in an output that Make will not delete."""
     exit_when_asked_to_stop()
     with writer_lock(path):
-        journal, is_spent = Journal(path, job, calculator), False
+        journal = Journal(path, job, calculator)
+        is_spent = False
         try:
             yield journal
             is_spent = not (tally.bad or any(journal.unused.values()))

@@ -56,7 +56,9 @@ class Sampler:
         }
 
     def _write(self, output: str, storage: Storage, stop: Event) -> None:
-        request, element, lattice = self.request, self.crystal.element, self.crystal.cell
+        request = self.request
+        element = self.crystal.element
+        lattice = self.crystal.cell
         phase = "liquid" if request.liquid else "solid"
         if self.volume_A3:
             lattice = lattice.stretched(self.volume_A3 ** (1 / 3) / lattice.spacing_A)

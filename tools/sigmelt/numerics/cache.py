@@ -33,7 +33,8 @@ def fetch(name: str) -> bytes | None:
         with suppress(OSError), (folder / name).open("rb") as stream:
             # Entries hold machine code, and the last of the folders is in a place that others can write to.
             if os.fstat(stream.fileno()).st_uid == os.getuid():
-                checksum, content = stream.read(_CHECKSUM_BYTES), stream.read()
+                checksum = stream.read(_CHECKSUM_BYTES)
+                content = stream.read()
                 if checksum == _checksum(name, content):
                     return content
     return None

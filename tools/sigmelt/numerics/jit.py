@@ -45,7 +45,8 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
 
 def emit_prefetch(builder: Any, pointer: Any) -> None:
     """Write the instruction that starts to load an address. It is harmless at any address."""
-    pointer, flag = builder.bitcast(pointer, ir.IntType(8).as_pointer()), ir.IntType(32)
+    pointer = builder.bitcast(pointer, ir.IntType(8).as_pointer())
+    flag = ir.IntType(32)
     kind = ir.FunctionType(ir.VoidType(), [pointer.type, flag, flag, flag])
     function = numba.core.cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
     builder.call(function, [pointer, flag(0), flag(3), flag(1)])

@@ -39,7 +39,8 @@ def fit_ridge(strata: Sequence[Rows], groups: Ints, robust: bool = False) -> Rid
     `robust` gives the first stratum Student-t noise, so that a run on another branch does not bend the fit.
     """
     first, *others = (rows for rows in strata if rows.freedom > 0)
-    fit, trusted = _fit([first, *others], groups), first
+    fit = _fit([first, *others], groups)
+    trusted = first
     for _ in range(3 * robust):
         # Residuals as if each row were left out, or an outlier would excuse itself.
         leverage = np.minimum(fit.variance(trusted.design) / fit.noise - 1, 0.9)
@@ -53,7 +54,8 @@ def fit_ridge(strata: Sequence[Rows], groups: Ints, robust: bool = False) -> Rid
 def _fit(strata: Sequence[Rows], groups: Ints) -> Ridge:
     evidence = _Evidence(strata, groups)
     spread, axes = np.linalg.eigh(sum(rows.targets.T @ rows.targets for rows in strata))
-    weights, covariance = np.zeros((len(groups), len(axes))), np.zeros((len(groups),) * 2)
+    weights = np.zeros((len(groups), len(axes)))
+    covariance = np.zeros((len(groups),) * 2)
     noise = max(float(spread[:-_COMPONENTS].sum() / evidence.freedoms.sum()), 0)
     for axis in axes.T[-_COMPONENTS:]:
         found = evidence.maximise(axis)
@@ -78,24 +80,31 @@ class _Evidence:
     """Each stratum is reduced to its rank, so the cost follows the fewer of rows and features."""
 
     def __init__(self, strata: Sequence[Rows], groups: Ints) -> None:
-        designs, targets, self.unreachable = [], [], []
+        designs = []
+        targets = []
+        self.unreachable = []
         for rows in strata:
             span, triangle = np.linalg.qr(rows.design)
             designs.append(triangle)
             targets.append(span.T @ rows.targets)
             rest = rows.targets - span @ targets[-1]
             self.unreachable.append(rest.T @ rest)
-        self.design, self.targets, self.groups = np.vstack(designs), np.vstack(targets), groups
+        self.design = np.vstack(designs)
+        self.targets = np.vstack(targets)
+        self.groups = groups
         self.strata = np.repeat(range(len(strata)), [len(design) for design in designs])
         self.freedoms = np.array([rows.freedom for rows in strata])
         self.kernels = np.array([(x := self.design[:, groups == g]) @ x.T for g in range(groups.max() + 1)])
 
     def maximise(self, axis: Floats) -> tuple[Floats, Floats, float]:
         """Return, for one combination of the targets: the weights, their covariance and the first noise."""
-        values, lost = self.targets @ axis, np.array(self.unreachable) @ axis @ axis
+        values = self.targets @ axis
+        lost = np.array(self.unreachable) @ axis @ axis
         total = (values @ values + lost.sum()) / self.freedoms.sum() + 1e-20
-        variances, noises = total / np.maximum(np.bincount(self.groups), 1), np.full(len(lost), 0.3 * total)
-        prior, flat = _PRIOR_COUNT * _PRIOR_SHARE * variances, self.kernels.reshape(len(variances), -1)
+        variances = total / np.maximum(np.bincount(self.groups), 1)
+        noises = np.full(len(lost), 0.3 * total)
+        prior = _PRIOR_COUNT * _PRIOR_SHARE * variances
+        flat = self.kernels.reshape(len(variances), -1)
         for step in range(_STEPS + 1):
             diagonal = noises[self.strata]
             inverse = _inverse((variances @ flat).reshape(len(values), -1) + np.diag(diagonal))

@@ -16,7 +16,9 @@ def cubic_pieces(values: Floats) -> Floats:
     slopes[..., 2:-2] = (
         values[..., :-4] - values[..., 4:] + 8 * (values[..., 3:-1] - values[..., 1:-3])
     ) / 12
-    rise, left, right = np.diff(values), slopes[..., :-1], slopes[..., 1:]
+    rise = np.diff(values)
+    left = slopes[..., :-1]
+    right = slopes[..., 1:]
     return np.stack([values[..., :-1], left, 3 * rise - 2 * left - right, left + right - 2 * rise], axis=-1)
 
 
@@ -34,7 +36,8 @@ def cubic_at(pieces: Floats, position: float) -> tuple[float, float]:
 @kernel
 def cubics_at(pieces: Floats, positions: Floats) -> tuple[Floats, Floats]:
     """As `cubic_at`, for a matrix of positions."""
-    values, slopes = np.empty(positions.shape), np.empty(positions.shape)
+    values = np.empty(positions.shape)
+    slopes = np.empty(positions.shape)
     for row in range(positions.shape[0]):
         for column in range(positions.shape[1]):
             values[row, column], slopes[row, column] = cubic_at(pieces, positions[row, column])

@@ -35,14 +35,18 @@ def blocks(near: Nearness, n_frames: int, size: int) -> Ints:
 
     Unlike connected groups, this cuts a trajectory in which every frame is near the next.
     """
-    block, current, count = np.full(n_frames, -1), 0, 0
+    block = np.full(n_frames, -1)
+    current = 0
+    count = 0
     for frame, row in _rows(near, n_frames):
         if block[frame] < 0:
             row[frame] = True
             row &= block < 0
-            block[row], count = current, count + int(row.sum())
+            block[row] = current
+            count = count + int(row.sum())
             if count >= size:
-                current, count = current + 1, 0
+                current = current + 1
+                count = 0
     return block
 
 

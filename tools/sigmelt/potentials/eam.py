@@ -20,7 +20,8 @@ class EamCalculator(Engine):
 
     def __init__(self, table: EamTable, skin_A: float = SKIN_A) -> None:
         super().__init__(table.elements, SkinList(table.cutoff_A, skin_A, True, _ATOMS_PER_THREAD))
-        self.table, self._warned = table, False
+        self.table = table
+        self._warned = False
         self._embedding = cubic_pieces(table.embedding_eV)
         # For centre a and neighbour b, r φ and the density that a receives share one cache line.
         radial = np.stack([table.r_times_pair_eV_A, table.density.swapaxes(0, 1)])
@@ -28,7 +29,8 @@ class EamCalculator(Engine):
         self._scratch: dict[int, tuple[Ints, Floats]] = {}
 
     def prepare(self, types: Ints) -> None:
-        self._point_types, only = types, slice(types[0], types[0] + 1)
+        self._point_types = types
+        only = slice(types[0], types[0] + 1)
         # numba compiles simpler kernels for None.
         self._mixed = None if types.min() == types.max() else types
         self._pieces = self._radial[only, only] if self._mixed is None else self._radial
@@ -38,7 +40,8 @@ class EamCalculator(Engine):
                 self._scratch[slab.number] = np.empty(room, np.uint32), np.empty((3, room))
 
     def evaluate(self) -> tuple[Floats, list[Floats], bool]:
-        pairs, table = self.neighbours, self.table
+        pairs = self.neighbours
+        table = self.table
         energies_eV, densities, shares_eV = np.zeros((3, len(pairs.homes)))
 
         def first_pass(slab: Slab) -> tuple[Floats, Ints, bool]:
@@ -79,21 +82,30 @@ def _pair_terms(
 
     A pair's slopes are d/dr over r of φ, of the centre's density and, with `types`, of the neighbour's.
     """
-    sums, ends = np.zeros((slab.high - slab.low, 2)), np.zeros(len(slab.homes) + 1, np.uint64)
-    flat_sums, flat_points, pieces, most = sums.ravel(), points.ravel(), radial.ravel(), 1
+    sums = np.zeros((slab.high - slab.low, 2))
+    ends = np.zeros(len(slab.homes) + 1, np.uint64)
+    flat_sums = sums.ravel()
+    flat_points = points.ravel()
+    pieces = radial.ravel()
+    most = 1
     for k in range(len(slab.homes)):
         most = max(most, slab.offsets[k + 1] - slab.offsets[k] + 32)
-    squares, inverses, fractions, rows = (
-        np.ones(most),
-        np.empty(most),
-        np.empty(most),
-        np.zeros(most, np.int32),
-    )
-    others, low, touching = slab.others, U(slab.low), 0
-    n_types, n_rows = U(radial.shape[0]), U(radial.shape[2])
+    squares = np.ones(most)
+    inverses = np.empty(most)
+    fractions = np.empty(most)
+    rows = np.zeros(most, np.int32)
+    others = slab.others
+    low = U(slab.low)
+    touching = 0
+    n_types = U(radial.shape[0])
+    n_rows = U(radial.shape[2])
     for k in range(len(slab.homes)):
-        home, start, count = slab.homes[k], ends[k], U(0)
-        x, y, z = points[home, 0], points[home, 1], points[home, 2]
+        home = slab.homes[k]
+        start = ends[k]
+        count = U(0)
+        x = points[home, 0]
+        y = points[home, 1]
+        z = points[home, 2]
         # Three short loops run faster than one long one: this has no branch, and the next is vectorised.
         for pair in range(U(slab.offsets[k]), U(slab.offsets[k + 1])):
             at = others[pair] * U(3)
@@ -102,30 +114,40 @@ def _pair_terms(
                 + (flat_points[at + U(1)] - y) ** 2
                 + (flat_points[at + U(2)] - z) ** 2
             )
-            near[start + count], squares[count] = others[pair], r2
+            near[start + count] = others[pair]
+            squares[count] = r2
             count += U(r2 < cutoff * cutoff)
         # In whole vectors, because a remainder would run one at a time. What lies past `count` is harmless.
         for n in range((count + U(15)) & ~U(15)):
             r = np.sqrt(squares[n])
             rows[n] = np.int32(min(r * per_A, n_rows - 1.0))
-            inverses[n], fractions[n] = 1 / r, min(r * per_A - rows[n], 1.0)
+            inverses[n] = 1 / r
+            fractions[n] = min(r * per_A - rows[n], 1.0)
             touching += r < CONTACT_A
         density = energy = 0.0
         for n in range(count):
-            j, row, t, inverse = near[start + n], U(rows[n]), fractions[n], inverses[n]
+            j = near[start + n]
+            row = U(rows[n])
+            t = fractions[n]
+            inverse = inverses[n]
             at = row * U(8)
             if types is not None:
-                a, b = U(types[home]), U(types[j])
+                a = U(types[home])
+                b = U(types[j])
                 at += (a * n_types + b) * n_rows * U(8)
             # A table of the usual size does not fit the processor's nearer caches.
             prefetch(pieces, at + (U(rows[n + U(12)]) - row) * U(8))
             r_pair, r_pair_slope = _cubic(pieces, at, t)
             received, received_slope = _cubic(pieces, at + U(4), t)
-            pair_energy, given, scale = r_pair * inverse, received, per_A * inverse
+            pair_energy = r_pair * inverse
+            given = received
+            scale = per_A * inverse
             if types is not None:
                 given, given_slope = _cubic(pieces, ((b * n_types + a) * n_rows + row) * U(8) + U(4), t)
                 slopes[2, start + n] = given_slope * scale
-            density, energy, at = density + received, energy + pair_energy, (j - low) * U(2)
+            density = density + received
+            energy = energy + pair_energy
+            at = (j - low) * U(2)
             flat_sums[at] += given
             flat_sums[at + U(1)] += pair_energy
             slopes[0, start + n] = (r_pair_slope * scale - pair_energy * inverse) * inverse
@@ -156,11 +178,13 @@ def _embed(
     pair_energies: Floats, energies: Floats,
 ) -> Floats:  # fmt: skip
     """Fill in the energies, and return dF/d(density) at every point."""
-    of_atoms, of_points = np.empty(len(homes)), np.empty(len(owners))
+    of_atoms = np.empty(len(homes))
+    of_points = np.empty(len(owners))
     for k in range(len(homes)):
         atom = owners[homes[k]]
         energy, slope = cubic_at(embedding[types[homes[k]]], densities[atom] * per_density)
-        energies[k], of_atoms[atom] = energy + pair_energies[atom] / 2, slope * per_density
+        energies[k] = energy + pair_energies[atom] / 2
+        of_atoms[atom] = slope * per_density
     for point in range(len(owners)):
         of_points[point] = of_atoms[owners[point]]
     return of_points
@@ -176,10 +200,14 @@ def _forces(
     near: Ints,
     slopes: Floats,
 ) -> Floats:
-    forces, low = np.zeros((slab.high - slab.low, 3)), np.uint64(slab.low)
+    forces = np.zeros((slab.high - slab.low, 3))
+    low = np.uint64(slab.low)
     for k in range(len(slab.homes)):
         home = slab.homes[k]
-        x, y, z, own = points[home, 0], points[home, 1], points[home, 2], embedding_slopes[home]
+        x = points[home, 0]
+        y = points[home, 1]
+        z = points[home, 2]
+        own = embedding_slopes[home]
         fx = fy = fz = 0.0
         for pair in range(ends[k], ends[k + 1]):
             j = near[pair]
@@ -188,8 +216,12 @@ def _forces(
                 + own * slopes[1, pair]
                 + embedding_slopes[j] * slopes[1 if types is None else 2, pair]
             )
-            dx, dy, dz = pull * (points[j, 0] - x), pull * (points[j, 1] - y), pull * (points[j, 2] - z)
-            fx, fy, fz = fx + dx, fy + dy, fz + dz
+            dx = pull * (points[j, 0] - x)
+            dy = pull * (points[j, 1] - y)
+            dz = pull * (points[j, 2] - z)
+            fx = fx + dx
+            fy = fy + dy
+            fz = fz + dz
             push(forces, j - low, -dx, -dy, -dz)
         push(forces, U(home) - low, fx, fy, fz)
     return forces

@@ -99,7 +99,8 @@ class _Reader:
             for number, line in islice(enumerate(read_lines(path), 1), comment_lines, None)
             if line.partition("#")[0].strip()
         )
-        self._line, self._latest = 1, deque[str](maxlen=9)
+        self._line = 1
+        self._latest = deque[str](maxlen=9)
 
     def single(self) -> EamTable:
         """For `pair_style eam`: one element, whose pair term is the square of an effective charge."""
@@ -139,7 +140,9 @@ class _Reader:
                 raise ValueError
         except ValueError, _Misfit:
             raise _Misfit(self._line, _OTHER_START) from None
-        n, embedding, density = len(elements), [], []
+        n = len(elements)
+        embedding = []
+        density = []
         n_densities, n_distances, steps = self._grids(n)
         for element in elements:
             if not self._words()[0].isdecimal():

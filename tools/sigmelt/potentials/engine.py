@@ -39,7 +39,9 @@ class Engine(Calculator):
 
     def __init__(self, elements: Sequence[str], neighbours: SkinList) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.elements, self.neighbours, self.cutoff_A = tuple(elements), neighbours, neighbours.cutoff_A
+        self.elements = tuple(elements)
+        self.neighbours = neighbours
+        self.cutoff_A = neighbours.cutoff_A
 
     def prepare(self, types: Ints) -> None:
         """Get ready for a new list or new elements. types: (n_points,)."""
@@ -65,7 +67,9 @@ class Engine(Calculator):
     def calculate(
         self, atoms: Atoms | None = None, properties: Any = None, system_changes: Any = None
     ) -> None:
-        atoms, self.atoms, self.results = self.atoms if atoms is None else atoms, None, {}
+        atoms = self.atoms if atoms is None else atoms
+        self.atoms = None
+        self.results = {}
         if atoms is None or not len(atoms):
             raise InputError("structure", "it has no atoms", "Give a structure with at least one")
         try:
@@ -84,10 +88,13 @@ class Engine(Calculator):
     _numbers: Ints | None = None
 
     def _results(self, atoms: Atoms) -> dict[str, Any]:
-        positions_A, cell_A, pairs = np.ascontiguousarray(atoms.positions), atoms.cell.array, self.neighbours
+        positions_A = np.ascontiguousarray(atoms.positions)
+        cell_A = atoms.cell.array
+        pairs = self.neighbours
         renewed = self._numbers is None or not np.array_equal(atoms.numbers, self._numbers)
         if renewed:
-            self._types, self._numbers = types_of(atoms.numbers, self.elements), atoms.numbers.copy()
+            self._types = types_of(atoms.numbers, self.elements)
+            self._numbers = atoms.numbers.copy()
         if pairs.update(positions_A, cell_A, atoms.pbc) or renewed:
             self._check_pairs(atoms)
             self.prepare(self._types[pairs.owners])
@@ -95,7 +102,9 @@ class Engine(Calculator):
         home_energies_eV, slab_forces, touching = self.evaluate()
         if touching:
             check_apart(positions_A, cell_A, atoms.pbc, 2 * CONTACT_A)
-        energies_eV, forces, virial_eV = np.empty(len(atoms)), np.zeros((len(atoms), 3)), np.zeros((3, 3))
+        energies_eV = np.empty(len(atoms))
+        forces = np.zeros((len(atoms), 3))
+        virial_eV = np.zeros((3, 3))
         energies_eV[self._order] = home_energies_eV
         for slab, on_points in zip(pairs.slabs, slab_forces, strict=True):
             window = slice(slab.low, slab.high)
@@ -140,5 +149,7 @@ def _collect(on_points: Floats, points: Floats, owners: Ints, forces: Floats, vi
         for point in range(len(points)):
             force = on_points[point, k]
             forces[owners[point], k] += force
-            x, y, z = x + force * points[point, 0], y + force * points[point, 1], z + force * points[point, 2]
+            x = x + force * points[point, 0]
+            y = y + force * points[point, 1]
+            z = z + force * points[point, 2]
         virial[k, 0], virial[k, 1], virial[k, 2] = virial[k, 0] + x, virial[k, 1] + y, virial[k, 2] + z

@@ -44,7 +44,8 @@ class ForeignCalculator(Calculator):
             cause = f"the calculator could not be made ({reply['error']})"
             raise InputError(self._where, cause, "Check that ASE and the module are installed in that Python")
         self.implemented_properties = reply["properties"]
-        self.remote_classes, self.remote_folders = set(reply["classes"]), reply["folders"]
+        self.remote_classes = set(reply["classes"])
+        self.remote_folders = reply["folders"]
         self.electronic_temperature_K = reply["electronic_temperature_K"]
 
     def calculate(

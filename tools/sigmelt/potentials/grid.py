@@ -50,7 +50,9 @@ def make_grid(positions_A: Floats, cell_A: Floats, periodic: Ints, reach_A: floa
     heights_A = 1 / np.linalg.norm(inverse, axis=0)
     # Threads take slabs of the first axis, and touch least of each other's if it is the longest.
     axes = np.argsort(-heights_A, kind="stable")
-    box_A, inverse, heights_A = box_A[axes], inverse[:, axes], heights_A[axes]
+    box_A = box_A[axes]
+    inverse = inverse[:, axes]
+    heights_A = heights_A[axes]
     counts = np.clip(heights_A * _BINS_PER_REACH / reach_A, 1, 1e6).astype(np.int64)
     while counts.prod() > 4 * len(positions_A) + 64:  # mostly vacuum
         counts[counts.argmax()] //= 2
@@ -65,7 +67,8 @@ def make_grid(positions_A: Floats, cell_A: Floats, periodic: Ints, reach_A: floa
 
 def _box(positions_A: Floats, cell_A: Floats, periodic: Ints, reach_A: float) -> Floats:
     """Return a compact cell of the same lattice. An open direction gets a vacuum that no pair spans."""
-    box_A, dimensions = np.array(cell_A, float), np.count_nonzero(periodic)
+    box_A = np.array(cell_A, float)
+    dimensions = np.count_nonzero(periodic)
     _, widths_A, directions = np.linalg.svd(box_A * periodic[:, None])
     if dimensions and widths_A[dimensions - 1] < 1e-6:
         raise InputError("structure", "the cell has no volume", "Give a vector for each periodic direction")
@@ -87,38 +90,60 @@ def _fill(
     fractions: Floats, box: Floats, counts: Ints, spans: Ints, half: bool
 ) -> tuple[Floats, Ints, Ints, Ints, Ints, Ints]:
     """An image's bin follows from its atom's by integers, so rounding cannot make a half list miss a pair."""
-    n_atoms, (n0, n1, n2), (s0, s1, s2) = len(fractions), counts, spans
-    heads, links = np.full(n0 * n1 * n2, -1), np.empty(n_atoms, np.int64)
+    n_atoms = len(fractions)
+    (n0, n1, n2) = counts
+    (s0, s1, s2) = spans
+    heads = np.full(n0 * n1 * n2, -1)
+    links = np.empty(n_atoms, np.int64)
     sizes = np.zeros(n0 * n1 * n2, np.int64)
     for atom in range(n_atoms - 1, -1, -1):
         inner = 0
         for axis in range(3):
             inner = inner * counts[axis] + min(int(fractions[atom, axis] * counts[axis]), counts[axis] - 1)
-        links[atom], heads[inner] = heads[inner], atom
+        links[atom] = heads[inner]
+        heads[inner] = atom
         sizes[inner] += 1
-    low, m1, m2 = 0 if half else -s0, n1 + 2 * s1, n2 + 2 * s2
+    low = 0 if half else -s0
+    m1 = n1 + 2 * s1
+    m2 = n2 + 2 * s2
     n_bins = (n0 + s0 - low) * m1 * m2
     starts = np.zeros(n_bins + 1, np.int64)
     for outer in range(n_bins):
-        a, b, c = outer // (m1 * m2) + low, outer // m2 % m1 - s1, outer % m2 - s2
+        a = outer // (m1 * m2) + low
+        b = outer // m2 % m1 - s1
+        c = outer % m2 - s2
         starts[outer + 1] = starts[outer] + sizes[(a % n0 * n1 + b % n1) * n2 + c % n2]
-    points, owners = np.empty((starts[-1], 3)), np.empty(starts[-1], np.uint32)
-    homes, bins, found = np.empty(n_atoms, np.int64), np.empty(starts[-1], np.int64), 0
+    points = np.empty((starts[-1], 3))
+    owners = np.empty(starts[-1], np.uint32)
+    homes = np.empty(n_atoms, np.int64)
+    bins = np.empty(starts[-1], np.int64)
+    found = 0
     for outer in range(n_bins):
-        a, b, c = outer // (m1 * m2) + low, outer // m2 % m1 - s1, outer % m2 - s2
-        atom, t0, t1, t2 = heads[(a % n0 * n1 + b % n1) * n2 + c % n2], a // n0, b // n1, c // n2
+        a = outer // (m1 * m2) + low
+        b = outer // m2 % m1 - s1
+        c = outer % m2 - s2
+        atom = heads[(a % n0 * n1 + b % n1) * n2 + c % n2]
+        t0 = a // n0
+        t1 = b // n1
+        t2 = c // n2
         for point in range(starts[outer], starts[outer + 1]):
-            f0, f1, f2 = fractions[atom, 0] + t0, fractions[atom, 1] + t1, fractions[atom, 2] + t2
+            f0 = fractions[atom, 0] + t0
+            f1 = fractions[atom, 1] + t1
+            f2 = fractions[atom, 2] + t2
             for axis in range(3):
                 points[point, axis] = f0 * box[0, axis] + f1 * box[1, axis] + f2 * box[2, axis]
-            owners[point], bins[point], atom = atom, outer, links[atom]
+            owners[point] = atom
+            bins[point] = outer
+            atom = links[atom]
             if t0 == 0 and t1 == 0 and t2 == 0:
                 homes[found] = point
                 found += 1
-    rows, found = np.empty(((2 * s0 + 1) * (2 * s1 + 1), 2), np.int64), 0
+    rows = np.empty(((2 * s0 + 1) * (2 * s1 + 1), 2), np.int64)
+    found = 0
     for a in range(low, s0 + 1):
         for b in range(0 if half and a == 0 else -s1, s1 + 1):
-            rows[found, 0], rows[found, 1] = (a * m1 + b) * m2 - s2, (a * m1 + b) * m2 + s2
+            rows[found, 0] = (a * m1 + b) * m2 - s2
+            rows[found, 1] = (a * m1 + b) * m2 + s2
             found += 1
     return points, owners, homes, bins, starts, rows[:found]
 
@@ -127,13 +152,20 @@ def _fill(
 def _search(
     points: Floats, homes: Ints, bins: Ints, starts: Ints, rows: Ints, reach2: float, half: bool
 ) -> tuple[Ints, Ints]:
-    offsets, found = np.zeros(len(homes) + 1, np.int64), np.empty(0, np.uint32)
-    columns, near = np.zeros((3, len(points) + 16)), np.empty(len(points) + 16, np.uint32)
-    xs, ys, zs = columns[0], columns[1], columns[2]
+    offsets = np.zeros(len(homes) + 1, np.int64)
+    found = np.empty(0, np.uint32)
+    columns = np.zeros((3, len(points) + 16))
+    near = np.empty(len(points) + 16, np.uint32)
+    xs = columns[0]
+    ys = columns[1]
+    zs = columns[2]
     for point in range(len(points)):
-        xs[point], ys[point], zs[point] = points[point, 0], points[point, 1], points[point, 2]
+        xs[point] = points[point, 0]
+        ys[point] = points[point, 1]
+        zs[point] = points[point, 2]
     for k in range(len(homes)):
-        home, count = homes[k], U(offsets[k])
+        home = homes[k]
+        count = U(offsets[k])
         needed = offsets[k]
         for row in range(len(rows)):
             needed += starts[bins[home] + rows[row, 1] + 1] - starts[bins[home] + rows[row, 0]]
@@ -143,9 +175,12 @@ def _search(
             for entry in range(offsets[k]):
                 larger[entry] = found[entry]
             found = larger
-        x, y, z = points[home, 0], points[home, 1], points[home, 2]
+        x = points[home, 0]
+        y = points[home, 1]
+        z = points[home, 2]
         for row in range(len(rows)):
-            first, last = starts[bins[home] + rows[row, 0]], starts[bins[home] + rows[row, 1] + 1]
+            first = starts[bins[home] + rows[row, 0]]
+            last = starts[bins[home] + rows[row, 1] + 1]
             first = max(first, home + 1) if half else first
             # In whole vectors, and then without a branch, which would be mispredicted too often.
             for n in range(U(max(0, last - first + 15) & ~15)):

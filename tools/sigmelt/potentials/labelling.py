@@ -81,7 +81,8 @@ def calculated(frame: Labelled, calculator: BaseCalculator) -> Labels:
             forces = atoms.get_forces()
         energy_eV = float(atoms.get_potential_energy())
         if not is_ours:
-            plain_eV, energy_eV = energy_eV, free_energy_eV(calculator, atoms)
+            plain_eV = energy_eV
+            energy_eV = free_energy_eV(calculator, atoms)
             smearing = smearing_after(calculator, plain_eV, energy_eV)
     if not all(np.isfinite(value).all() for value in (energy_eV, forces, stress) if value is not None):
         raise InputError(frame.where, "the potential gives a value that is not finite", "Check the structure")

@@ -64,7 +64,8 @@ def factory_digest(name: str) -> str | None:
     if module.endswith(".py"):
         paths = [Path(module)]
     else:
-        folders, stem = [*os.environ.get("PYTHONPATH", "").split(os.pathsep), ""], module.replace(".", "/")
+        folders = [*os.environ.get("PYTHONPATH", "").split(os.pathsep), ""]
+        stem = module.replace(".", "/")
         paths = [Path(folder, stem + end) for folder in folders for end in ("/__init__.py", ".py") if module]
     return next((potential_identity(str(path)) for path in paths if path.is_file()), None)
 

@@ -75,12 +75,10 @@ class SkinList:
     _shifts_A: Floats
 
     def __init__(self, cutoff_A: float, skin_A: float, half: bool, atoms_per_thread: int) -> None:
-        self.cutoff_A, self.skin_A, self.half, self.atoms_per_thread = (
-            cutoff_A,
-            skin_A,
-            half,
-            atoms_per_thread,
-        )
+        self.cutoff_A = cutoff_A
+        self.skin_A = skin_A
+        self.half = half
+        self.atoms_per_thread = atoms_per_thread
         self.threads = thread_count()
         self.builds = 0
         self.forget()
@@ -106,9 +104,13 @@ class SkinList:
             return Slab(number, first, homes, *grid.search(homes), int(low), int(high))
 
         self.slabs = in_threads(search, range(count))
-        self.points_A, self.owners, self.homes = grid.points_A, grid.owners, grid.homes
+        self.points_A = grid.points_A
+        self.owners = grid.owners
+        self.homes = grid.homes
         self._shifts_A = grid.points_A - positions_A.take(grid.owners, axis=0)
-        self._positions_A, self._cell_A, self._periodic = positions_A.copy(), cell_A.copy(), periodic
+        self._positions_A = positions_A.copy()
+        self._cell_A = cell_A.copy()
+        self._periodic = periodic
         self._inverse = np.linalg.pinv(cell_A)
         self.builds += 1
         return True
@@ -117,7 +119,8 @@ class SkinList:
         """Return the map from the list's cell to this one, or None if the list will not do."""
         if len(positions_A) != len(self._positions_A) or (periodic != self._periodic).any():
             return None
-        deformation, least_stretch = _IDENTITY, 1.0
+        deformation = _IDENTITY
+        least_stretch = 1.0
         if (cell_A != self._cell_A).any():
             if not periodic.all():
                 return None
@@ -158,7 +161,10 @@ def _approach(now: Floats, before: Floats, deformation: Floats) -> float:
     """Return the sum of the two longest moves that the deformation does not explain."""
     longest = second = 0.0
     for atom in range(len(now)):
-        move2, x, y, z = 0.0, before[atom, 0], before[atom, 1], before[atom, 2]
+        move2 = 0.0
+        x = before[atom, 0]
+        y = before[atom, 1]
+        z = before[atom, 2]
         for k in range(3):
             move2 += (
                 now[atom, k] - x * deformation[0, k] - y * deformation[1, k] - z * deformation[2, k]
@@ -173,7 +179,9 @@ def _approach(now: Floats, before: Floats, deformation: Floats) -> float:
 @kernel
 def _place(positions: Floats, owners: Ints, shifts: Floats, deformation: Floats, points: Floats) -> None:
     for point in range(len(points)):
-        x, y, z = shifts[point, 0], shifts[point, 1], shifts[point, 2]
+        x = shifts[point, 0]
+        y = shifts[point, 1]
+        z = shifts[point, 2]
         for k in range(3):
             shift = x * deformation[0, k] + y * deformation[1, k] + z * deformation[2, k]
             points[point, k] = positions[owners[point], k] + shift
@@ -183,11 +191,13 @@ def _place(positions: Floats, owners: Ints, shifts: Floats, deformation: Floats,
 def _pairs(
     points: Floats, owners: Ints, homes: Ints, offsets: Ints, found: Ints
 ) -> tuple[Ints, Ints, Floats]:
-    centres, others = np.empty(len(found), np.int64), np.empty(len(found), np.int64)
+    centres = np.empty(len(found), np.int64)
+    others = np.empty(len(found), np.int64)
     vectors = np.empty((len(found), 3))
     for atom in range(len(homes)):
         for pair in range(offsets[atom], offsets[atom + 1]):
-            centres[pair], others[pair] = atom, owners[found[pair]]
+            centres[pair] = atom
+            others[pair] = owners[found[pair]]
             for k in range(3):
                 vectors[pair, k] = points[found[pair], k] - points[homes[atom], k]
     return centres, others, vectors

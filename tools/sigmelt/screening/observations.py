@@ -24,13 +24,16 @@ ENERGY, VOLUME, SHEAR, OWN_FORCES, FORCES = range(5)
 _SIZE = Size(n_channels=1, n_coarse=3, max_l=3, n_fine=10, four_body=False, rows_per_coefficient=1)
 # Further elements are blends of these, so that the model's size does not grow with their number.
 _PAIR_CHANNELS, _MANY_BODY_CHANNELS = 7, 4
-_FORCE_ROWS, _FEWEST_DIRECTIONS, _MOST_DIRECTIONS = 4000, 4, 28
+_FORCE_ROWS = 4000
+_FEWEST_DIRECTIONS = 4
+_MOST_DIRECTIONS = 28
 _SAMPLED_FRAMES = 40
 # The distance to an atom's sixth neighbour stands for the spacing, up to that of a soft metal.
 _NEIGHBOUR, _SPACINGS_A = 6, (1.8, 3.4)
 # The log of the density: about that of two bonds to an atom, and of twelve.
 _LEAST_CONDENSED, _CLOSE_PACKED = 0.7, 2.5
-_SHORTEST_A, _DENSITY_CUTOFF_A = 0.7, 4.5
+_SHORTEST_A = 0.7
+_DENSITY_CUTOFF_A = 4.5
 # The spread to expect of a coefficient, relative to that of a many-body one.
 _PAIR_SPREAD, _CHEMICAL_SPREAD = 3.0, 0.5
 _triangle = cache(np.triu_indices)

@@ -43,7 +43,8 @@ _MOST_STRESS_NOISE = 40
 _ODD = 0.5
 # At this many errors from its prediction, a label's variance has grown by its squared misfit.
 _REDESCENT = 5
-_COEFFICIENT_SPREAD_EV, _ELEMENT_SPREAD_EV = 0.3, 30.0
+_COEFFICIENT_SPREAD_EV = 0.3
+_ELEMENT_SPREAD_EV = 30.0
 # The model's own faults repeat from frame to frame, so more frames than this make it no surer.
 _EFFECTIVE_FRAMES = 300
 

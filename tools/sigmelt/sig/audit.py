@@ -64,12 +64,15 @@ def audit(
     on_error: OnError = raise_error,
 ) -> Audit:
     """Pair records by structure and state. With no training mean at hand, the references' mean serves."""
-    by_key, means, scored = defaultdict(list), {}, []
+    by_key = defaultdict(list)
+    means = {}
+    scored = []
     for record in references:
         by_key[_key(record)].append(record)
     carried = training is None and all(start.training_mean for start in starts)
     for start in starts:
-        where, state = start.where, state_of(start)
+        where = start.where
+        state = state_of(start)
         if not carried and state not in means:
             if not (fitting := _of_state(training or references, start)) and training:
                 raise InputError(

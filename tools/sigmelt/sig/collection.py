@@ -80,7 +80,8 @@ class _Stored:
     def offer(self, entry: Entry) -> str:
         new = None
         for row in self._near(entry):
-            new, old = new or entry.record(), self.entries[row].record()
+            new = new or entry.record()
+            old = self.entries[row].record()
             if _same_result(new, old):
                 better = _rank(new) > _rank(old)
                 continued = (
@@ -104,7 +105,8 @@ def _content(record: Sigma) -> tuple[object, ...]:
 
 
 def _same_result(first: Sigma, second: Sigma) -> bool:
-    ours, theirs = state_of(first), state_of(second)
+    ours = state_of(first)
+    theirs = state_of(second)
     if _rank(first)[0] == _rank(second)[0]:
         if not same_state(ours, theirs):
             return False

@@ -30,10 +30,13 @@ def atom_order(structure: Structure) -> Ints:
 
 def fingerprint(structure: Structure, where: str = "structure") -> Floats:
     """Return each atom's overlap eigenvalues, largest first, shape (n_atoms, length), in `atom_order`."""
-    around, rows = surroundings(structure, where), []
+    around = surroundings(structure, where)
+    rows = []
     for atoms in np.array_split(atom_order(structure), 1 + len(structure.symbols) // 64):
-        vectors_A, amplitudes = around.vectors_A[atoms], around.amplitudes[atoms]
-        radii_A, squares = _RADII_A[around.numbers[atoms]], (vectors_A**2).sum(axis=2)
+        vectors_A = around.vectors_A[atoms]
+        amplitudes = around.amplitudes[atoms]
+        radii_A = _RADII_A[around.numbers[atoms]]
+        squares = (vectors_A**2).sum(axis=2)
         widths = radii_A[:, :, None] ** 2 + radii_A[:, None] ** 2
         gaps = squares[:, :, None] + squares[:, None] - 2 * vectors_A @ vectors_A.mT
         scales = amplitudes * (2**0.5 * radii_A) ** 1.5
@@ -57,7 +60,9 @@ def element_pairs(query: Floats, others: Floats, counts: Sequence[int]) -> Itera
 
 def _costs(query: Floats, others: Floats) -> Floats:
     """Return the distances between atoms, shape (n_others, n, n), with the smaller cell repeated."""
-    ours, theirs, shared = query.astype(float), others.astype(float), min(query.shape[1], others.shape[2])
+    ours = query.astype(float)
+    theirs = others.astype(float)
+    shared = min(query.shape[1], others.shape[2])
     products = (theirs.reshape(-1, others.shape[2])[:, :shared] @ ours[:, :shared].T).reshape(
         len(others), -1, len(ours)
     )
@@ -77,7 +82,8 @@ def _pairings(size: int) -> Floats:
 
 def distances(query: Floats, others: Floats, counts: Sequence[int]) -> Floats:
     """Return the least mean distance over pairings of like atoms, from `query` to each of `others`."""
-    total, step = np.zeros(len(others)), max(2**22 // lcm(len(query), others.shape[1]) ** 2, 1)
+    total = np.zeros(len(others))
+    step = max(2**22 // lcm(len(query), others.shape[1]) ** 2, 1)
     for start in range(0, len(others), step):
         for ours, theirs in element_pairs(query, others[start : start + step], counts):
             costs = _costs(ours, theirs)
@@ -92,7 +98,8 @@ def distances(query: Floats, others: Floats, counts: Sequence[int]) -> Floats:
 
 def assign_sites(target: Structure, target_print: Floats, donor: Structure, donor_print: Floats) -> Ints:
     """Return for each atom of `target` the atom of `donor` that the Hungarian method pairs it with."""
-    rows, first = [], 0
+    rows = []
+    first = 0
     for ours, theirs in element_pairs(target_print, donor_print[None], list(target.composition.values())):
         costs = _costs(ours, theirs)[0]
         # Among atoms that symmetry makes alike, keep the order.

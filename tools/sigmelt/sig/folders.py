@@ -55,7 +55,8 @@ def has_fields(pattern: str) -> bool:
 
 def folder_for(pattern: str, subject: Sigma | Frame | None, where: str) -> Path:
     """Fill in `--into`. The folder is always below the part of it that comes before the first field."""
-    filled, root = "", None
+    filled = ""
+    root = None
     for text, match in zip_longest(_FIELD.split(pattern)[::2], _FIELD.finditer(pattern)):
         filled += text
         if match and match[1] is None:
@@ -85,7 +86,8 @@ def _field(name: str, subject: Sigma | Frame | None, where: str) -> str:
 
 
 def _check_size(target: Target, folder: Path) -> None:
-    n_frequencies, n_functions = len(target.omega_eV), component_count(target.setup.blocks)
+    n_frequencies = len(target.omega_eV)
+    n_functions = component_count(target.setup.blocks)
     if n_frequencies > MAX_FREQUENCIES or n_frequencies * n_functions > MAX_START_VALUES:
         cause = (
             f"its start needs {n_functions} functions at {n_frequencies} frequencies, and the limits are "
@@ -98,7 +100,8 @@ class Writer:
     """Call it with a record to write one folder. It returns the folder, and notes for the user."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings, self._written = settings, dict[str, str]()
+        self.settings = settings
+        self._written = dict[str, str]()
         self._mu_records: dict[str, list[Sigma]] = {}
         for record in settings.mu_records or []:
             if record.mu_eV is not None:
@@ -126,7 +129,9 @@ class Writer:
 
     def _files(self, folder: Path, subject: Sigma | Frame | None, name: str) -> tuple[Files, list[str]]:
         settings = self.settings
-        target, start, notes = self._target(folder, subject, name), None, list[str]()
+        target = self._target(folder, subject, name)
+        start = None
+        notes = list[str]()
         _check_size(target, folder)
         if isinstance(subject, Sigma) and not settings.cold:
             record = subject if settings.mu_records is None else self._with_other_mu(subject, name)

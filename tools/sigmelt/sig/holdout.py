@@ -36,7 +36,8 @@ def read_holdout(path: Path) -> Holdout:
     except (msgspec.DecodeError, RecursionError) as error:
         remedy = 'Write it as {"format": "holdout/1", "volume_A3_per_atom": [7.9, 9.8]}'
         raise InputError(path, str(error), remedy) from None
-    digest, seal = hashlib.sha256(path.read_bytes()).hexdigest(), path.with_name(f"{path.name}.sha256")
+    digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    seal = path.with_name(f"{path.name}.sha256")
     if not seal.exists():
         write_bytes(seal, f"{digest}  {path.name}\n".encode())
     elif not read_text(seal).lower().startswith(digest):

@@ -52,7 +52,9 @@ class Retriever:
     """Call it with a frame to get a sigma record. `notes` collects what the user should know."""
 
     def __init__(self, archive: Archive, query: Query = Query()) -> None:
-        self.searcher, self.query, self.notes = Searcher(archive, query.admitted), query, dict[str, None]()
+        self.searcher = Searcher(archive, query.admitted)
+        self.query = query
+        self.notes = dict[str, None]()
 
     def __call__(self, frame: Frame) -> Sigma:
         query = self.query
@@ -68,7 +70,10 @@ class _Search:
     """The donors of one frame. The first one placed gives the layout that all are projected on."""
 
     def __init__(self, searcher: Searcher, query: Query, frame: Frame, eligible: Eligible) -> None:
-        self.searcher, self.query, self.frame, self.eligible = searcher, query, frame, eligible
+        self.searcher = searcher
+        self.query = query
+        self.frame = frame
+        self.eligible = eligible
         self.fingerprint = fingerprint(frame.structure, frame.where)
         self.setup: Setup | None = None
         self._objection: str | None = None
@@ -82,7 +87,8 @@ class _Search:
             try:
                 yield self._place(hit)
             except TransferError as error:
-                self._objection, rejected = self._objection or str(error), rejected + 1
+                self._objection = self._objection or str(error)
+                rejected = rejected + 1
                 if rejected == _MAX_REJECTED:
                     return
 
@@ -91,7 +97,8 @@ class _Search:
         record = self.searcher.archive[int(group.rows[hit.position])]
         setup = self.setup or Setup(**{name: getattr(record, name) for name in Setup.__struct_fields__})
         if self.setup is None:
-            setup.structure, setup.blocks = self.frame.structure, []
+            setup.structure = self.frame.structure
+            setup.blocks = []
             setup.dft = None  # the donor's, which the run need not share
             setup.orbital_frame = (self.query.like or record).orbital_frame
         functions = None
@@ -104,7 +111,8 @@ class _Search:
                 raise TransferError("the donors have different numbers of components")
             else:
                 functions = Functions.as_stored(record)
-        self.setup, self._n_columns = setup, len(record.sigma_inf_eV or [])
+        self.setup = setup
+        self._n_columns = len(record.sigma_inf_eV or [])
         return _Placed(hit, record, float(group.volumes_A3_per_atom[hit.position]), functions)
 
     def _nearest(
@@ -166,13 +174,15 @@ def _chemical_potential(
     search: _Search, donors: list[_Placed], weights: Floats
 ) -> tuple[float | None, str | None]:
     """Return μ and how it was found."""
-    query, values_eV = search.query, [donor.record.mu_eV for donor in donors]
+    query = search.query
+    values_eV = [donor.record.mu_eV for donor in donors]
     copied_eV = None if None in values_eV else float(weights @ np.array(values_eV, float))
     if copied_eV is not None and query.method == Method.volume and len(donors) == 2:
         return copied_eV, "interpolated"
     if not query.correct_mu or (copied_eV is not None and donors[0].hit.distance < SAME):
         return copied_eV, None if copied_eV is None else "copied"
-    searcher, groups = search.searcher, search.eligible.for_mu
+    searcher = search.searcher
+    groups = search.eligible.for_mu
     known = {number: searcher.group(number).has_mu.copy() for number in groups}
     if query.exclude_self:
         hits = searcher.ranked(search.frame.structure, search.fingerprint, groups)
@@ -194,7 +204,8 @@ def _chemical_potential(
 
 
 def _combine(search: _Search, donors: list[_Placed], weights: Floats) -> Sigma:
-    setup, frame = search.setup or donors[0].record, search.frame
+    setup = search.setup or donors[0].record
+    frame = search.frame
     mu_eV, mu_method = _chemical_potential(search, donors, weights)
     fields: dict[str, Any] = {"sigma_inf_eV": None, "legendre_eV": None}
     missing = "no donor has a chemical potential" if mu_eV is None else None

@@ -51,7 +51,8 @@ def compare(found: Sigma, reference: Sigma) -> Errors:
 
 def compare_mean(mean: TrainingMean, reference: Sigma) -> Errors:
     """Score the mean of a training set as if it were a prediction."""
-    mu_eV, names = _gap(mean.mu_eV, reference.mu_eV), _orbital_names(reference)
+    mu_eV = _gap(mean.mu_eV, reference.mu_eV)
+    names = _orbital_names(reference)
     if not (names and set(names.values()) <= mean.orbitals.keys()):
         return Errors(mu_error_eV=mu_eV)
     means = [mean.orbitals[name] for name in names.values()]
@@ -68,11 +69,9 @@ def _gap(first: float | None, second: float | None) -> float | None:
 def _errors(
     table: Floats, static: bool, counted_eV: Floats | None, reference: Sigma, mu_eV: float | None
 ) -> Errors:
-    truth, count, beta = (
-        coefficients_eV(reference),
-        len(reference.legendre_eV or []),
-        reference.beta_per_eV or 1,
-    )
+    truth = coefficients_eV(reference)
+    count = len(reference.legendre_eV or [])
+    beta = reference.beta_per_eV or 1
     table = np.pad(table, ((0, len(truth) - len(table)), (0, 0)))
 
     def dynamic_eV(values: Floats) -> Complexes:
@@ -84,7 +83,8 @@ def _errors(
 
     exact_eV = dynamic_eV(truth)
     gaps_eV = dynamic_eV(table) - exact_eV
-    band_eV, fields = rms(gaps_eV[:, :BAND]), {}
+    band_eV = rms(gaps_eV[:, :BAND])
+    fields = {}
     if static and reference.complete:
         shifts_eV = (table - truth[:, :1])[:count, 0]
         fields = {"sigma_inf_mae_eV": float(abs(shifts_eV).mean()), "sigma_inf_eV": rms(shifts_eV)}
@@ -120,7 +120,9 @@ def _orbital_names(record: Sigma) -> dict[int, str]:
 
 
 def mean_of(records: Iterable[Sigma]) -> TrainingMean:
-    series, statics, mu_eV = defaultdict(list), defaultdict[str, list[float]](list), []
+    series = defaultdict(list)
+    statics = defaultdict[str, list[float]](list)
+    mu_eV = []
     for record in records:
         mu_eV += [] if record.mu_eV is None else [record.mu_eV]
         for row, name in _orbital_names(record).items():

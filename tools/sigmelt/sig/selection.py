@@ -42,7 +42,10 @@ def select(
     on_error: OnError = raise_error,
 ) -> Selection:
     """Return `count` distinct frames that represent the rest, or all if there are no more than that."""
-    size, pool, covered, seen = max(POOL, 5 * count), {}, 0, set()
+    size = max(POOL, 5 * count)
+    pool = {}
+    covered = 0
+    seen = set()
     if min(size, len(frames)) > MAX_POOL and count < len(frames):
         cause = f"choosing {count} of so many is beyond the limit of {MAX_POOL // 5}"
         raise InputError(frames[0].source, cause, "Split the file, and choose from each part")

@@ -63,7 +63,8 @@ def encode(
             drafts += _read_source(Path(source), options, on_error)
         except (InputError, OSError) as error:
             on_error(error)
-    states, orders = [state_of(record) for record, _ in drafts], defaultdict[State, int](int)
+    states = [state_of(record) for record, _ in drafts]
+    orders = defaultdict[State, int](int)
     for state, (_, fit) in zip(states, drafts, strict=True):
         orders[state] = max(orders[state], fit.expansion.n_legendre if fit else 0)
     return [
@@ -127,7 +128,8 @@ def _read_frame(frame: Frame, folder: Path, options: Options) -> _Draft:
         record, fit = _draft(grid, frame.id, frame.source, replace(options, given=given), static=False)
     elif "ef" in frame.keys:
         setup = complete_setup(setup_of_frames(), None, given, frame.where)
-        record, fit = _new_record(setup, frame.id, frame.source, given), None
+        record = _new_record(setup, frame.id, frame.source, given)
+        fit = None
         record.missing_reason = "the frame gives the chemical potential alone"
     else:
         cause = "the frame has neither a sig_file nor an EF key"
@@ -172,7 +174,8 @@ def _new_record(setup: Setup, identity: str, source: str, given: Supplied) -> Si
 def _read_run(path: Path, options: Options) -> _Draft:
     _, code = code_of(path)
     try:
-        grid, run = code.read_sigma(path), code.run_of(path)
+        grid = code.read_sigma(path)
+        run = code.run_of(path)
     except NoStaticPartError as error:
         if not options.partial:
             raise
@@ -183,7 +186,8 @@ def _read_run(path: Path, options: Options) -> _Draft:
     if run:
         history = code.read_history(run)
         verdict = judge(history, options.rule, grid)
-        record.converged, record.convergence_reason = verdict.converged, verdict.reason
+        record.converged = verdict.converged
+        record.convergence_reason = verdict.reason
         if history.solves:
             record.energy_eV = history.solves[-1].energy_eV
             record.occupancies = list(history.solves[-1].n_imp) or None

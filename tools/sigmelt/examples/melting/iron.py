@@ -11,15 +11,23 @@ import numpy as np
 
 from sigmelt.potentials.eam_table import EamTable, write_eam_table
 
-EPSILON_EV, A_A, N, M, C = 0.1662, 3.4714, 5.93, 4.788, 16.55
-FADE_A, CUTOFF_A = 3.5, 4.1
+EPSILON_EV = 0.1662
+A_A = 3.4714
+N = 5.93
+M = 4.788
+C = 16.55
+FADE_A = 3.5
+CUTOFF_A = 4.1
 
 
 def iron(exponent: float = N) -> EamTable:
-    r_A, density = np.linspace(0, CUTOFF_A, 2001), np.linspace(0, 1500, 5001)
+    r_A = np.linspace(0, CUTOFF_A, 2001)
+    density = np.linspace(0, 1500, 5001)
     x = np.clip((CUTOFF_A - r_A) / (CUTOFF_A - FADE_A), 0, 1)
-    fade, ratio = x**3 * (10 - 15 * x + 6 * x**2), A_A / np.maximum(r_A, 0.5)
-    embedding_eV, pair_eV = -EPSILON_EV * C * np.sqrt(density), EPSILON_EV * ratio**exponent * fade
+    fade = x**3 * (10 - 15 * x + 6 * x**2)
+    ratio = A_A / np.maximum(r_A, 0.5)
+    embedding_eV = -EPSILON_EV * C * np.sqrt(density)
+    pair_eV = EPSILON_EV * ratio**exponent * fade
     radial = (values[None, None] for values in (ratio**M * fade, r_A * pair_eV))
     return EamTable(("Fe",), density[1], r_A[1], CUTOFF_A, embedding_eV[None], *radial)
 

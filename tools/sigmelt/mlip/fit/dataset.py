@@ -17,7 +17,8 @@ from sigmelt.potentials.neighbours import check_apart
 from sigmelt.screening import compositions
 from sigmelt.screening.screen import ISOLATED_A, is_isolated, is_vouched_for
 
-MAX_FRAMES, MAX_ATOMS = 50_000, 20_000
+MAX_FRAMES = 50_000
+MAX_ATOMS = 20_000
 # A quarter of the shortest bond there is. Closer atoms are a mistake, and their forces would rule the fit.
 CLOSEST_A = 0.2
 

@@ -26,7 +26,9 @@ def errors_of(compared: Compared) -> Errors:
 
 
 def _values(frame: Labelled) -> list[Floats | None]:
-    energy, forces, stress = frame.energy_eV, frame.forces_eV_per_A, frame.stress_eV_per_A3
+    energy = frame.energy_eV
+    forces = frame.forces_eV_per_A
+    stress = frame.stress_eV_per_A3
     return [
         None if energy is None else np.array([energy / len(frame.numbers)]),
         None if forces is None else forces.ravel(),

@@ -12,7 +12,8 @@ from libsigio.units import Floats, Ints
 from sigmelt.potentials import copies
 from sigmelt.potentials.neighbours import find_pairs
 
-_TRAINING, _LEFT_OUT = 0, 3
+_TRAINING = 0
+_LEFT_OUT = 3
 _SHELLS_A = np.linspace(1.0, 4.5, 8)
 _REACH_A = 5.0
 # Far above the effect of printing positions to five decimals, and far below that of any real change.
@@ -96,13 +97,16 @@ def _parts(frames: Sequence[Labelled], near: copies.Nearness, wanted: Ints, rng:
     groups = _groups(near, len(frames), max(1, int(wanted[wanted > 0].min()) // 2))
     # A model cannot be asked about an element that it was never shown.
     holders = Counter(number for group in groups for number in _numbers(frames, group))
-    part, room = np.zeros(len(frames), int), wanted.astype(float)
+    part = np.zeros(len(frames), int)
+    room = wanted.astype(float)
     for index in rng.permutation(len(groups)):
-        group, held = groups[index], int(room.argmax())
+        group = groups[index]
+        held = int(room.argmax())
         if len(group) <= room[held] + wanted[held] / 5 and room[held] > 0:
             numbers = _numbers(frames, group)
             if all(holders[number] > 1 for number in numbers):
-                part[group], room[held] = held + 1, room[held] - len(group)
+                part[group] = held + 1
+                room[held] = room[held] - len(group)
                 holders.subtract(numbers)
     # Where a chain was cut, the later set gives up the frames that touch an earlier one.
     part[copies.parts_touched(near, part) & ((1 << part) - 1) > 0] = _LEFT_OUT

@@ -20,7 +20,8 @@ MAX_ELEMENTS = 16
 _CUTOFF = 1.85
 # Where the radial functions begin, as a share of the cutoff: atoms of a hot metal come no closer.
 _INNERMOST = 0.4
-_STEPS, _MOST_COEFFICIENTS = 128, 7000
+_STEPS = 128
+_MOST_COEFFICIENTS = 7000
 _PERIOD_ENDS = np.array([0, 2, 10, 18, 36, 54, 86, 118])
 # The lanthanide contraction makes the sixth period much like the fifth.
 _PERIOD_TRAIT = np.array([0, -6, -4.2, -2.7, -1.15, 0.4, 0.75, 1.2])
@@ -87,7 +88,8 @@ def make_basis(elements: Ints, spacing_A: float, size: Size, shortest_A: float =
 def chemical_channels(elements: Ints, most: int) -> Floats:
     """Return orthogonal weights (n_elements, up to `most`) of unit RMS: plain, by group, by period."""
     period = np.searchsorted(_PERIOD_ENDS, elements)
-    from_start, from_end = elements - _PERIOD_ENDS[period - 1], 18 + elements - _PERIOD_ENDS[period]
+    from_start = elements - _PERIOD_ENDS[period - 1]
+    from_end = 18 + elements - _PERIOD_ENDS[period]
     group = np.where(from_start <= 2, from_start, np.maximum(from_end, 3))
     candidates = [np.ones(len(elements)), group, _PERIOD_TRAIT[period], group**2, *np.eye(len(elements))]
     found: list[Floats] = []
@@ -137,7 +139,8 @@ def _harmonics(max_l: int) -> tuple[Ints, Floats]:
 
 def _program(channels: Floats, n_constants: int, size: Size) -> tuple[Ints, Floats, int]:
     """Return the terms, their factors, and how many of the registers that they fill are features."""
-    (n_elements, n_channels), n_harmonics = channels.shape, (size.max_l + 1) ** 2
+    (n_elements, n_channels) = channels.shape
+    n_harmonics = (size.max_l + 1) ** 2
     pair = np.arange(n_elements * size.n_fine).reshape(n_elements, -1)
     one, *constants = range(pair.size, pair.size + n_constants)
     density = (

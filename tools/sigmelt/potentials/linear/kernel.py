@@ -22,29 +22,53 @@ def summed_features(
     moves_A: (n_atoms, 3, 1 + n_motions). strains: (3, 3, 1 + n_motions). Column 0 of both is zero.
     The other tables are described in `Basis`.
     """
-    width, n_harmonics, n_fine = strains.shape[2], harmonics.shape[1] // 4, radial.shape[1] - n_coarse
-    n_pair, n_registers, span = len(channels) * n_fine, terms[:, 0].max() + 1, n_harmonics * width
-    features, registers = np.zeros((slots.max() + 1, n_features, width)), np.zeros((n_registers, width))
+    width = strains.shape[2]
+    n_harmonics = harmonics.shape[1] // 4
+    n_fine = radial.shape[1] - n_coarse
+    n_pair = len(channels) * n_fine
+    n_registers = terms[:, 0].max() + 1
+    span = n_harmonics * width
+    features = np.zeros((slots.max() + 1, n_features, width))
+    registers = np.zeros((n_registers, width))
     first = n_pair + len(constants)
     densities = registers[first : first + channels.shape[1] * n_coarse * n_harmonics].reshape(-1, span)
-    f, df, unit = np.empty(radial.shape[1]), np.empty(radial.shape[1]), np.empty(3)
-    monomials, y = np.ones(len(powers)), np.empty(harmonics.shape[1] if width > 1 else n_harmonics)
-    turn, dr = np.zeros((3, width)), np.zeros(width)
-    turned, stretched = np.zeros((n_harmonics, width)), np.zeros((n_harmonics, width))
-    flat_turned, flat_stretched, pair = turned.reshape(-1), stretched.reshape(-1), 0
+    f = np.empty(radial.shape[1])
+    df = np.empty(radial.shape[1])
+    unit = np.empty(3)
+    monomials = np.ones(len(powers))
+    y = np.empty(harmonics.shape[1] if width > 1 else n_harmonics)
+    turn = np.zeros((3, width))
+    dr = np.zeros(width)
+    turned = np.zeros((n_harmonics, width))
+    stretched = np.zeros((n_harmonics, width))
+    flat_turned = turned.reshape(-1)
+    flat_stretched = stretched.reshape(-1)
+    pair = 0
     for atom in range(len(kinds)):
         registers[:] = 0
         for n in range(len(constants)):
             registers[n_pair + n, 0] = constants[n]
         while pair < len(centres) and centres[pair] == atom:
-            other, vx, vy, vz = others[pair], vectors_A[pair, 0], vectors_A[pair, 1], vectors_A[pair, 2]
-            pair, r, kind = pair + 1, np.sqrt(vx * vx + vy * vy + vz * vz), kinds[other]
-            unit[0], unit[1], unit[2] = vx / r, vy / r, vz / r
+            other = others[pair]
+            vx = vectors_A[pair, 0]
+            vy = vectors_A[pair, 1]
+            vz = vectors_A[pair, 2]
+            pair = pair + 1
+            r = np.sqrt(vx * vx + vy * vy + vz * vz)
+            kind = kinds[other]
+            unit[0] = vx / r
+            unit[1] = vy / r
+            unit[2] = vz / r
             row = min(int(r / step_A), len(radial) - 4)
             t = r / step_A - row
             for n in range(len(f)):
-                a, b, c, d = radial[row, n], radial[row + 1, n], radial[row + 2, n], radial[row + 3, n]
-                linear, square, cube = (c - a) / 2, (a + c) / 2 - b, (d - a) / 6 + (b - c) / 2
+                a = radial[row, n]
+                b = radial[row + 1, n]
+                c = radial[row + 2, n]
+                d = radial[row + 3, n]
+                linear = (c - a) / 2
+                square = (a + c) / 2 - b
+                cube = (d - a) / 6 + (b - c) / 2
                 f[n] = (a + 4 * b + c) / 6 + t * (linear + t * (square + t * cube))
                 df[n] = (linear + t * (2 * square + 3 * t * cube)) / step_A
             for h in range(len(y)):
@@ -63,18 +87,18 @@ def summed_features(
                 for q in range(width):
                     dr[q] = unit[0] * turn[0, q] + unit[1] * turn[1, q] + unit[2] * turn[2, q]
                 for h in range(n_harmonics):
-                    gx, gy, gz = (
-                        y[n_harmonics + h] / r,
-                        y[2 * n_harmonics + h] / r,
-                        y[3 * n_harmonics + h] / r,
-                    )
-                    outward, value = gx * unit[0] + gy * unit[1] + gz * unit[2], y[h]
+                    gx = y[n_harmonics + h] / r
+                    gy = y[2 * n_harmonics + h] / r
+                    gz = y[3 * n_harmonics + h] / r
+                    outward = gx * unit[0] + gy * unit[1] + gz * unit[2]
+                    value = y[h]
                     for q in range(width):
                         turned[h, q] = gx * turn[0, q] + gy * turn[1, q] + gz * turn[2, q] - outward * dr[q]
                     for q in range(width):
                         stretched[h, q] = value * dr[q]
                 for n in range(n_fine):
-                    slope, at = df[n_coarse + n], kind * n_fine + n
+                    slope = df[n_coarse + n]
+                    at = kind * n_fine + n
                     for q in range(width):
                         registers[at, q] += slope * dr[q]
             for h in range(n_harmonics):
@@ -83,7 +107,8 @@ def summed_features(
                 registers[kind * n_fine + n, 0] += f[n_coarse + n]
             for channel in range(channels.shape[1]):
                 for n in range(n_coarse):
-                    value, slope = channels[kind, channel] * f[n], channels[kind, channel] * df[n]
+                    value = channels[kind, channel] * f[n]
+                    slope = channels[kind, channel] * df[n]
                     at = channel * n_coarse + n
                     for k in range(span):
                         densities[at, k] += value * flat_turned[k] + slope * flat_stretched[k]
@@ -101,8 +126,11 @@ def _run_terms(registers: Floats, terms: Ints, factors: Floats, total: Floats) -
     """Sum each register's products, with the product rule. `total` is scratch, and is left as zeros."""
     total[:] = 0
     for t in range(len(terms)):
-        at, i, j = terms[t, 0], terms[t, 1], terms[t, 2]
-        left, right = factors[t] * registers[i, 0], factors[t] * registers[j, 0]
+        at = terms[t, 0]
+        i = terms[t, 1]
+        j = terms[t, 2]
+        left = factors[t] * registers[i, 0]
+        right = factors[t] * registers[j, 0]
         if len(total) == 1:
             registers[at, 0] += left * registers[j, 0]
             continue
@@ -111,4 +139,5 @@ def _run_terms(registers: Floats, terms: Ints, factors: Floats, total: Floats) -
         if t + 1 == len(terms) or terms[t + 1, 0] != at:
             total[0] /= 2
             for q in range(len(total)):
-                registers[at, q], total[q] = registers[at, q] + total[q], 0
+                registers[at, q] = registers[at, q] + total[q]
+                total[q] = 0

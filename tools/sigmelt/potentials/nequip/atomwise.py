@@ -19,7 +19,8 @@ def mix(
     add: bool = False,
 ) -> None:
     """Set `result` to the sum of linear maps of their arguments, or with `add` increase it by that."""
-    targets, lanes = terms[0][0].targets, code.lanes
+    targets = terms[0][0].targets
+    lanes = code.lanes
     code.synchronise()
 
     def row(
@@ -50,7 +51,8 @@ def mix(
 def gate_forward(code: Code, layout: LayerLayout, inputs: Memory, hidden: Memory, outputs: Memory) -> None:
     for number, gate in enumerate(layout.layer.gates):
         with code.loop(0, layout.outputs.widths[number], code.lanes) as channel:
-            before, after = hidden.at(channel), outputs.at(channel)
+            before = hidden.at(channel)
+            after = outputs.at(channel)
             value = _activate(gate.activation, before[layout.hidden.starts[gate.scalars]])[0] * gate.factor
             for m, place in enumerate(layout.outputs.components(number)):
                 result = (
@@ -65,7 +67,8 @@ def gate_backward(code: Code, layout: LayerLayout, hidden: Memory, d_outputs: Me
     """Replace the hidden features by the energy's derivatives with respect to them."""
     for number, gate in enumerate(layout.layer.gates):
         with code.loop(0, layout.outputs.widths[number], code.lanes) as channel:
-            before, scalars = hidden.at(channel), layout.hidden.starts[gate.scalars]
+            before = hidden.at(channel)
+            scalars = layout.hidden.starts[gate.scalars]
             value, slope = _activate(gate.activation, before[scalars])
             d_after = [
                 d_outputs.at(channel)[place] * gate.factor for place in layout.outputs.components(number)
@@ -82,10 +85,8 @@ def gate_backward(code: Code, layout: LayerLayout, hidden: Memory, d_outputs: Me
 def carry_backward(code: Code, layout: LayerLayout, d_outputs: Memory, d_inputs: Memory) -> None:
     for number, gate in enumerate(layout.layer.gates):
         if gate.carried is not None:
-            source, target = (
-                d_outputs.at(layout.outputs.starts[number]),
-                d_inputs.at(layout.inputs.starts[gate.carried]),
-            )
+            source = d_outputs.at(layout.outputs.starts[number])
+            target = d_inputs.at(layout.inputs.starts[gate.carried])
             with code.loop(
                 0, layout.outputs.widths[number] * layout.outputs.blocks[number].size, code.lanes
             ) as n:

@@ -35,7 +35,8 @@ class Neighbourhood:
 class _Edge:
     def __init__(self, layout: LayerLayout, around: Neighbourhood, index: Index) -> None:
         record = around.edges.at(index, EDGE_SIZE)
-        self.unit, self.place = [record.spread(axis) for axis in range(3)], record.spread(3)
+        self.unit = [record.spread(axis) for axis in range(3)]
+        self.place = record.spread(3)
         self.radial = around.radial.at(record.integer(4), layout.radial.shape[1])
         self.neighbour = record.integer(5)
         self.sent = around.sent.at(self.neighbour, layout.inputs.size)
@@ -101,7 +102,8 @@ def convolve(code: Code, layout: LayerLayout, around: Neighbourhood, result: Mem
             matrices = [edge.matrix(product) for product in products.values()]
             with code.loop(0, layout.inputs.widths[source], code.lanes) as channel:
                 sent = [edge.sent.at(channel)[place] for place in layout.inputs.components(source)]
-                sums, weights = messages.at(channel), edge.weights(start, len(products), channel)
+                sums = messages.at(channel)
+                weights = edge.weights(start, len(products), channel)
                 for number, matrix, (weight, _) in zip(products, matrices, weights, strict=True):
                     # The weight goes on whichever side has fewer components.
                     weighted = [weight * x for x in sent] if len(sent) < len(matrix) else None
@@ -134,7 +136,8 @@ def convolve_backward(
     coupled = {}
     scratch = code.private(scratch, coupled_size(layout))
     for source, products, _ in layout.groups:
-        coupled[source], count = scratch, sum(len(_entries(p)) for p in products.values())
+        coupled[source] = scratch
+        count = sum(len(_entries(p)) for p in products.values())
         with code.loop(0, layout.inputs.widths[source], code.lanes) as channel:
             places = iter(range(0, count * code.lanes, code.lanes))
             for number, product in products.items():
@@ -147,7 +150,8 @@ def convolve_backward(
 
     def channels(edge: _Edge, group: Any, degrees: list[int], channel: Index, sums: list[Any]) -> list[Any]:
         source, products, start = group
-        places, (d_place, *flat) = layout.inputs.components(source), sums
+        places = layout.inputs.components(source)
+        (d_place, *flat) = sums
         d_harmonics = {degree: [flat.pop(0) for _ in range(2 * degree + 1)] for degree in degrees}
         sent = [edge.sent.at(channel)[place] for place in places]
         target = d_sent and d_sent.at(edge.neighbour, layout.inputs.size).at(channel)
@@ -209,7 +213,8 @@ def _product_backward(
         inputs, harmonics, d_inputs, d_harmonics = harmonics, inputs, d_harmonics, d_inputs
     d_weight: Any = 0.0
     for a, outer in enumerate(inputs):
-        weighted, total = weight * outer, 0.0
+        weighted = weight * outer
+        total = 0.0
         for b, place in (entry[1:] for entry in entries if entry[0] == a):
             value = coupled[place]
             total += value * harmonics[b]

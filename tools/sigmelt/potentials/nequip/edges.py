@@ -42,23 +42,40 @@ def find_edges(
     points: Floats, types: Ints, ranks: Ints, slab: Slab, cutoffs: Floats, intervals: int, edges: Edges
 ) -> float:
     """Fill `edges`, and return the shortest. `ranks` gives each point's row among the features."""
-    count, closest, (ends, near, records, gradients) = U(0), np.inf, edges
-    whole, others, squares, steps = records.view(np.int32), slab.others, cutoffs**2, intervals / cutoffs
+    count = U(0)
+    closest = np.inf
+    (ends, near, records, gradients) = edges
+    whole = records.view(np.int32)
+    others = slab.others
+    squares = cutoffs**2
+    steps = intervals / cutoffs
     for k in range(len(slab.homes)):
-        home, first = slab.homes[k], count
-        x, y, z, a = points[home, 0], points[home, 1], points[home, 2], U(types[home])
+        home = slab.homes[k]
+        first = count
+        x = points[home, 0]
+        y = points[home, 1]
+        z = points[home, 2]
+        a = U(types[home])
         for pair in range(U(slab.offsets[k]), U(slab.offsets[k + 1])):
             j = near[count] = others[pair]
             r2 = (points[j, 0] - x) ** 2 + (points[j, 1] - y) ** 2 + (points[j, 2] - z) ** 2
             count += U(r2 < squares[a, U(types[j])])
         for edge in range(first, count):
             j = near[edge]
-            dx, dy, dz = points[j, 0] - x, points[j, 1] - y, points[j, 2] - z
+            dx = points[j, 0] - x
+            dy = points[j, 1] - y
+            dz = points[j, 2] - z
             r = np.sqrt(dx * dx + dy * dy + dz * dz)
-            position, inverse = r * steps[a, U(types[j])], 1 / r
-            interval, closest = min(int(position), intervals - 1), min(closest, r)
-            records[edge, 0], records[edge, 1], records[edge, 2] = dx * inverse, dy * inverse, dz * inverse
-            records[edge, 3], whole[edge, 4], whole[edge, 5] = position - interval, interval, ranks[j]
+            position = r * steps[a, U(types[j])]
+            inverse = 1 / r
+            interval = min(int(position), intervals - 1)
+            closest = min(closest, r)
+            records[edge, 0] = dx * inverse
+            records[edge, 1] = dy * inverse
+            records[edge, 2] = dz * inverse
+            records[edge, 3] = position - interval
+            whole[edge, 4] = interval
+            whole[edge, 5] = ranks[j]
         ends[k + 1] = count
     gradients[:count] = 0
     return closest
@@ -75,30 +92,46 @@ def edge_forces(
     energies: Floats,
 ) -> Floats:
     """Return the forces on the slab's points, with ZBL's. Add ZBL's energy to that of the slab's centres."""
-    forces, low, (ends, near, records, gradients) = np.zeros((slab.high - slab.low, 3)), U(slab.low), edges
-    whole, steps, widths = records.view(np.int32), intervals / cutoffs, cutoffs / intervals
+    forces = np.zeros((slab.high - slab.low, 3))
+    low = U(slab.low)
+    (ends, near, records, gradients) = edges
+    whole = records.view(np.int32)
+    steps = intervals / cutoffs
+    widths = cutoffs / intervals
     for k in range(len(slab.homes)):
-        home, a = slab.homes[k], U(types[slab.homes[k]])
+        home = slab.homes[k]
+        a = U(types[slab.homes[k]])
         fx = fy = fz = energy = 0.0
         for edge in range(U(ends[k]), U(ends[k + 1])):
-            j, position = near[edge], whole[edge, 4] + np.float64(records[edge, 3])
+            j = near[edge]
+            position = whole[edge, 4] + np.float64(records[edge, 3])
             b = U(types[j])
-            r, by_r = position * widths[a, b], gradients[edge, 3] * steps[a, b]
+            r = position * widths[a, b]
+            by_r = gradients[edge, 3] * steps[a, b]
             inverse = 1 / r
             if zbl is not None:
-                finer, per_A = len(zbl.envelope) / intervals, zbl.inverse_lengths[a, b]
+                finer = len(zbl.envelope) / intervals
+                per_A = zbl.inverse_lengths[a, b]
                 screen, screen_slope = cubic_at(zbl.screening, r * per_A)
                 fade, fade_slope = cubic_at(zbl.envelope, position * finer)
                 bare = zbl.strengths[a, b] * inverse
                 energy += bare * screen * fade
                 by_r += bare * fade * (screen_slope * per_A - screen * inverse)
                 by_r += bare * screen * fade_slope * finer * steps[a, b]
-            x, y, z = records[edge, 0], records[edge, 1], records[edge, 2]
-            gx, gy, gz = gradients[edge, 0], gradients[edge, 1], gradients[edge, 2]
+            x = records[edge, 0]
+            y = records[edge, 1]
+            z = records[edge, 2]
+            gx = gradients[edge, 0]
+            gy = gradients[edge, 1]
+            gz = gradients[edge, 2]
             # Only the part across the edge turns its unit vector.
             along = by_r - (gx * x + gy * y + gz * z) * inverse
-            px, py, pz = gx * inverse + along * x, gy * inverse + along * y, gz * inverse + along * z
-            fx, fy, fz = fx + px, fy + py, fz + pz
+            px = gx * inverse + along * x
+            py = gy * inverse + along * y
+            pz = gz * inverse + along * z
+            fx = fx + px
+            fy = fy + py
+            fz = fz + pz
             push(forces, j - low, -px, -py, -pz)
         push(forces, U(home) - low, fx, fy, fz)
         energies[k] += energy

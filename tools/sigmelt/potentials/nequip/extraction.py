@@ -73,11 +73,13 @@ def _network(model: Any) -> Network:
     for part in parts:
         if _kind(part) not in [*_BEFORE, *_AFTER, "ConvNetLayer", "ZBL"]:
             raise Unsupported(f"it has a {_kind(part)}")
-    named, convolutions = {_kind(p): p for p in parts}, [p for p in parts if _kind(p) == "ConvNetLayer"]
+    named = {_kind(p): p for p in parts}
+    convolutions = [p for p in parts if _kind(p) == "ConvNetLayer"]
     embed, harmonics, normaliser, bessel, factor = (named[kind] for kind in _BEFORE)
     if getattr(embed, "do_categorical_graph_field_embed", False):
         raise Unsupported("it takes inputs besides the structure")
-    elements, embedding = model.metadata["type_names"].split(), embed.embed_module.weight.numpy()
+    elements = model.metadata["type_names"].split()
+    embedding = embed.embed_module.weight.numpy()
     shape = len(elements), len(elements)
     cutoffs_A = np.resize(1 / normaliser._rmax_recip.numpy(), shape)
 
@@ -112,8 +114,10 @@ def _places(irreps: Any, indices: Array | None = None) -> list[_Place]:
 
 def _layer(module: Any, embedding: Array, table: Array, wanted: Sequence[int]) -> tuple[Layer, list[int]]:
     """Return what it takes to make the `wanted` output blocks, and which input blocks that reads."""
-    conv, product = module.conv, module.conv.tp_scatter.tp
-    inputs, messages = _places(product.irreps_in1), _places(product.irreps_out)
+    conv = module.conv
+    product = module.conv.tp_scatter.tp
+    inputs = _places(product.irreps_in1)
+    messages = _places(product.irreps_out)
     hidden, gates = _gates(module, wanted)
     paths = [messages[instruction.i_out] for instruction in product.instructions]
     to_hidden = _mixings([conv.linear_2], product.irreps_out.dim, paths, hidden)
@@ -149,7 +153,8 @@ def _gates(module: Any, wanted: Sequence[int]) -> tuple[list[_Place], list[Gate]
     scalar_at, gate_at, gated_at = (
         x.numpy().astype(int) for x in gate.sc(torch.arange(gate.irreps_in.dim).double())
     )
-    scalars, gated = _places(gate.act_scalars.irreps_in, scalar_at), _places(gate.irreps_gated, gated_at)
+    scalars = _places(gate.act_scalars.irreps_in, scalar_at)
+    gated = _places(gate.irreps_gated, gated_at)
     arguments = scalars + _places(gate.act_gates.irreps_in, gate_at)
     functions = [*gate.act_scalars.acts, *gate.act_gates.acts]
     if len(arguments) != len(scalars) + len(gated):
@@ -157,7 +162,9 @@ def _gates(module: Any, wanted: Sequence[int]) -> tuple[list[_Place], list[Gate]
     hidden: list[_Place] = []
     gates = []
     for number in wanted:
-        function, at, is_gated = functions[number], len(hidden), number >= len(scalars)
+        function = functions[number]
+        at = len(hidden)
+        is_gated = number >= len(scalars)
         if (name := function.f.__name__) not in get_args(Activation):
             raise Unsupported(f"its activation is {name}")
         hidden += [arguments[number], gated[number - len(scalars)]] if is_gated else [arguments[number]]
@@ -183,11 +190,10 @@ def _product(product: Any, number: int, table: Array) -> Product:
     path = product.instructions[number]
     if path.connection_mode != "uvu" or path.path_shape[1] != 1:
         raise Unsupported("its tensor product mixes channels")
-    first, channels = sum(p.path_shape[0] for p in product.instructions[:number]), path.path_shape[0]
-    a, b = (
-        _places(product.irreps_in1)[path.i_in1].indices[0],
-        _places(product.irreps_in2)[path.i_in2].indices[0],
-    )
+    first = sum(p.path_shape[0] for p in product.instructions[:number])
+    channels = path.path_shape[0]
+    a = _places(product.irreps_in1)[path.i_in1].indices[0]
+    b = _places(product.irreps_in2)[path.i_in2].indices[0]
     rows = np.arange(len(a) * len(b))
     x, y, w = (
         np.zeros((len(rows), n))
@@ -223,9 +229,11 @@ def _harmonics(module: Any) -> list[Array]:
 def _readout(function: Any, scaling: Any, n_types: int) -> Readout:
     limit = 32.0
     arguments = torch.linspace(-limit, limit, 8193, dtype=torch.float64)
-    linear, activation = [function], arguments
+    linear = [function]
+    activation = arguments
     if function.is_nonlinear:
-        linear, activation = function.mlp[::2], function.mlp[1](arguments)
+        linear = function.mlp[::2]
+        activation = function.mlp[1](arguments)
     matrices = [
         part(torch.eye(n, dtype=torch.float64)).numpy()
         for part, n in zip(linear, function.dims, strict=False)
@@ -237,7 +245,8 @@ def _readout(function: Any, scaling: Any, n_types: int) -> Readout:
 
 def _repulsion(module: Any, bessel: Any, cutoff_A: float) -> Repulsion:
     """ZBL has one screening function for all elements, whose length falls as Z_a^0.23 + Z_b^0.23 grows."""
-    charges, step_A = module.atomic_numbers.numpy(), 0.002
+    charges = module.atomic_numbers.numpy()
+    step_A = 0.002
     # As for two protons, whose energy is measured.
     inverse_lengths = np.add.outer(charges**0.23, charges**0.23) / 2 / step_A
     distances_A = (

@@ -38,21 +38,26 @@ class FusedCalculator(Engine):
     def __init__(self, network: Network, skin_A: float = SKIN_A, lanes: int | None = None) -> None:
         cutoff_A = float(network.cutoffs_A.max())
         super().__init__(network.elements, SkinList(cutoff_A, skin_A, False, _ATOMS_PER_THREAD))
-        self.network, self._layout = network, Layout(network, lanes or processor_lanes())
+        self.network = network
+        self._layout = Layout(network, lanes or processor_lanes())
         self._passes, self._intervals = compile_passes(self._layout), len(self._layout.layers[0].radial)
         self._activation = cubic_pieces(network.readout.activation)
         self._zbl = Screened.of(network.repulsion)
-        self._state, self._spaces = aligned_zeros((0, 0)), list[_Workspace]()
+        self._state = aligned_zeros((0, 0))
+        self._spaces = list[_Workspace]()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts afresh, because the tables hold the addresses of this one's arrays."""
         return FusedCalculator, (self.network, self.neighbours.skin_A)
 
     def prepare(self, types: Ints) -> None:
-        pairs, layout, n_atoms = self.neighbours, self._layout, len(self.neighbours.homes)
+        pairs = self.neighbours
+        layout = self._layout
+        n_atoms = len(self.neighbours.homes)
         sizes = [layer.inputs.size for layer in layout.layers]
         if len(self._state) != n_atoms or len(self._spaces) != len(pairs.slabs):
-            self._state, self._spaces = aligned_zeros((n_atoms, layout.state_size)), []
+            self._state = aligned_zeros((n_atoms, layout.state_size))
+            self._spaces = []
             self._sent = [aligned_zeros((n_atoms, size)) for size in sizes]
             for slab in pairs.slabs:
                 # A slab touches few of these pages, and the others cost nothing.
@@ -61,7 +66,9 @@ class FusedCalculator(Engine):
                 self._spaces.append(
                     _Workspace(_new_edges(slab), np.empty(n_atoms, np.int32), scratch, d_sent)
                 )
-        self._point_types, self._ranks, self._home_types = types, point_ranks(pairs), types[pairs.homes]
+        self._point_types = types
+        self._ranks = point_ranks(pairs)
+        self._home_types = types[pairs.homes]
         self._tables = np.zeros((len(pairs.slabs), slot_of(Slot.RADIAL, len(sizes))), np.int64)
         for slab, space, table in zip(pairs.slabs, self._spaces, self._tables, strict=True):
             if len(space.edges.points) <= len(slab.others):
@@ -84,7 +91,8 @@ class FusedCalculator(Engine):
             table[:] = counts + [array.ctypes.data for array in arrays]
 
     def evaluate(self) -> tuple[Floats, list[Floats], bool]:
-        slabs, n_layers = self.neighbours.slabs, len(self.network.layers)
+        slabs = self.neighbours.slabs
+        n_layers = len(self.network.layers)
         energies_eV = np.empty(len(self._state))
         try:
             closest_A = min(in_threads(self._start, slabs))
@@ -108,7 +116,8 @@ class FusedCalculator(Engine):
 
     def _turn(self, energies_eV: Floats, slab: Slab) -> None:
         """Go up the last layer, through the readout, and down that layer again."""
-        readout, atoms = self.network.readout, slice(slab.first, slab.first + len(slab.homes))
+        readout = self.network.readout
+        atoms = slice(slab.first, slab.first + len(slab.homes))
         self._run(len(self.network.layers), slab)
         outputs = self._state[atoms, self._layout.inputs_at[-1] :][:, : len(readout.matrices[0])]
         energies_eV[atoms], outputs[:] = read_out(readout, self._activation, outputs, self._home_types[atoms])
@@ -128,7 +137,8 @@ def point_ranks(pairs: SkinList) -> Ints:
 
 def _new_edges(slab: Slab) -> Edges:
     room = len(slab.others) * 9 // 8 + 1
-    ends, points = np.zeros(len(slab.homes) + 1, np.int32), np.empty(room, np.uint32)
+    ends = np.zeros(len(slab.homes) + 1, np.int32)
+    points = np.empty(room, np.uint32)
     return Edges(
         ends, points, np.empty((room, EDGE_SIZE), np.float32), np.empty((room, GRADIENT_SIZE), np.float32)
     )

@@ -23,7 +23,8 @@ class Features:
 
     def components(self, block: int) -> range:
         """Return the place of each component's first channel."""
-        start, width = self.starts[block], self.widths[block]
+        start = self.starts[block]
+        width = self.widths[block]
         return range(start, start + self.blocks[block].size * width, width)
 
 
@@ -54,14 +55,17 @@ class LayerLayout:
             yield _pack(transposed, targets, sources, weights)
 
         self.layer = layer
-        self.inputs, self.messages = Features(layer.inputs, lanes), Features(layer.messages, lanes)
-        self.hidden, self.outputs = Features(layer.hidden, lanes), Features(layer.outputs, lanes)
+        self.inputs = Features(layer.inputs, lanes)
+        self.messages = Features(layer.messages, lanes)
+        self.hidden = Features(layer.hidden, lanes)
+        self.outputs = Features(layer.outputs, lanes)
         self.send, self.send_back = both_ways(layer.inputs_to_sent, self.inputs, self.inputs)
         self.receive, self.receive_back = both_ways(layer.messages_to_hidden, self.messages, self.hidden)
         self.keep, self.keep_back = both_ways(layer.inputs_to_hidden, self.inputs, self.hidden)
         # By input block: its products, and where their weights start in a row of the radial table.
         self.groups: list[tuple[int, dict[int, Product], int]] = []
-        self.powers, columns = layer.products[0].weights.shape[1], list[Array]()
+        self.powers = layer.products[0].weights.shape[1]
+        columns = list[Array]()
         for source, width in enumerate(self.inputs.widths):
             if products := {n: p for n, p in enumerate(layer.products) if p.source == source}:
                 self.groups.append((source, products, sum(part.shape[1] for part in columns)))
@@ -80,13 +84,15 @@ class Layout:
     """
 
     def __init__(self, network: Network, lanes: int) -> None:
-        self.network, self.lanes = network, lanes
+        self.network = network
+        self.lanes = lanes
         weights = [_padded(network.embedding, Features(network.layers[0].inputs, lanes).size).ravel()]
         self.layers = [LayerLayout(layer, lanes, weights) for layer in network.layers]
         self.weights = aligned(np.concatenate(weights))
         sizes = [size for layer in self.layers for size in (layer.inputs.size, layer.hidden.size)]
         *starts, self.state_size = np.cumsum([0, *sizes, self.layers[-1].outputs.size]).tolist()
-        self.inputs_at, self.hidden_at = starts[::2], starts[1::2]
+        self.inputs_at = starts[::2]
+        self.hidden_at = starts[1::2]
 
     def signature(self) -> Iterator[object]:
         """Yield all that the machine code depends on. Models that differ only in their weights share it."""
@@ -99,7 +105,8 @@ class Layout:
 
 
 def _pack(mixings: list[Mixing], sources: Features, targets: Features, weights: list[Array]) -> Linear:
-    matrices, start = [], sum(map(len, weights))
+    matrices = []
+    start = sum(map(len, weights))
     for mixing in sorted(mixings, key=lambda mixing: mixing.target):
         padded = _padded(mixing.weights, targets.widths[mixing.target])
         matrices.append(Matrix(mixing.source, mixing.target, start, padded[0].size * (len(padded) > 1)))

@@ -51,7 +51,8 @@ def read_network(path: Path) -> Network:
     # Importing torch took seconds. Another model must not be kept under this one's name.
     if digest(sources) + ".network" != name:
         raise InputError(path, "it was replaced while it was being read", "Run the command again")
-    network, stock = extract(model), StockCalculator(model)
+    network = extract(model)
+    stock = StockCalculator(model)
     probes = make_probes(stock, network.elements, stock.cutoff_A, usual_neighbours(model))
     store(name, content := to_bytes(replace(network, probes=probes)))
     return from_bytes(content)

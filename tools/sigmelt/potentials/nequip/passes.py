@@ -98,7 +98,8 @@ def _functions(layout: Layout, module: Any, table_type: Any, name: str) -> Itera
         function.linkage = "internal"
         function.attributes.add("noinline")
         function.attributes.alignstack = 64  # or spilled registers straddle cache lines
-        code, table = Code(ir.IRBuilder(function.append_basic_block()), layout.lanes), function.args[0]
+        code = Code(ir.IRBuilder(function.append_basic_block()), layout.lanes)
+        table = function.args[0]
         with code.loop(code.word(table, Slot.FIRST_ATOM), code.word(table, Slot.LAST_ATOM)) as index:
             body(Atom(code, layout, table, index))
         code.builder.ret_void()
@@ -109,15 +110,16 @@ class Atom:
     """The addresses of what concerns one atom."""
 
     def __init__(self, code: Code, layout: Layout, table: Any, index: Index) -> None:
-        self.code, self.layout, self.table, self.index = code, layout, table, index
+        self.code = code
+        self.layout = layout
+        self.table = table
+        self.index = index
         self.weights = self.array(Slot.WEIGHTS, constant=True)
         self.scratch = self.array(Slot.SCRATCH).at(index, code.scratch_stride)
         self.kind = self.array(Slot.TYPES).integer(index)
         state = self.array(Slot.STATE).at(index, layout.state_size)
-        self.inputs, self.hidden = (
-            [state.at(n) for n in layout.inputs_at],
-            [state.at(n) for n in layout.hidden_at],
-        )
+        self.inputs = [state.at(n) for n in layout.inputs_at]
+        self.hidden = [state.at(n) for n in layout.hidden_at]
 
     def array(self, slot: Slot, layer: int = 0, constant: bool = False) -> Memory:
         return self.code.memory(self.code.word(self.table, slot_of(slot, layer)), constant)
@@ -136,11 +138,9 @@ class Atom:
 
     def send_back(self, number: int) -> None:
         """Gather every slab's derivatives by what this atom sent, and add them to those by its inputs."""
-        code, layer, stride = (
-            self.code,
-            self.layout.layers[number],
-            slot_of(Slot.RADIAL, len(self.layout.layers)),
-        )
+        code = self.code
+        layer = self.layout.layers[number]
+        stride = slot_of(Slot.RADIAL, len(self.layout.layers))
         with code.loop(0, layer.inputs.size, code.lanes) as place:
             self.scratch[place] = 0.0
         tables = code.builder.inttoptr(code.word(self.table, Slot.ALL_TABLES), self.table.type)
@@ -163,12 +163,10 @@ def _embed(atom: Atom) -> None:
 
 
 def _forward(number: int, atom: Atom) -> None:
-    code, layer, inputs, hidden = (
-        atom.code,
-        atom.layout.layers[number],
-        atom.inputs[number],
-        atom.hidden[number],
-    )
+    code = atom.code
+    layer = atom.layout.layers[number]
+    inputs = atom.inputs[number]
+    hidden = atom.hidden[number]
     convolve(code, layer, atom.around(number), atom.scratch)
     mix(code, [(layer.receive, atom.scratch), (layer.keep, inputs)], atom.weights, atom.kind, hidden)
     gate_forward(code, layer, inputs, hidden, atom.inputs[number + 1])
@@ -177,7 +175,9 @@ def _forward(number: int, atom: Atom) -> None:
 
 
 def _backward(number: int, atom: Atom) -> None:
-    code, layer, hidden = atom.code, atom.layout.layers[number], atom.hidden[number]
+    code = atom.code
+    layer = atom.layout.layers[number]
+    hidden = atom.hidden[number]
     d_inputs, d_outputs = atom.inputs[number : number + 2]
     if number + 1 < len(atom.layout.layers):
         atom.send_back(number + 1)
@@ -187,7 +187,8 @@ def _backward(number: int, atom: Atom) -> None:
         mix(code, [(layer.keep_back, hidden)], atom.weights, atom.kind, d_inputs)
         carry_backward(code, layer, d_outputs, d_inputs)
     mix(code, [(layer.receive_back, hidden)], atom.weights, atom.kind, atom.scratch)
-    d_sent, rest = atom.array(Slot.D_SENT, number) if number else None, atom.scratch.at(layer.messages.size)
+    d_sent = atom.array(Slot.D_SENT, number) if number else None
+    rest = atom.scratch.at(layer.messages.size)
     convolve_backward(
         code, layer, atom.around(number), atom.scratch, rest, atom.array(Slot.GRADIENTS), d_sent
     )

@@ -64,7 +64,8 @@ def _results(calculator: BaseCalculator, atoms: Atoms) -> tuple[Array, Array, Ar
 def _structures(numbers: list[int], cutoff_A: float, neighbours: float) -> Iterator[Atoms]:
     random = np.random.default_rng(0)
     volume_A3 = 4 / 3 * np.pi * cutoff_A**3 / np.clip(neighbours, 15, 150)
-    spacing_A, count = (2**0.5 * volume_A3) ** (1 / 3), -(-len(numbers) // len(_SITES))
+    spacing_A = (2**0.5 * volume_A3) ** (1 / 3)
+    count = -(-len(numbers) // len(_SITES))
     for index, chosen in enumerate(np.resize(numbers, (count + 1, len(_SITES)))):
         cell_A = 2**0.5 * spacing_A * (1 - np.eye(3) + random.normal(0, 0.03, (3, 3)))
         positions_A = _SITES @ cell_A + random.normal(0, 0.06 * spacing_A, _SITES.shape)

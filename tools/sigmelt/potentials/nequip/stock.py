@@ -35,7 +35,9 @@ _GPU_KERNELS = {
 @contextmanager
 def nequip_state() -> Iterator[None]:
     """nequip makes float64 torch's default and reseeds every generator. Keep both from the caller."""
-    dtype, python, numpy = torch.get_default_dtype(), random.getstate(), np.random.get_state()
+    dtype = torch.get_default_dtype()
+    python = random.getstate()
+    numpy = np.random.get_state()
     try:
         with torch.random.fork_rng(devices=[]), redirect_stdout(sys.stderr):
             set_global_state()
@@ -81,10 +83,8 @@ class StockCalculator(NequIPCalculator):  # type: ignore[misc]
     """nequip's calculator, with our checks on the structure."""
 
     def __init__(self, model: Any, device: str = "cpu") -> None:
-        self.elements, self.cutoff_A = (
-            tuple(model.metadata["type_names"].split()),
-            float(model.metadata["r_max"]),
-        )
+        self.elements = tuple(model.metadata["type_names"].split())
+        self.cutoff_A = float(model.metadata["r_max"])
         with nequip_state():
             if chosen_device(device).type == "cuda":
                 model = with_gpu_kernels(model)

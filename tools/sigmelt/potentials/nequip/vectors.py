@@ -16,7 +16,9 @@ from numba.core.registry import cpu_target
 from sigmelt.numerics.jit import emit_prefetch
 
 cgutils: Any = _cgutils  # it has no annotations
-_FLOAT, _INT32, _INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
+_FLOAT = ir.FloatType()
+_INT32 = ir.IntType(32)
+_INT64 = ir.IntType(64)
 type Index = Any  # an int, or an LLVM value of 64 bits
 
 
@@ -66,16 +68,19 @@ class Vector:
     def __rtruediv__(self, other: Term) -> Vector:
         return self._with("fdiv", other, swap=True)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def if_below(self, limit: float, then: Term, otherwise: Term) -> Vector:
-        builder, vector = self.code.builder, self.code.vector
+        builder = self.code.builder
+        vector = self.code.vector
         below = builder.fcmp_ordered("<", self.value, vector(limit).value)
         return Vector(self.code, builder.select(below, vector(then).value, vector(otherwise).value))
 
     def split_power_of_two(self) -> tuple[Vector, Vector]:
         """Return a whole number n within 1/2 of this one, and 2^n. It must lie between -126 and 126."""
-        builder, whole_type = self.code.builder, ir.VectorType(_INT32, self.code.type.count)
+        builder = self.code.builder
+        whole_type = ir.VectorType(_INT32, self.code.type.count)
         biased = builder.fptosi((self + 127.5).value, whole_type)
         bits = builder.shl(biased, ir.Constant(whole_type, [23] * whole_type.count))
         whole = Vector(self.code, builder.sitofp(biased, self.value.type)) - 127.0
@@ -143,7 +148,9 @@ class Memory:
 
     def add_totals(self, terms: Sequence[Term]) -> None:
         """Add the sums over the lanes of four vectors to four floats."""
-        builder, shuffle, lanes = self.code.builder, self.code.shuffle, self.code.lanes
+        builder = self.code.builder
+        shuffle = self.code.shuffle
+        lanes = self.code.lanes
         values = [self.code.vector(term).value for term in terms]
         # Neighbouring lanes are added within groups of four, which is the shuffle that all processors have.
         even = [start + offset for start in range(0, lanes, 4) for offset in (0, 2, lanes, lanes + 2)]
@@ -169,7 +176,9 @@ class Code:
     scratch_stride = 0
 
     def __init__(self, builder: Any, lanes: int) -> None:
-        self.builder, self.lanes, self.type = builder, lanes, ir.VectorType(_FLOAT, lanes)
+        self.builder = builder
+        self.lanes = lanes
+        self.type = ir.VectorType(_FLOAT, lanes)
 
     def vector(self, term: Term) -> Vector:
         return term if isinstance(term, Vector) else Vector(self, self.type([float(term)] * self.type.count))

@@ -31,7 +31,8 @@ def read_census(paths: Sequence[str] | None, on_error: OnError, pool: bool = Fal
 
 
 def _take_census(records: Sequence[Label]) -> Census:
-    sets, census = defaultdict(list), Census()
+    sets = defaultdict(list)
+    census = Census()
     for record in records:
         sets[record.set_id].append(record)
     for members in sets.values():
@@ -66,7 +67,8 @@ def _missing(records: list[Label]) -> list[str]:
         count = max(stamp.count for stamp in stamps)
         lost = count - len({stamp.position for stamp in stamps})
         return [f"{lost} of the {count} records that an earlier gate kept are missing"] if lost else []
-    faults, totals = [], [record.n_frames for record in records if record.n_frames is not None]
+    faults = []
+    totals = [record.n_frames for record in records if record.n_frames is not None]
     if not totals:
         faults.append(
             f"the set's end is missing, after frame {records[-1].index}: rhea-correct did not finish"

@@ -19,7 +19,8 @@ ONE_DECORATION = "among frames of one decoration"
 # Random decorations of fewer atoms differ in energy by as much as orderings do.
 LARGE_CELL = 32
 WIDEST_CUT_A = 2
-_SLOPE_FRAMES, _SLOPE_SPAN_A = 4, 0.05
+_SLOPE_FRAMES = 4
+_SLOPE_SPAN_A = 0.05
 
 
 @dataclass(frozen=True)

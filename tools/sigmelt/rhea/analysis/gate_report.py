@@ -47,7 +47,8 @@ def _cut(limit: float) -> str:
 
 
 def _ordered_share(table: Table, chosen: Mask) -> str:
-    count, total = (table.ordered & chosen).sum(), table.ordered.sum()
+    count = (table.ordered & chosen).sum()
+    total = table.ordered.sum()
     return f"{count} ({count / total:.0%})" if total else "none in set"
 
 

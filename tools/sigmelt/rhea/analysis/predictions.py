@@ -58,7 +58,8 @@ def from_potential(labels: Sequence[Label], name: str) -> Floats:
     from ..correction.calculators import energy_function
 
     check_pressure_known(name)
-    energy_eV, found = energy_function(load_potential(name)), {}
+    energy_eV = energy_function(load_potential(name))
+    found = {}
     for label in cli.progress({label.decoration: label for label in labels}.values(), "decoration"):
         try:
             relaxed = relax(decoration_of(label), energy_eV, label.a_relaxed_A or 0, label.c_over_a_relaxed)

@@ -31,7 +31,8 @@ def find_references(labels: Sequence[Label], given_eV: Mapping[str, float]) -> d
 
 
 def _measured(pure: Sequence[Label]) -> Reference:
-    energies_eV, weights = column(pure, "e_lattice_eV_per_atom"), label_weights(pure)
+    energies_eV = column(pure, "e_lattice_eV_per_atom")
+    weights = label_weights(pure)
     mean_eV = float(np.average(energies_eV, weights=weights))
     scatter_meV = 1000 * np.sqrt(np.average((energies_eV - mean_eV) ** 2, weights=weights))
     # The frames share the surrogate's error on the ideal cell, so more of them do not shrink it.
@@ -52,7 +53,8 @@ def _fitted(
     # Compositions of known elements alone say nothing of the others.
     x, energies_eV = x[x[:, free].any(1)], energies_eV[x[:, free].any(1)]
     a, b = np.array(list(itertools.combinations(range(len(elements)), 2))).T
-    mixing, skew = x[:, a] * x[:, b], x[:, a] * x[:, b] * (x[:, a] - x[:, b])
+    mixing = x[:, a] * x[:, b]
+    skew = x[:, a] * x[:, b] * (x[:, a] - x[:, b])
     (linear, _), (regular, error_eV), (subregular, _) = (
         _least_squares(np.hstack([x[:, free], *terms]), energies_eV, len(free))
         for terms in ([], [mixing], [mixing, skew])
@@ -71,7 +73,8 @@ def _least_squares(design: Floats, values: Floats, count: int) -> tuple[Floats, 
     """Return the first `count` coefficients and their standard errors; NaN where the data leave them open."""
     inverse = np.linalg.pinv(design, rcond=1e-9)
     resolution = inverse @ design
-    coefficients, freedom = inverse @ values, len(values) - round(np.trace(resolution))
+    coefficients = inverse @ values
+    freedom = len(values) - round(np.trace(resolution))
     variance = np.square(values - design @ coefficients).sum() / freedom if freedom else np.nan
     determined = np.where(np.diag(resolution) > 1 - 1e-6, 1, np.nan)
     errors = np.sqrt(variance * np.square(inverse).sum(1))

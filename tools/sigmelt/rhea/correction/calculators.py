@@ -59,7 +59,8 @@ class BasePotential:
 
     def __init__(self, name: str | None, store: Path | None = None) -> None:
         self.identity = name and potential_identity(name)
-        self._calculator, self._store = load_potential(name) if name else None, store
+        self._calculator = load_potential(name) if name else None
+        self._store = store
         self._known = _stored_results(store) if name and store else {}
         self.energy_eV: EnergyFunction = energy_function(self._calculator) if name else lambda *_: 0
 
@@ -68,7 +69,8 @@ class BasePotential:
         frame = sample.frame
         if self._calculator is None or sample.base:
             return sample
-        cell, key = (frame.numbers, frame.cell_A, frame.positions_A), content_digest([frame], self.identity)
+        cell = (frame.numbers, frame.cell_A, frame.positions_A)
+        key = content_digest([frame], self.identity)
         if (results := self._known.pop(key, None)) is None:
             results = self._computed(frame)
             if self._store:

@@ -33,11 +33,14 @@ class PlainSurrogate:
     """A potential that is used as it is."""
 
     def __init__(self, energy_eV: EnergyFunction, name: str) -> None:
-        self.name, self._energy_eV = name, energy_eV
+        self.name = name
+        self._energy_eV = energy_eV
         self._ideal: dict[str, Relaxed] = {}
 
     def bridge(self, sample: Sample) -> Bridge:
-        frame, mapped, key = sample.frame, sample.mapped, sample.pattern.key
+        frame = sample.frame
+        mapped = sample.mapped
+        key = sample.pattern.key
         given_eV = self._energy_eV(frame.numbers, frame.cell_A, frame.positions_A) / len(frame.numbers)
         if not math.isfinite(given_eV):
             raise Rejection("the surrogate's energy for it is not finite")

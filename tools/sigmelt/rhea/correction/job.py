@@ -65,7 +65,9 @@ class Corrector:
     def __init__(
         self, frames: Iterable[Frame], job: Job, journal: Journal | None = None, save: Path | None = None
     ) -> None:
-        self._frames, self._job, self._journal = frames, job, journal
+        self._frames = frames
+        self._job = job
+        self._journal = journal
         self._samples: dict[int, Sample | Rejection] = {}
         # Empty for a pipe, whose first frame stands for the set.
         self._set_id = content_digest(frames) if isinstance(frames, list) else ""
@@ -89,7 +91,8 @@ class Corrector:
         # The count of a file that breaks off is not known, and the gate must see that.
         whole, held, set_id, index = not any(map(_breaks_off, listed)), None, self._set_id, 0
         for index, frame in enumerate(cli.progress(self._frames, "frame")):
-            set_id, whole = set_id or content_digest([frame]), whole and not _breaks_off(frame)
+            set_id = set_id or content_digest([frame])
+            whole = whole and not _breaks_off(frame)
             if index % self._job.shard[1] != self._job.shard[0]:
                 continue
             if held:
@@ -147,7 +150,8 @@ class Corrector:
         from ..surrogate.model import read_fit, write_fit
         from ..surrogate.use import FittedSurrogate
 
-        job, kept = self._job, self._journal and self._journal.fit_path
+        job = self._job
+        kept = self._journal and self._journal.fit_path
         base = BasePotential(job.base, self._journal.base_path if self._journal else None)
         if job.surrogate != "self":
             fit = read_fit(job.surrogate)

@@ -42,16 +42,23 @@ def new_label(frame: Labelled | Unusable, index: int, set_id: str, surrogate: st
 
 def complete(label: Label, sample: Sample, surrogate: Surrogate, max_uncertainty_meV: float) -> None:
     """Fill in the mapping and the correction, or the reason why there is none."""
-    mapped, decoration = sample.mapped, sample.mapped.decoration
-    label.lattice, label.decoration, label.order = decoration.lattice.name, sample.pattern.key, _order(sample)
-    label.a_in_A, label.c_over_a_in = round(mapped.a_A, 7), mapped.c_over_a and round(mapped.c_over_a, 7)
-    label.shear, label.displacement_A = round(mapped.shear, 6), round(mapped.rms_displacement_A, 6)
+    mapped = sample.mapped
+    decoration = sample.mapped.decoration
+    label.lattice = decoration.lattice.name
+    label.decoration = sample.pattern.key
+    label.order = _order(sample)
+    label.a_in_A = round(mapped.a_A, 7)
+    label.c_over_a_in = mapped.c_over_a and round(mapped.c_over_a, 7)
+    label.shear = round(mapped.shear, 6)
+    label.displacement_A = round(mapped.rms_displacement_A, 6)
     try:
         bridge = surrogate.bridge(sample)
     except Rejection as reason:
-        label.reason, label.vertex_interior = str(reason), False if isinstance(reason, NoMinimum) else None
+        label.reason = str(reason)
+        label.vertex_interior = False if isinstance(reason, NoMinimum) else None
         return
-    label.fold, label.vertex_interior = bridge.fold, True
+    label.fold = bridge.fold
+    label.vertex_interior = True
     if bridge.error_eV is not None:
         label.uncertainty_meV_per_atom = error_meV = round(1000 * bridge.error_eV, 3)
         if not error_meV <= max_uncertainty_meV:
@@ -67,12 +74,14 @@ def complete(label: Label, sample: Sample, surrogate: Surrogate, max_uncertainty
         label.uncertainty_meV_per_atom = round(1000 * float(np.hypot(bridge.error_eV or 0, misfit_eV)), 3)
     # Rounded, so that shards agree although a decoration is relaxed in whichever of its cells comes first.
     correction_eV = round(bridge.given_eV - bridge.ideal.energy_eV_per_atom, 8)
-    label.status, label.correction_meV_per_atom = "ok", round(1000 * correction_eV, 5)
+    label.status = "ok"
+    label.correction_meV_per_atom = round(1000 * correction_eV, 5)
     label.e_lattice_eV_per_atom = (label.e_dft_eV_per_atom or 0) - correction_eV
     label.a_relaxed_A = round(bridge.ideal.a_A, 7)
     label.c_over_a_relaxed = bridge.ideal.c_over_a and round(bridge.ideal.c_over_a, 7)
     label.strain_A = label.a_in_A - label.a_relaxed_A
-    label.supercell, label.sites = decoration.supercell.tolist(), decoration.sites.tolist()
+    label.supercell = decoration.supercell.tolist()
+    label.sites = decoration.sites.tolist()
     label.symbols = sample.frame.symbols
     _add_harmonic_check(label, sample)
 
@@ -93,7 +102,8 @@ def _order(sample: Sample) -> Order:
 
 def _add_harmonic_check(label: Label, sample: Sample) -> None:
     """−½ΣF·u estimates the rattle's energy from DFT alone, and so the correction if there is no strain."""
-    forces, mapped = sample.frame.forces_eV_per_A, sample.mapped
+    forces = sample.frame.forces_eV_per_A
+    mapped = sample.mapped
     if forces is None:
         label.harmonic_note = "the frame has no forces"
     elif not sample.frame.has_forces.all():

@@ -73,7 +73,8 @@ def map_to_lattice(numbers: Ints, cell_A: Floats, positions_A: Floats, wanted: s
     reduced_A = reduced_cell_A(cell_A)
     fractional = positions_A @ np.linalg.inv(reduced_A) % 1
     hkl, amplitudes = _peaks(reduced_A, fractional)
-    found, faults = [], []
+    found = []
+    faults = []
     for lattice in LATTICES.values():
         for supercell, origin, merit in itertools.islice(_supercells(lattice, reduced_A, hkl, amplitudes), 3):
             try:
@@ -151,13 +152,15 @@ def _supercells(
     The merit is the mean height of the three peaks, less the shear.
     """
     primitive, inverse, cosines, phases = _reference(lattice)
-    hkl, amplitudes = np.vstack([hkl, -hkl]), np.concatenate([amplitudes, amplitudes.conj()])
+    hkl = np.vstack([hkl, -hkl])
+    amplitudes = np.concatenate([amplitudes, amplitudes.conj()])
     found = _cosines(hkl @ np.linalg.inv(cell_A).T)
     ij, ik, jk = (np.abs(found - cosines[pair]) < 0.3 for pair in ((0, 1), (0, 2), (1, 2)))
     triples = np.argwhere(ij[:, :, None] & ik[:, None] & jk)
     matrices = np.rint(inverse @ hkl[triples]).swapaxes(1, 2)
     volumes = np.linalg.det(matrices)
-    triples, matrices = triples[volumes > 0.5], matrices[volumes > 0.5]
+    triples = triples[volumes > 0.5]
+    matrices = matrices[volumes > 0.5]
     deformations = np.linalg.solve(matrices @ primitive, cell_A)
     stretches = np.log(np.linalg.eigvalsh(deformations @ deformations.swapaxes(1, 2))) / 2
     stretches -= stretches.mean(1, keepdims=True)
@@ -177,14 +180,16 @@ def _supercells(
 def _assign(
     lattice: Lattice, numbers: Ints, cell_A: Floats, fractional: Floats, supercell: Ints, origin: Floats
 ) -> Mapped:
-    n_atoms, n_sites = len(numbers), round(np.linalg.det(supercell)) * len(lattice.sixths)
+    n_atoms = len(numbers)
+    n_sites = round(np.linalg.det(supercell)) * len(lattice.sixths)
     if n_atoms != n_sites:
         kind = "vacancies" if n_atoms < n_sites else "interstitials"
         raise Rejection(
             f"it has {n_atoms} atoms on {n_sites} {lattice.name} sites: {kind}, or another structure"
         )
     primitive_A = np.linalg.solve(supercell, cell_A)
-    places, atoms = fractional @ supercell - origin, np.arange(n_atoms)
+    places = fractional @ supercell - origin
+    atoms = np.arange(n_atoms)
     # The phases place the origin only roughly in a hot frame; the mean displacement corrects it.
     for _ in range(2):
         relative = places[:, None, None] - lattice.basis[:, None]
@@ -209,7 +214,8 @@ def _assign(
 
 
 def _check(mapped: Mapped, cell_A: Floats, positions_A: Floats, hkl: Ints, amplitudes: Complexes) -> None:
-    name, largest_A = mapped.decoration.lattice.name, np.linalg.norm(mapped.displacements_A, axis=1).max()
+    name = mapped.decoration.lattice.name
+    largest_A = np.linalg.norm(mapped.displacements_A, axis=1).max()
     if not mapped.decoration.is_one_to_one:
         raise Rejection(f"atoms have left their {name} sites: a defect, a liquid or another structure")
     if largest_A > MAX_DISPLACEMENT * mapped.spacing_A:

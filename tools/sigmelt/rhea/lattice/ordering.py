@@ -13,7 +13,8 @@ from .parents import Decoration, Lattice
 
 # Boxes of 2¹² cells a side tell apart any two patterns whose cells hold up to 2,048 sites.
 _DOUBLINGS = 12
-_SMALLEST_RANDOM, _CHANCE_LIMIT = 16, 3.5
+_SMALLEST_RANDOM = 16
+_CHANCE_LIMIT = 3.5
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,9 @@ def _signatures(decoration: Decoration) -> Ints:
 def _pair_order(decoration: Decoration) -> float:
     """The largest excess or lack of an element pair in the first two shells, in standard deviations."""
     _, kinds, counts = np.unique(decoration.numbers, return_inverse=True, return_counts=True)
-    n_atoms, n_kinds, largest = len(kinds), len(counts), 0.0
+    n_atoms = len(kinds)
+    n_kinds = len(counts)
+    largest = 0.0
     share = counts / n_atoms
     for vectors in _shells(decoration.lattice):
         others = decoration.atoms_at(decoration.sixths + vectors[:, None])

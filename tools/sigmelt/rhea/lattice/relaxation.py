@@ -17,7 +17,9 @@ EnergyFunction = Callable[[Ints, Floats, Floats], float]
 
 # In ln a and ln c/a. Over this step a metal's anharmonicity moves the vertex by 0.0003 Å.
 _STEP = 0.006
-_LONGEST_JUMP, _FARTHEST, _MAX_SCANS = 10, 45, 14
+_LONGEST_JUMP = 10
+_FARTHEST = 45
+_MAX_SCANS = 14
 
 
 class NoMinimum(Rejection):
@@ -50,7 +52,8 @@ def relax(decoration: Decoration, energy_eV: EnergyFunction, a_A: float, c_over_
         return found
 
     start = np.log([a_A, (c_over_a or IDEAL_C_OVER_A) / IDEAL_C_OVER_A][: 1 + decoration.lattice.has_c_axis])
-    centre, visited = np.rint(start / _STEP).astype(int), {}
+    centre = np.rint(start / _STEP).astype(int)
+    visited = {}
     offsets = np.array(list(itertools.product((-1, 0, 1), repeat=len(centre))))
     for _ in range(_MAX_SCANS):
         visited[tuple(centre)] = jump = _toward_vertex(np.array([at(tuple(p)) for p in centre + offsets]))
@@ -61,7 +64,8 @@ def relax(decoration: Decoration, energy_eV: EnergyFunction, a_A: float, c_over_
             vertex = last + visited[last]
             along = np.eye(len(centre), dtype=int)[0]
             curvature = np.diff([at(tuple(last + n * along)) for n in (-1, 0, 1)], 2)[0] / (3 * _STEP) ** 2
-            n_atoms, lowest_eV = len(decoration.numbers), at.__wrapped__(tuple(vertex))
+            n_atoms = len(decoration.numbers)
+            lowest_eV = at.__wrapped__(tuple(vertex))
             return Relaxed(*constants(vertex), lowest_eV / n_atoms, float(curvature) / n_atoms)
         if np.abs(target - start / _STEP).max() > _FARTHEST:
             break
@@ -72,13 +76,12 @@ def relax(decoration: Decoration, energy_eV: EnergyFunction, a_A: float, c_over_
 def _toward_vertex(energies: Floats) -> Floats:
     """Newton's step from the middle of 3 or 3 x 3 energies, or a long one downhill if there is none."""
     if len(energies) == 3:
-        gradient, curvature = np.array([energies[2] - energies[0]]) / 2, np.diff(energies, 2)[None]
+        gradient = np.array([energies[2] - energies[0]]) / 2
+        curvature = np.diff(energies, 2)[None]
     else:
         e = energies.reshape(3, 3)
-        gradient, cross = (
-            np.array([e[2, 1] - e[0, 1], e[1, 2] - e[1, 0]]) / 2,
-            (e[2, 2] - e[2, 0] - e[0, 2] + e[0, 0]) / 4,
-        )
+        gradient = np.array([e[2, 1] - e[0, 1], e[1, 2] - e[1, 0]]) / 2
+        cross = (e[2, 2] - e[2, 0] - e[0, 2] + e[0, 0]) / 4
         curvature = np.array([[*np.diff(e[:, 1], 2), cross], [cross, *np.diff(e[1], 2)]])
     if np.linalg.eigvalsh(curvature)[0] <= 0:
         return np.where(gradient > 0, -_LONGEST_JUMP / 2, _LONGEST_JUMP / 2)

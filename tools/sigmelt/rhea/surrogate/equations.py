@@ -14,7 +14,8 @@ class Equations:
     """XᵀX, Xᵀy and yᵀy. The unknowns are each element's coefficients, then the base's extra weight."""
 
     def __init__(self, n_elements: int, n_features: int) -> None:
-        self.n_elements, self.n_features = n_elements, n_features
+        self.n_elements = n_elements
+        self.n_features = n_features
         self.blocks: dict[tuple[int, int], Floats] = {}
         # The products of the base and of the targets with all unknowns' columns, and with the targets.
         self.edge = np.zeros((2, n_elements * n_features + 2))
@@ -27,10 +28,12 @@ class Equations:
         used = weights > 0
         owners = np.repeat(np.arange(len(frames)), [len(rows.weights) for rows in frames])[used]
         sides = (np.hstack([[rows.base, rows.targets] for rows in frames]) * weights)[:, used]
-        found.edge[:, -2:], found.n_rows = sides @ sides.T, int(used.sum())
+        found.edge[:, -2:] = sides @ sides.T
+        found.n_rows = int(used.sum())
         present, parts = np.zeros((n_elements, len(frames)), bool), [[] for _ in range(n_elements)]  # type: ignore[var-annotated]
         for number, rows in enumerate(frames):
-            present[rows.blocks, number], own = True, rows.weights > 0
+            present[rows.blocks, number] = True
+            own = rows.weights > 0
             for element, features in zip(rows.blocks, rows.features, strict=True):
                 parts[element].append(features[own] * rows.weights[own, None])
         has = present[:, owners]

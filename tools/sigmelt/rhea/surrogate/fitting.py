@@ -23,8 +23,12 @@ from .uncertainty import Calibration, calibrate
 from .volumes import Volumes
 
 MIN_TRAINING_FRAMES = 20
-_FORCE_ROWS, _FEWEST_DIRECTIONS, _MOST_DIRECTIONS = 100_000, 15, 191
-_CHUNK_NUMBERS, _CALIBRATION_FRAMES, _MOST_PASSES = 2.5e7, 1000, 5
+_FORCE_ROWS = 100_000
+_FEWEST_DIRECTIONS = 15
+_MOST_DIRECTIONS = 191
+_CHUNK_NUMBERS = 2.5e7
+_CALIBRATION_FRAMES = 1000
+_MOST_PASSES = 5
 # A training frame is set aside if it is this many typical misfits off, and more than its weight expects.
 _OUTLIER = 20
 
@@ -122,7 +126,8 @@ def _robust_member(
     equations: Equations, basis: Basis, briefs: dict[int, Rows], rows_of: Callable[[Ints], list[Rows]]
 ) -> Member:
     """Fit until the penalty and the outliers settle. Only this fold's training frames decide either."""
-    numbers, penalty = np.array(list(briefs)), FIRST_PENALTY
+    numbers = np.array(list(briefs))
+    penalty = FIRST_PENALTY
     # A pair of elements is known only through frames with an energy.
     present = np.array(
         [

@@ -20,7 +20,9 @@ from ..lattice.mapping import Rejection
 from ..lattice.samples import Sample
 
 N_FOLDS = 5
-_BLOCKS_PER_FOLD, _FEWEST_SPLIT, _MOST_WHOLE = 4, 4, 12
+_BLOCKS_PER_FOLD = 4
+_FEWEST_SPLIT = 4
+_MOST_WHOLE = 12
 # Relaxation moves atoms by less than this, and rattling by more.
 _STILL_A = 0.04
 
@@ -111,17 +113,22 @@ def deal(samples: Sequence[Sample]) -> tuple[Folds, Ints]:
         groups[tuple(np.unique(sample.frame.numbers).tolist()), sample.pattern.key].append(number)
     systems = Counter(elements for (elements, _), members in groups.items() for _ in members)
     peers = {own: sum(n for other, n in systems.items() if set(own) <= set(other)) for own in systems}
-    folds, hidden, turn = Folds({}, {}, {}), np.zeros(len(samples), np.int64), 0
+    folds = Folds({}, {}, {})
+    hidden = np.zeros(len(samples), np.int64)
+    turn = 0
     # Dealing system by system gives every model its share of each.
     for (elements, key), members in sorted(groups.items()):
         if len(members) < _FEWEST_SPLIT or len(members) <= min(_MOST_WHOLE, peers[elements] / N_FOLDS):
-            folds.by_decoration[key], hidden[members], turn = turn % N_FOLDS, 1 << turn % N_FOLDS, turn + 1
+            folds.by_decoration[key] = turn % N_FOLDS
+            hidden[members] = 1 << turn % N_FOLDS
+            turn = turn + 1
             continue
         shapes = Shapes.of([samples[number] for number in members])
 
         near = _nearness([samples[number] for number in members], shapes)
         block = turn + blocks(near, len(members), len(members) // (_BLOCKS_PER_FOLD * N_FOLDS))
-        hidden[members], turn = parts_touched(near, block % N_FOLDS), int(block.max()) + 1
+        hidden[members] = parts_touched(near, block % N_FOLDS)
+        turn = int(block.max()) + 1
         folds.split[key] = Split(shapes, hidden[members])
         folds.by_frame |= {
             samples[n].frame.structure_hash: int(b) % N_FOLDS for n, b in zip(members, block, strict=True)

@@ -18,7 +18,8 @@ from .uncertainty import Calibration, Misfit, misfit_of
 from .volumes import Volumes
 
 FIT_FORMAT = "lattice-surrogate/1"
-_FEWEST_OF_A_PAIR, _CHECKED_DIRECTIONS = 3, 7
+_FEWEST_OF_A_PAIR = 3
+_CHECKED_DIRECTIONS = 7
 
 
 @dataclass
@@ -43,7 +44,8 @@ class Fit:
             shapes += [(seen.shares, (*seen.offsets.shape, n)), (seen.trend, (n,))]
             shapes += [(seen.offsets, (len(seen.shares),))]
         for part in split:
-            known, count = part.shapes, part.hidden.shape
+            known = part.shapes
+            count = part.hidden.shape
             shapes += [
                 (known.layouts, count),
                 (known.least_correlations, count),
@@ -65,7 +67,8 @@ class Fit:
             raise Rejection(f"the surrogate was fitted without {chemical_symbols[unknown[0]]}")
         if (lattice := sample.mapped.decoration.lattice.name) not in self.volumes:
             raise Rejection(f"the surrogate was fitted without any {lattice} frame")
-        fold, kinds = self.folds.fold_of(sample), np.searchsorted(self.basis.elements, own)
+        fold = self.folds.fold_of(sample)
+        kinds = np.searchsorted(self.basis.elements, own)
         counts = self.members[fold].pair_counts[np.ix_(kinds, kinds)]
         if counts.min() < _FEWEST_OF_A_PAIR:
             pair = "-".join(chemical_symbols[own[n]] for n in np.unravel_index(counts.argmin(), counts.shape))
@@ -102,7 +105,8 @@ class Checked:
 
 
 def check_frame(fit: Fit, sample: Sample) -> Checked:
-    fold, rows = fit.fold_for(sample), observe(fit.basis, sample, _CHECKED_DIRECTIONS)
+    fold = fit.fold_for(sample)
+    rows = observe(fit.basis, sample, _CHECKED_DIRECTIONS)
     answers = fit.members[fold].answers(rows.blocks, rows.features, rows.base)
     misfit = misfit_of(sample, rows, answers)
     answers[ENERGY, 0] += rows.base[ENERGY]

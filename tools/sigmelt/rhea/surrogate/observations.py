@@ -45,7 +45,8 @@ class Rows:
 
 
 def observe(basis: Basis, sample: Sample, n_directions: int) -> Rows:
-    frame, n_atoms = sample.frame, len(sample.frame.numbers)
+    frame = sample.frame
+    n_atoms = len(sample.frame.numbers)
     directions: Floats = np.zeros((0, 3 * n_atoms))
     if frame.forces_eV_per_A is not None:
         known = frame.has_forces.ravel()
@@ -53,16 +54,13 @@ def observe(basis: Basis, sample: Sample, n_directions: int) -> Rows:
         directions = np.zeros((min(n_directions, len(known)), len(known)))
         along_known = random_directions(int(known.sum()), n_directions, int(frame.structure_hash, 16))
         directions[: len(along_known), known] = along_known
-    moves_A, strains = (
-        np.zeros((FORCES + len(directions), n_atoms, 3)),
-        np.zeros((FORCES + len(directions), 3, 3)),
-    )
-    strains[VOLUME], strains[SHEAR], strains[SHEAR + 1 : FORCES] = (
-        np.eye(3) / 3,
-        sample.mapped.shear_strain,
-        _SHEARS,
-    )
-    moves_A[RATTLE], moves_A[FORCES:] = sample.mapped.displacements_A, directions.reshape(-1, n_atoms, 3)
+    moves_A = np.zeros((FORCES + len(directions), n_atoms, 3))
+    strains = np.zeros((FORCES + len(directions), 3, 3))
+    strains[VOLUME] = np.eye(3) / 3
+    strains[SHEAR] = sample.mapped.shear_strain
+    strains[SHEAR + 1 : FORCES] = _SHEARS
+    moves_A[RATTLE] = sample.mapped.displacements_A
+    moves_A[FORCES:] = directions.reshape(-1, n_atoms, 3)
     cell_A = reduced_cell_A(frame.cell_A)
     blocks, features = basis.rows(frame.numbers, cell_A, frame.positions_A, moves_A, strains)
     base = _answers(sample.base, moves_A, strains) if sample.base else np.zeros(len(strains))

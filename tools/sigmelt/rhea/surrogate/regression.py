@@ -38,8 +38,10 @@ def solve(equations: Equations, basis: Basis, penalty: float, pair_counts: Ints)
     likeness = basis.channels[:, :3] * np.sqrt([5, 1.7, 0.9][: basis.channels.shape[1]])
     coupling = np.linalg.inv(likeness @ likeness.T + np.eye(len(likeness)))
     scales = np.ones(basis.n_features)
-    scales[: basis.n_pair], scales[basis.n_pair] = _PAIR, _CONSTANT
-    matrix, diagonal = equations.upper_matrix(), np.arange(basis.n_features)
+    scales[: basis.n_pair] = _PAIR
+    scales[basis.n_pair] = _CONSTANT
+    matrix = equations.upper_matrix()
+    diagonal = np.arange(basis.n_features)
     for a, b in itertools.combinations_with_replacement(range(len(coupling)), 2):
         matrix[equations.span(a), equations.span(b)][diagonal, diagonal] += penalty * coupling[a, b] * scales
     matrix[-1, -1] += penalty * _BASE

@@ -16,8 +16,11 @@ from ..lattice.samples import Sample
 from .observations import ENERGY, RATTLE, SHEAR, VOLUME, Rows
 
 _CHECKED = SHEAR + 1
-_OUTLIER_SIGMAS, _OUTLIER_EV = 8, 0.02
-_FEWEST, _CLIP, _USUAL_SHARE = 8, 25, 0.25
+_OUTLIER_SIGMAS = 8
+_OUTLIER_EV = 0.02
+_FEWEST = 8
+_CLIP = 25
+_USUAL_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,8 @@ class Misfit:
 
 def misfit_of(sample: Sample, rows: Rows, answers: Floats) -> Misfit:
     """answers: (n_rows, 1 + n_draws), from `Member.answers`."""
-    n_atoms, residuals = len(sample.frame.numbers), rows.targets - answers[:, 0]
+    n_atoms = len(sample.frame.numbers)
+    residuals = rows.targets - answers[:, 0]
     known = (rows.weights > 0)[[ENERGY, VOLUME, RATTLE, VOLUME]]
     usual = (rows.weights[ENERGY] * n_atoms) ** -2
     weighted = (residuals * rows.weights)[np.r_[VOLUME, SHEAR + 1 : len(residuals)]]
@@ -67,7 +71,8 @@ def _variance_weights(residuals: Floats, predictors: Floats) -> Floats:
     used = np.isfinite(residuals) & (predictors[:, 2] > 1e-12)
     if used.sum() < _FEWEST:
         return np.full(3, np.nan)
-    squares, predictors = residuals[used] ** 2 + 1e-14, predictors[used] + 1e-30
+    squares = residuals[used] ** 2 + 1e-14
+    predictors = predictors[used] + 1e-30
     weights = np.median(squares[:, None] / predictors, axis=0)
     for _ in range(200):
         variances = predictors @ weights

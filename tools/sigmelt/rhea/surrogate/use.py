@@ -17,12 +17,16 @@ from .volumes import shares_of
 
 class FittedSurrogate:
     def __init__(self, fit: Fit, base: BasePotential) -> None:
-        self.name, self._fit, self._base = fit.name, fit, base
+        self.name = fit.name
+        self._fit = fit
+        self._base = base
         self._ideal: dict[tuple[str, int], tuple[Relaxed, Floats]] = {}
 
     def bridge(self, sample: Sample) -> Bridge:
-        checked, mapped = check_frame(self._fit, self._base.added(sample)), sample.mapped
-        n_atoms, key = len(sample.frame.numbers), (sample.pattern.key, checked.fold)
+        checked = check_frame(self._fit, self._base.added(sample))
+        mapped = sample.mapped
+        n_atoms = len(sample.frame.numbers)
+        key = (sample.pattern.key, checked.fold)
         if key not in self._ideal:
             self._ideal[key] = self._relaxed(mapped, self._fit.members[checked.fold])
         ideal, draws_eV = self._ideal[key]

@@ -52,8 +52,10 @@ def expand(
     omega_eV: Floats, beta_per_eV: float, functions_eV: Complexes, target_error: float = TARGET_ERROR
 ) -> Expansion:
     """Fit whole self-energies (n_functions, n_frequencies) to `target_error`, or to their noise."""
-    omega_eV, functions_eV = omega_eV[:_MAX_ROWS], functions_eV[:, :_MAX_ROWS]
-    noises_eV, size_eV = noise_eV(omega_eV, functions_eV), _dynamic_size_eV(functions_eV)
+    omega_eV = omega_eV[:_MAX_ROWS]
+    functions_eV = functions_eV[:, :_MAX_ROWS]
+    noises_eV = noise_eV(omega_eV, functions_eV)
+    size_eV = _dynamic_size_eV(functions_eV)
     total_eV = float(np.linalg.norm(noises_eV)) * len(functions_eV) ** 0.5
     position = matsubara_position(omega_eV, beta_per_eV)
     dense = np.array_equal(position, np.arange(len(position)))
@@ -76,7 +78,8 @@ def expand(
 def _project(functions_eV: Complexes) -> tuple[tuple[Floats, Floats], Floats]:
     """Return the projections on the two factors, and the error with 2, 4, 6, ... coefficients."""
     (real_span, _), (imag_span, _) = _factors(functions_eV.shape[1])
-    real, imag = real_span.T @ functions_eV.real.T, imag_span.T @ functions_eV.imag.T
+    real = real_span.T @ functions_eV.real.T
+    imag = imag_span.T @ functions_eV.imag.T
     rest = np.linalg.norm(functions_eV - (real_span @ real + 1j * (imag_span @ imag)).T) ** 2
     gains = (real[1:] ** 2 + imag**2).sum(axis=1)
     return (real, imag), np.sqrt(rest + np.append(np.cumsum(gains[::-1])[::-1][1:], 0))
@@ -98,7 +101,8 @@ def relative_errors(
     functions_eV: Complexes,
 ) -> tuple[float, float]:
     """Return the reconstruction error and the noise, each as RMS over the RMS of the dynamic part."""
-    omega_eV, functions_eV = omega_eV[:_MAX_ROWS], functions_eV[:, :_MAX_ROWS]
+    omega_eV = omega_eV[:_MAX_ROWS]
+    functions_eV = functions_eV[:, :_MAX_ROWS]
     size_eV = max(float(np.linalg.norm(functions_eV - coefficients_eV[:, :1])), 1e-6)
     error_eV = float(np.linalg.norm(evaluate_smoothly(coefficients_eV, beta_per_eV, omega_eV) - functions_eV))
     return error_eV / size_eV, total_noise_eV / size_eV

@@ -50,10 +50,8 @@ def _span(grid: bytes) -> Floats:
 
 def noise_eV(omega_eV: Floats, functions_eV: Complexes) -> Floats:
     """Return the noise at each frequency, as RMS over the functions (n_functions, n_frequencies)."""
-    span, values = (
-        _span(omega_eV.astype(float).tobytes()),
-        _real((functions_eV - functions_eV[:, -1:].real).T),
-    )
+    span = _span(omega_eV.astype(float).tobytes())
+    values = _real((functions_eV - functions_eV[:, -1:].real).T)
     rest = (values - span @ (span.T @ values)).reshape(2, len(omega_eV), -1)
     # Second differences drop what is smooth, and have six times the variance of white noise.
     variance = (np.diff(rest, 2, axis=1) ** 2).sum(axis=0).mean(axis=1) / 6
@@ -65,7 +63,8 @@ def fit_poles(omega_eV: Floats, functions_eV: Complexes, noises_eV: Floats) -> P
 
     A ridge holds the weights to the size that a causal function with this tail can have.
     """
-    poles_eV, sizes_eV = _poles_eV(omega_eV), abs(functions_eV.imag).max(axis=0) + 1e-9
+    poles_eV = _poles_eV(omega_eV)
+    sizes_eV = abs(functions_eV.imag).max(axis=0) + 1e-9
     variance = np.convolve(np.pad(noises_eV**2, 2, mode="edge"), np.array([1, 2, 3, 2, 1]) / 9, "valid")
     # ω |Im Σ| rises to the summed weight of the poles. Noise that grows with ω must not set it.
     clear = variance < (0.1 * sizes_eV) ** 2

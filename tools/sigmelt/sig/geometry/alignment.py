@@ -55,7 +55,8 @@ def _candidates(target: Site, donor: Site) -> Floats:
     first, second = np.nonzero(
         np.outer(*fits) & (abs(cosines - ours[0] @ ours[across[0]]) < 0.25) & (abs(cosines) < 0.99)
     )
-    frame, frames = _triads(ours[0], ours[across[0]]), _triads(theirs[first], theirs[second])
+    frame = _triads(ours[0], ours[across[0]])
+    frames = _triads(theirs[first], theirs[second])
     return np.concatenate([frame.T @ frames, (frame.T * [1, 1, -1]) @ frames])
 
 

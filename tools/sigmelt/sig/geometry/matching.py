@@ -61,7 +61,8 @@ def _map_atoms(
     deformation = np.linalg.solve(target_cell, cell)
     if abs(np.linalg.svd(deformation, compute_uv=False) - 1).max() > strain:
         return None
-    ours, theirs = source.positions @ np.linalg.inv(cell), target.fractional
+    ours = source.positions @ np.linalg.inv(cell)
+    theirs = target.fractional
     unlike = np.array(target.symbols)[:, None] != np.array(source.symbols)
 
     def partners(shift: Floats, atoms: slice) -> Ints | None:

@@ -18,12 +18,14 @@ _UNRELATED = 1e3
 
 
 def distance_matrix(structures: Sequence[Structure], fingerprints: Sequence[Floats]) -> Floats:
-    matrix, members = np.full((len(structures),) * 2, _UNRELATED), defaultdict(list)
+    matrix = np.full((len(structures),) * 2, _UNRELATED)
+    members = defaultdict(list)
     for position, structure in enumerate(structures):
         members[tuple(structure.composition.items())].append(position)
     for composition, rows in members.items():
         stack = stack_padded([fingerprints[row] for row in rows]).astype(float)
-        counts, columns = [count for _, count in composition], np.array(rows)
+        counts = [count for _, count in composition]
+        columns = np.array(rows)
         for k, row in enumerate(rows):
             matrix[row, columns[k:]] = matrix[columns[k:], row] = distances(stack[k], stack[k:], counts)
     return matrix
@@ -44,7 +46,8 @@ def choose_medoids(matrix: Floats, count: int, to_archive: Floats | None = None)
 
 def _greedy_start(matrix: Floats, count: int) -> list[int]:
     """Add the medoid that lowers the loss most, `count` times. This leaves nothing to chance."""
-    chosen, nearest = list[int](), matrix.max(axis=1)
+    chosen = list[int]()
+    nearest = matrix.max(axis=1)
     losses = matrix.sum(axis=0)
     rounding = 1e-11 * losses.max()
     for _ in range(count):
@@ -55,7 +58,8 @@ def _greedy_start(matrix: Floats, count: int) -> list[int]:
         losses[chosen[-1]] = np.inf
         # Only the structures that the new medoid takes over change the losses.
         for row in np.flatnonzero(matrix[:, chosen[-1]] < nearest):
-            before, nearest[row] = nearest[row], matrix[row, chosen[-1]]
+            before = nearest[row]
+            nearest[row] = matrix[row, chosen[-1]]
             losses -= matrix[row].clip(nearest[row], before) - nearest[row]
     return chosen
 

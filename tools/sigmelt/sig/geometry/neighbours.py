@@ -34,7 +34,8 @@ class Surroundings:
 
 
 def surroundings(structure: Structure, where: str = "structure", cutoff_A: float = CUTOFF_A) -> Surroundings:
-    cell, numbers = structure.cell, np.array([atomic_numbers[symbol] for symbol in structure.symbols])
+    cell = structure.cell
+    numbers = np.array([atomic_numbers[symbol] for symbol in structure.symbols])
     # The search visits every image within the cutoff of each face.
     if np.prod(2 * cutoff_A * np.linalg.norm(np.linalg.inv(cell), axis=0) + 1) > 1e5:
         raise InputError(where, "the cell is too thin or too skewed", "Check its unit (Å), or reduce it")
@@ -49,8 +50,11 @@ def surroundings(structure: Structure, where: str = "structure", cutoff_A: float
     centres = centres[order].astype(int)
     slots = 1 + np.arange(len(order)) - np.searchsorted(centres, centres)
     shape = len(numbers), 1 + slots.max(initial=0)
-    found_A, amplitudes = np.zeros((*shape, 3)), np.zeros(shape)
+    found_A = np.zeros((*shape, 3))
+    amplitudes = np.zeros(shape)
     atoms = np.repeat(np.arange(shape[0])[:, None], shape[1], 1)
-    found_A[centres, slots], atoms[centres, slots] = vectors_A[order], others[order]
-    amplitudes[centres, slots], amplitudes[:, 0] = (1 - (distances_A[order] / cutoff_A) ** 2) ** 2, 1
+    found_A[centres, slots] = vectors_A[order]
+    atoms[centres, slots] = others[order]
+    amplitudes[centres, slots] = (1 - (distances_A[order] / cutoff_A) ** 2) ** 2
+    amplitudes[:, 0] = 1
     return Surroundings(found_A, atoms, numbers[atoms], amplitudes)

@@ -44,7 +44,8 @@ class Index:
 
     def _lower_bounds(self, query: Floats, counts: Sequence[int]) -> Floats:
         """No pairing brings the atoms closer, on average, than their mean fingerprints are."""
-        length, bounds = self.fingerprints.shape[2], np.zeros(len(self.fingerprints))
+        length = self.fingerprints.shape[2]
+        bounds = np.zeros(len(self.fingerprints))
         for part, means in zip(by_element(query, counts), self._means, strict=True):
             gaps = means - stack_padded([part.mean(axis=0)], length)[0, :length]
             bounds += np.sqrt(np.einsum("kl,kl->k", gaps, gaps)) * len(part) / len(query)
@@ -56,13 +57,16 @@ class Index:
         """Yield (distance, position), nearest first, of the structures that the mask `allowed` admits."""
         bounds = self._lower_bounds(query, counts)
         waiting = np.arange(len(bounds)) if allowed is None else np.flatnonzero(allowed)
-        waiting, step = waiting[np.argsort(bounds[waiting])], 32
+        waiting = waiting[np.argsort(bounds[waiting])]
+        step = 32
         measured: list[tuple[float, int]] = []
         while len(waiting) or measured:
             if measured and not (len(waiting) and bounds[waiting[0]] < measured[0][0]):
                 yield heappop(measured)
                 continue
-            batch, waiting, step = waiting[:step], waiting[step:], min(2 * step, 512)
+            batch = waiting[:step]
+            waiting = waiting[step:]
+            step = min(2 * step, 512)
             found = distances(query, self.fingerprints[batch], counts)
             for pair in zip(found.tolist(), batch.tolist(), strict=True):
                 heappush(measured, pair)

@@ -50,7 +50,9 @@ def assemble(
     }
     predictions = []
     for k, (cell, row) in enumerate(zip(cells, blocks, strict=True)):
-        sites, deviations, mu_eV = [next(results[b.element]) for b in row if b.element in results], {}, None
+        sites = [next(results[b.element]) for b in row if b.element in results]
+        deviations = {}
+        mu_eV = None
         # Another material's labels say nothing about this one.
         learned = fitted.base.learned.get(cell.system, [])
         sites = sites if DYNAMIC in learned and len(sites) == len(row) else []
@@ -64,7 +66,8 @@ def assemble(
             if variances and None not in variances:
                 deviations[name] = float(np.array(variances).mean()) ** 0.5
         if MU in learned and found.mu_eV is not None and found.mu_variance is not None:
-            mu_eV, deviations["mu_eV"] = float(found.mu_eV[k]), float(found.mu_variance[k]) ** 0.5
+            mu_eV = float(found.mu_eV[k])
+            deviations["mu_eV"] = float(found.mu_variance[k]) ** 0.5
         predictions.append(Prediction(_record(fitted, cell, orbital_frame, row, sites, mu_eV), deviations))
     return predictions
 
@@ -82,14 +85,19 @@ def _site_results(own: dict[str, Estimate], blocks: Sequence[Block]) -> Iterator
 
 
 def _blocks(fitted: Fitted, cell: Described, orbital_frame: OrbitalFrame) -> list[Block]:
-    structure, shells = cell.structure, fitted.scope.shells
+    structure = cell.structure
+    shells = fitted.scope.shells
     atoms = [atom for atom, symbol in enumerate(structure.symbols) if symbol in shells]
     maps = _component_maps(tuple(len(shells[structure.symbols[atom]].block.orbitals) for atom in atoms))
-    whole, around, blocks = frame_axes(structure, orbital_frame).tolist(), None, []
+    whole = frame_axes(structure, orbital_frame).tolist()
+    around = None
+    blocks = []
     for atom, numbers in zip(atoms, maps, strict=True):
-        shell, axes = shells[structure.symbols[atom]], whole
+        shell = shells[structure.symbols[atom]]
+        axes = whole
         if shell.site:
-            around, scale = around or surroundings(structure), structure.volume_A3_per_atom ** (1 / 3)
+            around = around or surroundings(structure)
+            scale = structure.volume_A3_per_atom ** (1 / 3)
             reference = Site(scale * shell.site.vectors_A, shell.site.numbers, shell.site.amplitudes)
             axes = (
                 np.array(shell.block.axes) @ align(Site.of(around, atom), reference, np.eye(3)).T
@@ -116,7 +124,8 @@ def _on_orbitals(found: Estimate, orbitals: Floats) -> Floats:
 def _coefficients_eV(own: dict[str, Estimate], orbitals: Floats) -> Floats:
     """Return Σ(∞) then S_l, shape (n_sites, n_orbitals, n_orbitals, 1 + n_legendre)."""
     found = own[DYNAMIC]
-    metric, guard = metric_of(found.isotropic.shape[1]), guard_of(found.isotropic.shape[1])
+    metric = metric_of(found.isotropic.shape[1])
+    guard = guard_of(found.isotropic.shape[1])
     series = Estimate(found.isotropic @ metric.to_series, found.traceless @ metric.to_series, found.variance)
     series_eV = guard(_on_orbitals(series, orbitals)).transpose(0, 2, 3, 1)
     values_eV = np.concatenate([-series_eV @ metric.to_level[:, None], series_eV], axis=3)
@@ -135,7 +144,8 @@ def _record(
     sites: Sequence[_SiteResult],
     mu_eV: float | None,
 ) -> Sigma:
-    state, fields = fitted.scope.state, dict[str, Any](sigma_inf_eV=None, legendre_eV=None)
+    state = fitted.scope.state
+    fields = dict[str, Any](sigma_inf_eV=None, legendre_eV=None)
     static = bool(sites) and all(site.static_variance is not None for site in sites)
     if sites:
         order = np.argsort([number for block in blocks for row in block.components for number in row])

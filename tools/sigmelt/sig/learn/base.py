@@ -60,7 +60,8 @@ class Estimates:
         sites = {element: dict(own) for element, own in self.sites.items()}
         for element, own in sites.items():
             for name in own.keys() & correction.sites.get(element, {}).keys():
-                ours, more = own[name], correction.sites[element][name]
+                ours = own[name]
+                more = correction.sites[element][name]
                 own[name] = Estimate(
                     ours.isotropic + more.isotropic, ours.traceless + more.traceless, ours.variance
                 )
@@ -86,10 +87,12 @@ class _Columns:
     def of_cells(self, designs: Mapping[str, Design]) -> tuple[Floats, Ints]:
         """Average the invariants over a cell's correlated sites, which makes μ intensive."""
         counts = np.array([sum(map(len, cell.atoms.values())) for cell in self.cells])
-        blocks, groups = [], []
+        blocks = []
+        groups = []
         for element, design in designs.items():
             if any(element in cell.atoms for cell in self.cells):
-                owners, (columns, own) = self.sites(element).cells, self.scalars(element, design)
+                owners = self.sites(element).cells
+                (columns, own) = self.scalars(element, design)
             else:
                 owners = np.zeros(0, int)
                 columns, own = design.scalars(Sites(np.zeros((0, len(design.mean), 1)), owners, np.zeros(0)))
@@ -102,8 +105,11 @@ class _Columns:
 def fit_base(examples: Sequence[Example], shells: Sequence[str], n_elements: int) -> Base:
     """Fit each quantity to the examples that have it."""
     known = [example for example in examples if example.mu_eV is not None]
-    cells, mu_eV = [example.described for example in known], np.array([[example.mu_eV] for example in known])
-    designs, with_mu, fits = designs_of(cells, n_elements), _Columns(cells), {}
+    cells = [example.described for example in known]
+    mu_eV = np.array([[example.mu_eV] for example in known])
+    designs = designs_of(cells, n_elements)
+    with_mu = _Columns(cells)
+    fits = {}
     for element in shells:
         own = [example for example in examples if example.labels.get(element)]
         if own and list(map(id, own)) == list(map(id, known)):
@@ -127,20 +133,25 @@ def fit_base(examples: Sequence[Example], shells: Sequence[str], n_elements: int
 
 def _fit_shell(examples: Sequence[Example], element: str, design: Design, found: _Columns) -> ShellFit:
     sites = found.sites(element)
-    (scalars, scalar_groups), (tensors, tensor_groups) = found.scalars(element, design), design.tensors(sites)
-    labels, heads = labels_by_row(examples, element), {}
+    (scalars, scalar_groups) = found.scalars(element, design)
+    (tensors, tensor_groups) = design.tensors(sites)
+    labels = labels_by_row(examples, element)
+    heads = {}
     for name in (DYNAMIC, LEVEL, COUNTED):
         if not (rows := sorted(row for row, label in labels.items() if name in label.means)):
             continue
-        means, owners = np.array([labels[row].means[name] for row in rows]), sites.cells[rows]
-        columns, targets = scalars[rows], means - means.mean(axis=0)
+        means = np.array([labels[row].means[name] for row in rows])
+        owners = sites.cells[rows]
+        columns = scalars[rows]
+        targets = means - means.mean(axis=0)
         # The sites of one run share much of their error, so cells and sites have a noise each.
         shared, firsts = [cell_means(x, owners) for x in (columns, targets)], np.unique(owners, True)[1]
         strata = [
             Rows(shared[0][firsts], shared[1][firsts], len(firsts)),
             Rows(columns - shared[0], targets - shared[1], len(rows) - len(firsts)),
         ]
-        traceless, freedom = None, sum(len(labels[row].probes) - 1 for row in rows)
+        traceless = None
+        freedom = sum(len(labels[row].probes) - 1 for row in rows)
         if name != COUNTED and freedom:
             observed = np.concatenate([labels[row].probes @ tensors[row] for row in rows])
             deviations = np.concatenate([labels[row].deviations[name] for row in rows])
@@ -150,13 +161,12 @@ def _fit_shell(examples: Sequence[Example], element: str, design: Design, found:
 
 
 def estimate(base: Base, cells: Sequence[Described]) -> Estimates:
-    found, shared = Estimates(), _Columns(cells)
+    found = Estimates()
+    shared = _Columns(cells)
     for element, fit in base.shells.items():
         if any(element in cell.atoms for cell in cells):
-            scalars, tensors = (
-                shared.scalars(element, fit.design)[0],
-                fit.design.tensors(shared.sites(element))[0],
-            )
+            scalars = shared.scalars(element, fit.design)[0]
+            tensors = fit.design.tensors(shared.sites(element))[0]
             found.sites[element] = {name: _apply(head, scalars, tensors) for name, head in fit.heads.items()}
     if base.mu:
         columns = shared.of_cells(base.mu_designs)[0]
@@ -166,7 +176,8 @@ def estimate(base: Base, cells: Sequence[Described]) -> Estimates:
 
 
 def _apply(head: Head, scalars: Floats, tensors: Floats) -> Estimate:
-    variance, traceless = head.isotropic.variance(scalars), np.zeros((*tensors.shape[:2], len(head.mean)))
+    variance = head.isotropic.variance(scalars)
+    traceless = np.zeros((*tensors.shape[:2], len(head.mean)))
     if head.traceless:
         variance += head.traceless.variance(tensors).mean(axis=1)
         traceless = tensors @ head.traceless.weights

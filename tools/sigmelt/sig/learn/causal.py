@@ -25,19 +25,23 @@ class Guard:
         """Make symmetric series (n_sites, n_legendre, size, size) causal. This commutes with rotations."""
         count, _, size, _ = series_eV.shape
         values = self.damping @ series_eV.reshape(count, -1, size * size)
-        means, squares = values[..., :: size + 1].mean(axis=2), np.einsum("snk,snk->sn", values, values)
+        means = values[..., :: size + 1].mean(axis=2)
+        squares = np.einsum("snk,snk->sn", values, values)
         needed = (self.margins + 1e-9) * np.sqrt(squares) + 1e-9
         # No eigenvalue is below this bound, which settles most matrices cheaply.
         lowest = means - np.sqrt(np.maximum(squares - size * means**2, 0) * (size - 1) / size)
         if not (doubtful := lowest < needed).any():
             return series_eV
         lowest[doubtful] = np.linalg.eigvalsh(values[doubtful].reshape(-1, size, size))[:, 0]
-        lacking, added_eV = needed - lowest, np.zeros(series_eV.shape[:2])
+        lacking = needed - lowest
+        added_eV = np.zeros(series_eV.shape[:2])
         # A pair only helps the other bands, so one sweep is enough.
         for band, pair in reversed(list(enumerate(self.pairs))):
-            gains, own = self.damping @ pair, self.bands == band
+            gains = self.damping @ pair
+            own = self.bands == band
             weights = (lacking[:, own] / gains[own]).max(axis=1, initial=0, keepdims=True)
-            lacking, added_eV = lacking - weights * gains, added_eV + weights * pair
+            lacking = lacking - weights * gains
+            added_eV = added_eV + weights * pair
         return np.asarray(series_eV + added_eV[..., None, None] * np.eye(size))
 
 

@@ -26,7 +26,9 @@ from .validation import Trial, baseline_errors, refitted, split, try_on
 if TYPE_CHECKING:
     from .training import Settings
 
-_BATCH, _RATE, _PATIENCE = 8, 0.01, 12
+_BATCH = 8
+_RATE = 0.01
+_PATIENCE = 12
 # An output is kept if it lowers the held-out error by this share, and by two standard errors.
 _GAIN = 0.05
 _JUDGED_BY = {DYNAMIC: "band_eV", LEVEL: "sigma_inf_eV", MU: "mu_error_eV"}
@@ -41,14 +43,17 @@ def add_network(
     """
     seen, unseen = split(examples, folds == 0)
     learning, stopping = split(seen, folds[folds != 0] == 1)
-    plain, always = refitted(fitted, seen), settings.network == Policy.always
+    plain = refitted(fitted, seen)
+    always = settings.network == Policy.always
     corrector = _train(refitted(fitted, learning), learning, stopping, settings)
 
     def trials(one: Corrector) -> list[Trial]:
         model = refitted(fitted, subtract(seen, one))
         return try_on(model, unseen, one([example.described for example in unseen]))
 
-    before, after, kept = try_on(plain, unseen), trials(corrector), list(_JUDGED_BY) if always else []
+    before = try_on(plain, unseen)
+    after = trials(corrector)
+    kept = list(_JUDGED_BY) if always else []
     for name, metric in _JUDGED_BY.items():
         pairs = [
             [getattr(trial.errors, metric) for trial in pair] for pair in zip(before, after, strict=True)
@@ -101,11 +106,13 @@ class _Batch:
             [example.described for example in rest], network.scope, correction.volume, device
         )
         self.with_mu = [k for k, example in enumerate(rest) if example.mu_eV is not None]
-        self.mu, self.terms = tensor([rest[k].mu_eV for k in self.with_mu]) / correction.mu_eV, list[Any]()
+        self.mu = tensor([rest[k].mu_eV for k in self.with_mu]) / correction.mu_eV
+        self.terms = list[Any]()
         for element, scales in correction.outputs.items():
             for name, scale in scales.items():
                 if own := {row: x for row, x in labels_by_row(rest, element).items() if name in x.means}:
-                    unit, labels = np.linalg.norm(scale), own.values()
+                    unit = np.linalg.norm(scale)
+                    labels = own.values()
                     parts = (
                         scale / unit,
                         [label.means[name] / unit for label in labels],
@@ -128,23 +135,26 @@ class _Batch:
 def _train(
     plain: Fitted, seen: Sequence[Example], unseen: Sequence[Example], settings: Settings
 ) -> Corrector:
-    device, random = chosen_device(settings.device), np.random.default_rng(settings.seed)
+    device = chosen_device(settings.device)
+    random = np.random.default_rng(settings.seed)
     torch.manual_seed(settings.seed)
     rest, checks = (subtract(part, lambda cells: estimate(plain.base, cells)) for part in (seen, unseen))
-    volumes, mu_eV = Volumes.of([e.described for e in seen]), [e.mu_eV for e in rest if e.mu_eV is not None]
+    volumes = Volumes.of([e.described for e in seen])
+    mu_eV = [e.mu_eV for e in rest if e.mu_eV is not None]
     outputs = {element: _scales(rest, element) for element in plain.base.shells}
     correction = Correction(
         {}, outputs, float(np.std(mu_eV or [0])) + 1e-6, (volumes.centre, volumes.half_width)
     )
-    network, order = Network(plain.scope).to(device), random.permutation(len(rest))
+    network = Network(plain.scope).to(device)
+    order = random.permutation(len(rest))
     parts = np.array_split(order, -(-len(rest) // _BATCH))
     batches = [_Batch([rest[k] for k in part], network, correction, device) for part in parts]
-    check, optimiser = (
-        _Batch(checks, network, correction, device),
-        torch.optim.AdamW(network.parameters(), _RATE),
-    )
+    check = _Batch(checks, network, correction, device)
+    optimiser = torch.optim.AdamW(network.parameters(), _RATE)
     schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, factor=0.5, patience=_PATIENCE // 3)
-    best, best_epoch, said = np.inf, 0, time.monotonic()
+    best = np.inf
+    best_epoch = 0
+    said = time.monotonic()
     for epoch in range(settings.epochs):
         for k in random.permutation(len(batches)):
             optimiser.zero_grad()
@@ -154,7 +164,8 @@ def _train(
         with torch.no_grad():
             schedule.step(loss := float(check.loss(network)))
         if loss < best:
-            best, best_epoch = loss, epoch
+            best = loss
+            best_epoch = epoch
             correction.parameters.update(
                 {n: p.detach().cpu().numpy().copy() for n, p in network.named_parameters()}
             )

@@ -48,7 +48,8 @@ def example_of(
     described = describe(record.structure, elements, shells, record.where)
     labels: dict[str, dict[int, Label]] = defaultdict(dict)
     if record.legendre_eV:
-        table, metric = stack_padded([coefficients_eV(record)], 1 + n_legendre)[0], metric_of(n_legendre)
+        table = stack_padded([coefficients_eV(record)], 1 + n_legendre)[0]
+        metric = metric_of(n_legendre)
         values = {DYNAMIC: table[:, 1:] @ metric.to_coordinates}
         if record.complete and (record.double_counting_eV or not counted):
             counted_eV = np.zeros((len(table), 1))
@@ -66,7 +67,8 @@ def example_of(
 
 def labels_by_row(examples: Sequence[Example], element: str) -> dict[int, Label]:
     """Return the labels of one element's sites, by their position when those are put end to end."""
-    labels, first = dict[int, Label](), 0
+    labels = dict[int, Label]()
+    first = 0
     for example in examples:
         labels |= {first + k: label for k, label in example.labels.get(element, {}).items()}
         first += len(example.described.atoms.get(element, ()))
@@ -74,9 +76,12 @@ def labels_by_row(examples: Sequence[Example], element: str) -> dict[int, Label]
 
 
 def _label(block: Block, values: Mapping[str, Floats]) -> Label:
-    numbers, orbitals = np.array(block.components), orbitals_of(block, np.eye(3))
+    numbers = np.array(block.components)
+    orbitals = orbitals_of(block, np.eye(3))
     rows, columns = np.nonzero(np.triu((numbers > 0) & (numbers.T > 0)))
-    diagonal, ours, mirrored = rows == columns, numbers[rows, columns] - 1, numbers[columns, rows] - 1
+    diagonal = rows == columns
+    ours = numbers[rows, columns] - 1
+    mirrored = numbers[columns, rows] - 1
     # Elements that share a number were averaged by the code. A coupling stands for two elements.
     alike = ours[:, None] == ours
     centre = (np.eye(len(rows)) - np.outer(diagonal, diagonal) / diagonal.sum()) * np.sqrt(2 - diagonal)[

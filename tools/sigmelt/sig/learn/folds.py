@@ -13,7 +13,8 @@ from .descriptors.features import Described
 from .examples import Example
 
 FOLDS = 5
-_GROUPS, _CLUSTERED = 15, 2000
+_GROUPS = 15
+_CLUSTERED = 2000
 _SAME = 1e-4
 # As shares of the median distance: that of a near copy, and that of successive frames.
 _COPY, _SUCCESSIVE = 0.1, 0.75
@@ -32,7 +33,8 @@ def similar_groups(cells: Sequence[Described], n_elements: int, random: np.rando
     chosen = chosen[np.unique((squares <= max(_SAME, _COPY * typical) ** 2).argmax(axis=1))]
     if len(chosen) < 2:
         return np.zeros(len(cells), int)
-    sample, spread = points[chosen], float(np.sqrt(points.var(axis=0).sum()))
+    sample = points[chosen]
+    spread = float(np.sqrt(points.var(axis=0).sum()))
     # Frames of a trajectory also share what geometry does not show, such as the run that they started from.
     if np.median(np.linalg.norm(np.diff(points, axis=0), axis=1)) < _SUCCESSIVE * typical:
         sample = np.column_stack([sample, 2 * spread * chosen / chosen.std()])
@@ -45,7 +47,8 @@ def folds_of(examples: Sequence[Example], n_elements: int, random: np.random.Gen
     kinds = np.array([example.record.complete + bool(example.labels) for example in examples])
     folds = np.zeros(len(examples), int)
     for kind in np.unique(kinds):
-        rows, loads = np.flatnonzero(kinds == kind), np.zeros(FOLDS)
+        rows = np.flatnonzero(kinds == kind)
+        loads = np.zeros(FOLDS)
         groups = similar_groups([examples[row].described for row in rows.tolist()], n_elements, random)
         names, sizes = np.unique(groups, return_counts=True)
         for k in np.argsort(-sizes, kind="stable"):

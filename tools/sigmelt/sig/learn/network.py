@@ -21,7 +21,10 @@ from .descriptors.features import ANGLE_CUTOFF, Described
 from .descriptors.irreps import projectors, unit_harmonics
 from .model import Correction, Scope
 
-_WIDTH, _TENSORS, _GAUSSIANS, _NEIGHBOURS = 64, 16, 10, 26
+_WIDTH = 64
+_TENSORS = 16
+_GAUSSIANS = 10
+_NEIGHBOURS = 26
 _EDGES = o3.Irreps.spherical_harmonics(2)
 # Outputs per element: the leading components of the dynamic part, then the level.
 CHANNELS = 5
@@ -42,9 +45,12 @@ class Graph:
     def of(
         cls, cells: Sequence[Described], scope: Scope, volume: tuple[float, float], device: torch.device
     ) -> Self:
-        kind_of, parts, first = {atomic_numbers[e]: k for k, e in enumerate(scope.elements)}, [], 0
+        kind_of = {atomic_numbers[e]: k for k, e in enumerate(scope.elements)}
+        parts = []
+        first = 0
         for k, cell in enumerate(cells):
-            around, count = cell.around, len(cell.around.atoms)
+            around = cell.around
+            count = len(cell.around.atoms)
             vectors = around.vectors_A / cell.length_A
             lengths = np.linalg.norm(vectors, axis=2)
             centres, slots = np.nonzero((lengths > 0) & (lengths < ANGLE_CUTOFF))
@@ -99,10 +105,8 @@ def _matrix_basis(angular_momentum: int) -> Floats:
     directions = np.random.default_rng(0).normal(size=(64, 3))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     ours = unit_harmonics(angular_momentum, directions)
-    dyads, basis = (
-        (ours[:, :, None] * ours[:, None]).reshape(len(ours), -1),
-        np.zeros((14, ours.shape[1] ** 2)),
-    )
+    dyads = (ours[:, :, None] * ours[:, None]).reshape(len(ours), -1)
+    basis = np.zeros((14, ours.shape[1] ** 2))
     for degree, rows, projector in zip(
         (2, 4), np.split(basis, [5]), projectors(angular_momentum), strict=False
     ):
@@ -115,14 +119,14 @@ def _matrix_basis(angular_momentum: int) -> Floats:
 class Network(nn.Module):
     def __init__(self, scope: Scope) -> None:
         super().__init__()
-        self.scope, count = scope, len(scope.elements)
-        self.embedding, self.slope = nn.Embedding(count, _WIDTH), nn.Embedding(count, _WIDTH)
+        self.scope = scope
+        count = len(scope.elements)
+        self.embedding = nn.Embedding(count, _WIDTH)
+        self.slope = nn.Embedding(count, _WIDTH)
         first = _Interaction(o3.Irreps(f"{_WIDTH}x0e"), f"{_TENSORS}x1o + {_TENSORS}x2e")
         second = _Interaction(first.gate.irreps_out, f"{_TENSORS}x2e + {_TENSORS}x4e")
-        self.layers, outputs = (
-            nn.ModuleList([first, second]),
-            f"{CHANNELS}x0e + {CHANNELS}x2e + {CHANNELS}x4e",
-        )
+        self.layers = nn.ModuleList([first, second])
+        outputs = f"{CHANNELS}x0e + {CHANNELS}x2e + {CHANNELS}x4e"
         self.readouts = nn.ModuleDict({e: o3.Linear(second.gate.irreps_out, outputs) for e in scope.shells})
         self.mu = o3.Linear(second.gate.irreps_out, "0e")
         # It starts as no correction at all.

@@ -28,8 +28,10 @@ class Predictor:
         orbital_frame: OrbitalFrame | None = None,
         device: str = "cpu",
     ) -> None:
-        self.model, self.scope = model, model.fitted.scope
-        self._notes, self._blind = check_like(self.scope, like) if like else [], 0
+        self.model = model
+        self.scope = model.fitted.scope
+        self._notes = check_like(self.scope, like) if like else []
+        self._blind = 0
         self.orbital_frame = orbital_frame or (like or self.scope).orbital_frame
         self._network = None
         if model.fitted.correction:
@@ -44,7 +46,8 @@ class Predictor:
         return self._notes + [blind] * bool(self._blind)
 
     def __call__(self, frames: Iterable[Frame], on_error: OnError = raise_error) -> Iterator[Sigma]:
-        batch, n_atoms = list[tuple[Frame, Described]](), 0
+        batch = list[tuple[Frame, Described]]()
+        n_atoms = 0
         for frame in frames:
             try:
                 check_frame(self.scope, frame)
@@ -55,23 +58,30 @@ class Predictor:
                 on_error(error)
             if (n_atoms := n_atoms + len(frame.structure.symbols)) >= _BATCH_ATOMS:
                 yield from self._predict(batch)
-                batch, n_atoms = [], 0
+                batch = []
+                n_atoms = 0
         yield from self._predict(batch)
 
     def _predict(self, batch: Sequence[tuple[Frame, Described]]) -> Iterator[Sigma]:
         if not batch:
             return
-        model, cells = self.model, [cell for _, cell in batch]
+        model = self.model
+        cells = [cell for _, cell in batch]
         found = estimate(model.fitted.base, cells)
         if self._network:
             found = found + self._network(cells)
-        scales, coverages = model.calibration.scales, model.coverage(cells).tolist()
+        scales = model.calibration.scales
+        coverages = model.coverage(cells).tolist()
         predictions = assemble(model.fitted, cells, found, self.orbital_frame)
         for (frame, _), one, coverage in zip(batch, predictions, coverages, strict=True):
             record = one.record
-            record.id, record.source, record.batch = frame.id, frame.source, frame.keys.get("batch")
-            record.structure_hash, record.training_mean = structure_hash(frame.structure), model.training_mean
-            record.coverage, self._blind = coverage, self._blind + (coverage < LOW_COVERAGE)
+            record.id = frame.id
+            record.source = frame.source
+            record.batch = frame.keys.get("batch")
+            record.structure_hash = structure_hash(frame.structure)
+            record.training_mean = model.training_mean
+            record.coverage = coverage
+            self._blind = self._blind + (coverage < LOW_COVERAGE)
             record.uncertainty = Uncertainty(
                 **{k: scales[k] * v for k, v in one.deviations.items() if k in scales}
             )

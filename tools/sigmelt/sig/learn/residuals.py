@@ -33,7 +33,8 @@ def subtract(examples: Sequence[Example], part: Callable[[Sequence[Described]], 
 
 
 def _less(label: Label, found: dict[str, Estimate], row: int) -> Label:
-    means, deviations = dict(label.means), dict(label.deviations)
+    means = dict(label.means)
+    deviations = dict(label.deviations)
     for name in found.keys() & means.keys():
         means[name] = means[name] - found[name].isotropic[row]
         if name in deviations:

@@ -57,7 +57,8 @@ def unusable(record: Sigma) -> str | None:
 
 def choose_records(records: Sequence[Sigma], like: Setup | None) -> tuple[list[Sigma], State, list[str]]:
     """Return the records of one state, that state, and notes. Several states are an error without `like`."""
-    states, notes = [state_of(record) for record in records], []
+    states = [state_of(record) for record in records]
+    notes = []
     leading = [state for state, record in zip(states, records, strict=True) if record.legendre_eV] or states
     candidates = list(dict.fromkeys(leading))
     if like and not (candidates := best_fitting(candidates, state_of(like), conflict)):
@@ -87,7 +88,8 @@ def choose_records(records: Sequence[Sigma], like: Setup | None) -> tuple[list[S
 
 
 def scope_of(records: Sequence[Sigma], state: State) -> Scope:
-    leading, shells = [record for record in records if record.legendre_eV] or records, dict[str, Shell]()
+    leading = [record for record in records if record.legendre_eV] or records
+    shells = dict[str, Shell]()
     for record in leading:
         for block in record.blocks:
             element = record.structure.symbols[block.atoms[0]] if record.structure else ""

@@ -47,7 +47,8 @@ class Settings:
 
 def train(records: Iterable[Sigma], settings: Settings = Settings()) -> Model:
     kept, state = _admit(records, settings)
-    scope, random = scope_of(kept, state), np.random.default_rng(settings.seed)
+    scope = scope_of(kept, state)
+    random = np.random.default_rng(settings.seed)
     examples = [example_of(r, scope.elements, scope.momenta, scope.n_legendre, scope.counted) for r in kept]
     n_labelled = sum(bool(example.labels) for example in examples)
     folds = folds_of(examples, len(scope.elements), random)
@@ -55,7 +56,8 @@ def train(records: Iterable[Sigma], settings: Settings = Settings()) -> Model:
         raise _too_few(kept)
     fitted = refitted(Fitted(scope, Base({}, {}, None, {})), examples)
     settings.say(f"fitted to {len(kept)} records, {n_labelled} of them with a self-energy")
-    trials, baseline = list[Trial](), list[Errors]()
+    trials = list[Trial]()
+    baseline = list[Errors]()
     for fold in np.unique(folds):
         seen, unseen = split(examples, folds == fold)
         trials += try_on(refitted(fitted, seen), unseen)
@@ -80,7 +82,9 @@ def train(records: Iterable[Sigma], settings: Settings = Settings()) -> Model:
 
 
 def _admit(records: Iterable[Sigma], settings: Settings) -> tuple[list[Sigma], State]:
-    kept, reasons, holdout = [], Counter[str](), settings.holdout
+    kept = []
+    reasons = Counter[str]()
+    holdout = settings.holdout
     for record in records:
         reason = unusable(record)
         if not reason and record.converged is False and not settings.include_unconverged:

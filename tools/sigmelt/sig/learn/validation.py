@@ -83,7 +83,8 @@ def donor_switch(fitted: Fitted, examples: Sequence[Example], random: np.random.
     donors = [example for example in examples if example.record.complete]
     if len(donors) < 2 * FOLDS:
         return SAME
-    folds, gains = random.permutation(len(donors)) % FOLDS, []
+    folds = random.permutation(len(donors)) % FOLDS
+    gains = []
     with TemporaryDirectory() as folder:
         write_archive(path := Path(folder) / "donors.h5", [entry_of(example.record) for example in donors])
         with Archive(path) as archive:
@@ -100,7 +101,8 @@ def donor_switch(fitted: Fitted, examples: Sequence[Example], random: np.random.
                         start = retrieve(Frame(example.described.structure, "", ""))
                     except InputError:
                         continue
-                    ours, theirs = trial.errors.start_eV, compare(start, example.record).start_eV
+                    ours = trial.errors.start_eV
+                    theirs = compare(start, example.record).start_eV
                     if start.donors and ours is not None and theirs is not None:
                         gains.append((start.donors[0].distance, ours - theirs))
     distances, gained = np.array(sorted([(0, 0), *gains])).T

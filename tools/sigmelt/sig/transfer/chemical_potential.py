@@ -17,7 +17,8 @@ def mu_model_eV(offsets: Floats, mu_eV: Floats, at: Floats, free_electron: bool)
     """
     if len(offsets) > _MAX_POINTS:
         nearest = np.argpartition(np.einsum("kl,kl->k", offsets, offsets), _MAX_POINTS)[:_MAX_POINTS]
-        offsets, mu_eV = offsets[nearest], mu_eV[nearest]
+        offsets = offsets[nearest]
+        mu_eV = mu_eV[nearest]
     gaps = offsets[:, 0].astype(float)
     weights = np.exp(-0.5 * (gaps / (3 * max(np.sort(abs(gaps))[:12][-1], 0.03))) ** 2)
     design, wanted = (np.column_stack([np.ones(len(x)), x[:, 0] ** 2, x]) for x in (offsets, at))

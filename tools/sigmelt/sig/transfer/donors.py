@@ -77,7 +77,8 @@ def _same_proportions(first: Sequence[tuple[str, int]], second: Sequence[tuple[s
 
 
 def _one_state(offered: list[State], like: State | None, where: str) -> tuple[State, list[str]]:
-    states, notes = list[State](), []
+    states = list[State]()
+    notes = []
     for state in offered:
         if not any(same_state(state, other) for other in states):
             states.append(state)
@@ -113,12 +114,14 @@ class Searcher:
     """An archive whose groups are loaded when first asked for, cut down to the records `admitted`."""
 
     def __init__(self, archive: Archive, admitted: Callable[[Group], Any] | None = None) -> None:
-        self.archive, self.keys = archive, archive.keys
+        self.archive = archive
+        self.keys = archive.keys
         self.group: Callable[[int], Group] = cache(archive.group)
         if admitted:
             groups = [group.subset(admitted(group)) for group in map(archive.group, range(len(self.keys)))]
             groups = [group for group in groups if len(group.rows)]
-            self.keys, self.group = [group.key for group in groups], groups.__getitem__
+            self.keys = [group.key for group in groups]
+            self.group = groups.__getitem__
         self._index: Callable[[int], Index] = cache(self._new_index)
         self.summaries: Callable[[int], Floats] = cache(self._summarise)
 

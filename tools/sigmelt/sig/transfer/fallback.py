@@ -23,10 +23,13 @@ class Fallback:
         if holdout and model.holdout != holdout:
             cause = "the model was not trained with this manifest, so it may have seen the window"
             raise InputError("--fallback", cause, "Train it with the same --holdout")
-        self.retrieve, self.predict, self.like = retrieve, Predictor(model, like), like
+        self.retrieve = retrieve
+        self.predict = Predictor(model, like)
+        self.like = like
 
     def __call__(self, frame: Frame) -> Sigma:
-        model, elements = self.predict.model, list(frame.structure.composition)
+        model = self.predict.model
+        elements = list(frame.structure.composition)
         if elements not in model.fitted.scope.systems:
             return self.retrieve(frame)
         if not self.like:
@@ -47,7 +50,8 @@ class Fallback:
         raise InputError(frame.where, cause, "Train on whole self-energies, or run it cold")
 
     def _check_states(self, frame: Frame, elements: list[str]) -> None:
-        keys, ours = self.retrieve.searcher.keys, self.predict.scope.state
+        keys = self.retrieve.searcher.keys
+        ours = self.predict.scope.state
         states = [key.state for key in keys if key.complete and list(dict(key.composition)) == elements]
         if states and all(rules := [conflict(ours, state, trust_unknown=True) for state in states]):
             raise InputError(

@@ -18,7 +18,8 @@ from .projection import TransferError, frame_rotation
 
 def map_sites(donor: Sigma, donor_print: Floats, target: Setup, target_print: Floats) -> SiteMap:
     """Pair sites by fingerprint and turn each onto its partner, or else map the structure as a whole."""
-    ours, theirs = target.structure, donor.structure
+    ours = target.structure
+    theirs = donor.structure
     if ours is None or theirs is None:
         raise ValueError("both sides need a structure")
     if donor.complete and (donor.spin_polarised or not _can_turn(donor)):
@@ -31,8 +32,10 @@ def map_sites(donor: Sigma, donor_print: Floats, target: Setup, target_print: Fl
                 f"a donor that {kind} must be a rattled copy, with the same choice of cell vectors"
             )
         return sites
-    atoms, default = assign_sites(ours, target_print, theirs, donor_print), frame_rotation(donor, target)
-    around, donor_around = surroundings(ours), surroundings(theirs)
+    atoms = assign_sites(ours, target_print, theirs, donor_print)
+    default = frame_rotation(donor, target)
+    around = surroundings(ours)
+    donor_around = surroundings(theirs)
     scale = (ours.volume_A3_per_atom / theirs.volume_A3_per_atom) ** (1 / 3)
     correlated = {block.atoms[0] for block in donor.blocks}
     rotations = [
@@ -52,7 +55,8 @@ def target_blocks(donor: Sigma, target: Setup, sites: SiteMap) -> list[Block]:
     """Return full matrices for the target's sites, in its order, with the orbitals that the donor has."""
     if not (donor.structure and target.structure):
         raise ValueError("both sides need a structure")
-    on_atom, blocks = defaultdict(list), []
+    on_atom = defaultdict(list)
+    blocks = []
     for block in donor.blocks:
         on_atom[block.atoms[0]].append(block)
     back = {partner: atom for atom, partner in enumerate(sites.atoms.tolist())}

@@ -57,12 +57,15 @@ def transfer(record: Sigma, target: Setup, sites: SiteMap) -> Functions:
     table[1:, :-1] = rows
     table[1 : 1 + len(record.double_counting_eV or []), -1] = record.double_counting_eV or []
     sums = np.zeros((1 + component_count(target.blocks), table.shape[1]))
-    counts, default = np.zeros(len(sums)), frame_rotation(record, target)
-    offered, taken = defaultdict(list), defaultdict[object, int](int)
+    counts = np.zeros(len(sums))
+    default = frame_rotation(record, target)
+    offered = defaultdict(list)
+    taken = defaultdict[object, int](int)
     for block in record.blocks:
         offered[tuple(block.atoms)].append(block)
     for block in target.blocks:
-        atoms, rotation = tuple(sites.atoms[block.atoms].tolist()), sites.rotations[block.atoms[0]]
+        atoms = tuple(sites.atoms[block.atoms].tolist())
+        rotation = sites.rotations[block.atoms[0]]
         usable = [b for b in offered[atoms] if _serves(b, block)]
         if not usable:
             raise TransferError(f"the record has no such shell for atom {block.atoms[0] + 1}")
@@ -80,7 +83,8 @@ def transfer(record: Sigma, target: Setup, sites: SiteMap) -> Functions:
                 key = tuple(block.atoms), block.spin, block.angular_momentum, spin
                 matrices.append(_copied(table, own[min(taken[key], len(own) - 1)], block))
                 taken[key] += 1
-        matrix, off = np.mean(matrices, axis=0), ~np.eye(len(block.orbitals), dtype=bool)
+        matrix = np.mean(matrices, axis=0)
+        off = ~np.eye(len(block.orbitals), dtype=bool)
         # Codes hold a diagonal double counting, and the lattice sees only Σ minus it.
         matrix[off, 0] -= matrix[off, -1]
         matrix[off, -1] = 0
@@ -93,7 +97,8 @@ def transfer(record: Sigma, target: Setup, sites: SiteMap) -> Functions:
 
 def _impurities(blocks: Sequence[Block]) -> list[list[int]]:
     """Return the atoms of each impurity problem: those whose blocks have the same components."""
-    numbers, atoms = defaultdict[int, set[int]](set), defaultdict(list)
+    numbers = defaultdict[int, set[int]](set)
+    atoms = defaultdict(list)
     for block in blocks:
         numbers[block.atoms[0]].update(*block.components)
     for atom, own in numbers.items():

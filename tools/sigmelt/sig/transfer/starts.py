@@ -55,7 +55,8 @@ def make_start(
     sigma_eV = unpack_hermitian(
         evaluate_smoothly(functions.coefficients_eV, record.beta_per_eV, target.omega_eV), blocks
     )
-    counted_eV, wanted_eV = functions.double_counting_eV, target.double_counting_eV
+    counted_eV = functions.double_counting_eV
+    wanted_eV = target.double_counting_eV
     other_scheme = record.double_counting != target.setup.double_counting
     if wanted_eV is not None and (counted_eV is None or target.double_counting_fixed or other_scheme):
         wanted_eV = np.pad(wanted_eV, (0, len(sigma_eV) - len(wanted_eV)))
@@ -86,7 +87,8 @@ def _doubts(record: Sigma) -> list[str]:
 
 
 def _check_state(record: Sigma, setup: Setup, where: str, allow_mismatch: bool) -> list[str]:
-    ours, theirs = state_of(record), state_of(setup)
+    ours = state_of(record)
+    theirs = state_of(setup)
     if rule := mismatch(ours, theirs, trust_unknown=True):
         if not allow_mismatch:
             remedy = "Use donors of the run's state (sig-retrieve --like), or pass --allow-mismatch"

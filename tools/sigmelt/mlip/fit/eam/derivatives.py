@@ -50,7 +50,8 @@ def linearise(form: Form, coefficients: Floats, sample: Sample) -> tuple[Floats,
     slopes, slope_changes = np.empty(len(density)), np.empty((len(density), form.n_own))
     linear = coefficients.copy()
     for element in np.unique(sample.types):
-        atoms, start = sample.types == element, form.own_starts[element]
+        atoms = sample.types == element
+        start = form.own_starts[element]
         basis = form.embedding_basis(element, density[atoms])
         _, slopes[atoms], curvatures = basis @ coefficients[start : start + N_EMBEDDING]
         slope_changes[atoms] = np.hstack([basis[1], curvatures[:, None] * density_basis[atoms]])
@@ -72,10 +73,14 @@ def _splines(log_r: float, first: float, last: float, count: int, out: Floats) -
     interval = min(max(int(place), 0), count - 1)
     t = place - interval
     s = 1 - t
-    out[0, 0], out[0, 1] = s**3 / 6, 2 / 3 - t * t * (1 - t / 2)
-    out[0, 2], out[0, 3] = 2 / 3 - s * s * (1 - s / 2), t**3 / 6
-    out[1, 0], out[1, 1] = -s * s / 2 * per_log, t * (1.5 * t - 2) * per_log
-    out[1, 2], out[1, 3] = s * (2 - 1.5 * s) * per_log, t * t / 2 * per_log
+    out[0, 0] = s**3 / 6
+    out[0, 1] = 2 / 3 - t * t * (1 - t / 2)
+    out[0, 2] = 2 / 3 - s * s * (1 - s / 2)
+    out[0, 3] = t**3 / 6
+    out[1, 0] = -s * s / 2 * per_log
+    out[1, 1] = t * (1.5 * t - 2) * per_log
+    out[1, 2] = s * (2 - 1.5 * s) * per_log
+    out[1, 3] = t * t / 2 * per_log
     return interval
 
 
@@ -85,7 +90,8 @@ def _sum_density_basis(
 ) -> None:
     splines = np.empty((2, 4))
     for pair in range(len(ends)):
-        i, j = ends[pair, 0], ends[pair, 1]
+        i = ends[pair, 0]
+        j = ends[pair, 1]
         log_r = np.log(vectors[pair, 0] ** 2 + vectors[pair, 1] ** 2 + vectors[pair, 2] ** 2) / 2
         first = _splines(log_r, firsts[types[i], types[j]], last, N_DENSITY, splines)
         for k in range(min(4, N_DENSITY - first)):
@@ -98,21 +104,30 @@ def _fill_rows(
     types: Ints, ends: Ints, vectors: Floats, firsts: Floats, last: float, pair_starts: Ints,
     own_starts: Ints, coefficients: Floats, slopes: Floats, slope_changes: Floats, jacobian: Floats,
 ) -> None:  # fmt: skip
-    splines, pulls = np.empty((2, 4)), np.empty(slope_changes.shape[1])
+    splines = np.empty((2, 4))
+    pulls = np.empty(slope_changes.shape[1])
     for pair in range(len(ends)):
-        i, j, x, y, z = ends[pair, 0], ends[pair, 1], vectors[pair, 0], vectors[pair, 1], vectors[pair, 2]
+        i = ends[pair, 0]
+        j = ends[pair, 1]
+        x = vectors[pair, 0]
+        y = vectors[pair, 1]
+        z = vectors[pair, 2]
         r2 = x * x + y * y + z * z
-        log_r, inner = np.log(r2) / 2, firsts[types[i], types[j]]
+        log_r = np.log(r2) / 2
+        inner = firsts[types[i], types[j]]
         first = _splines(log_r, inner, last, N_PAIR, splines)
-        start, count = pair_starts[types[i], types[j]] + first, min(4, N_PAIR - first)
+        start = pair_starts[types[i], types[j]] + first
+        count = min(4, N_PAIR - first)
         for k in range(count):
             jacobian[0, start + k] += splines[0, k]
             pulls[k] = splines[1, k] / r2
         _add_pulls(jacobian, i, j, x, y, z, start, count, pulls)
         first = _splines(log_r, inner, last, N_DENSITY, splines)
         for receiver, giver in ((i, j), (j, i)):
-            start, offset = own_starts[types[receiver]], N_EMBEDDING + types[giver] * N_DENSITY + first
-            count, pull = min(4, N_DENSITY - first), 0.0
+            start = own_starts[types[receiver]]
+            offset = N_EMBEDDING + types[giver] * N_DENSITY + first
+            count = min(4, N_DENSITY - first)
+            pull = 0.0
             for k in range(count):
                 pull += coefficients[start + offset + k] * splines[1, k] / r2
             for k in range(len(pulls)):
@@ -127,10 +142,13 @@ def _add_pulls(
     jacobian: Floats, i: int, j: int, x: float, y: float, z: float, start: int, count: int, pulls: Floats
 ) -> None:
     """A pull is dE/dr over r, for the pair whose vector from i to j is (x, y, z)."""
-    on_i, on_j = FIRST_FORCE_ROW + 3 * i, FIRST_FORCE_ROW + 3 * j
+    on_i = FIRST_FORCE_ROW + 3 * i
+    on_j = FIRST_FORCE_ROW + 3 * j
     rows = (1, 2, 3, 4, 5, 6, on_i, on_i + 1, on_i + 2, on_j, on_j + 1, on_j + 2)
     factors = (x * x, x * y, x * z, y * y, y * z, z * z, x, y, z, -x, -y, -z)
     for n in range(12):
-        row, factor, first = np.uint64(rows[n]), factors[n], np.uint64(start)
+        row = np.uint64(rows[n])
+        factor = factors[n]
+        first = np.uint64(start)
         for k in range(np.uint64(count)):
             jacobian[row, first + k] += factor * pulls[k]

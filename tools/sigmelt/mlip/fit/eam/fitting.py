@@ -20,7 +20,8 @@ from .form import N_DENSITY, N_EMBEDDING, N_PAIR, Form
 _ENERGY_PER_A2, _VIRIAL_PER_A2 = 3000.0, 10.0
 # From stiff to supple. The validation set decides where to stop.
 _STIFFNESSES = (1e1, 1e-1, 1e-3)
-_MOST_STEPS, _LEAST_GAIN = 25, 2e-3
+_MOST_STEPS = 25
+_LEAST_GAIN = 2e-3
 # Pairs that the frames never bring close still need some room for their splines.
 _SHORTEST_SPAN = 1.25
 
@@ -43,7 +44,8 @@ def fit_coefficients(
     form = Form(cutoff_A, np.minimum(closest_A, cutoff_A / _SHORTEST_SPAN), ranges)
     coefficients = _first_guess(form, training)
     coefficients[form.density_starts[np.isinf(closest_A)][:, None] + np.arange(N_DENSITY)] = 0
-    best, least = (form, coefficients), np.inf
+    best = (form, coefficients)
+    least = np.inf
     for number, stiffness in enumerate(_STIFFNESSES if validation else _STIFFNESSES[:2], 1):
         form, coefficients = _rescaled(form, coefficients, training)
         coefficients, loss = _minimised(form, coefficients, training, weights, stiffness)
@@ -52,7 +54,8 @@ def fit_coefficients(
         say(f"smoothing {number}: training loss {loss:.4g}{judged}")
         if held_out > least:
             break
-        best, least = (form, coefficients), held_out
+        best = (form, coefficients)
+        least = held_out
     return best
 
 
@@ -82,7 +85,8 @@ def _rescaled(form: Form, coefficients: Floats, samples: Sequence[Sample]) -> tu
     """Make each element's mean density 1, and spread F's bends over the densities that there are."""
     types = np.concatenate([sample.types for sample in samples])
     found = np.concatenate([densities(form, coefficients, sample)[0] for sample in samples])
-    coefficients, ranges = coefficients.copy(), form.density_ranges.copy()
+    coefficients = coefficients.copy()
+    ranges = form.density_ranges.copy()
     for element, start in enumerate(form.own_starts):
         if (mean := found[types == element].mean()) > 0:
             coefficients[start + N_EMBEDDING : start + form.n_own] /= mean
@@ -96,7 +100,8 @@ def _misfit(form: Form, coefficients: Floats, samples: Sequence[Sample], weights
     """Return the weighted sum of squares per atom, and its Gauss-Newton expansion."""
     products = np.zeros((form.size + 1, form.size + 1))
     for sample in samples:
-        frame, n_atoms = sample.frame, len(sample.types)
+        frame = sample.frame
+        n_atoms = len(sample.types)
         rows, jacobian = linearise(form, coefficients, sample)
         scales = np.zeros(len(rows))
         if frame.energy_eV is not None:
@@ -139,7 +144,8 @@ def _minimised(
     form: Form, coefficients: Floats, samples: Sequence[Sample], weights: Weights, stiffness: float
 ) -> tuple[Floats, float]:
     """Return better coefficients, and their misfit."""
-    roughness, anchor = stiffness * _roughness(form), coefficients
+    roughness = stiffness * _roughness(form)
+    anchor = coefficients
     # Scaling f and stretching F changes nothing, so the mean densities are held where they are.
     means = np.zeros((form.n_elements, form.size))
     for sample in samples:
@@ -149,13 +155,16 @@ def _minimised(
     holding = 1e3 * means.T @ means
 
     def expanded(at: Floats) -> tuple[_Quadratic, float]:
-        misfit, bent, moved = _misfit(form, at, samples, weights), roughness @ at, holding @ (at - anchor)
+        misfit = _misfit(form, at, samples, weights)
+        bent = roughness @ at
+        moved = holding @ (at - anchor)
         loss = misfit.loss + float(bent @ at + moved @ (at - anchor))
         return _Quadratic(
             loss, misfit.slope + bent + moved, misfit.curvature + roughness + holding
         ), misfit.loss
 
-    (current, misfit), damping = expanded(coefficients), 1e-2
+    (current, misfit) = expanded(coefficients)
+    damping = 1e-2
     is_density = np.isin(np.arange(form.size), form.density_starts[..., None] + np.arange(N_DENSITY))
     for step in range(_MOST_STEPS):
         # Only f enters non-linearly, so only it is damped. The first step holds it still.
@@ -164,7 +173,9 @@ def _minimised(
         after, trial_misfit = expanded(trial)
         gain = 1 - after.loss / max(current.loss, 1e-300)
         if gain > 0:
-            coefficients, current, misfit = trial, after, trial_misfit
+            coefficients = trial
+            current = after
+            misfit = trial_misfit
         damping *= 0.3 if gain > 0 else 6
         if step > 1 and abs(gain) < _LEAST_GAIN:
             break
@@ -174,7 +185,8 @@ def _minimised(
 def _bounded_step(quadratic: _Quadratic, coefficients: Floats, form: Form, damping: Floats) -> Floats:
     """Return the coefficients at the minimum of the damped quadratic, with the bounded ones at or above 0."""
     bounded = form.non_negative()
-    order, n_free = np.argsort(bounded, kind="stable"), int((~bounded).sum())
+    order = np.argsort(bounded, kind="stable")
+    n_free = int((~bounded).sum())
     diagonal = np.diag(quadratic.curvature)
     curvature = quadratic.curvature + np.diag(damping + 1e-11 * diagonal + 1e-12)
     upper = np.triu(cho_factor(curvature[np.ix_(order, order)])[0])

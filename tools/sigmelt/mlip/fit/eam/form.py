@@ -14,7 +14,8 @@ from scipy.interpolate import BSpline
 
 from libsigio.units import Floats, Ints
 
-N_PAIR, N_DENSITY = 40, 8
+N_PAIR = 40
+N_DENSITY = 8
 _N_BENDS = 7
 # A constant, a square root, and the bends.
 N_EMBEDDING = 2 + _N_BENDS
@@ -34,7 +35,8 @@ class Form:
 
     @cached_property
     def pair_starts(self) -> Ints:
-        starts, lower = np.zeros(self.closest_A.shape, int), np.tril_indices(self.n_elements)
+        starts = np.zeros(self.closest_A.shape, int)
+        lower = np.tril_indices(self.n_elements)
         starts[lower] = starts.T[lower] = N_PAIR * np.arange(len(lower[0]))
         return starts
 

@@ -38,7 +38,8 @@ def fit_table(
     say: Callable[[str], None],
 ) -> list[list[Labelled]]:
     """Write the table, and return its labels for each set. Raises NoBetterThanTrivial in place of writing."""
-    elements, cutoff_A = elements_of(split.training), cutoff_A or CUTOFF_A
+    elements = elements_of(split.training)
+    cutoff_A = cutoff_A or CUTOFF_A
     style = "eam/alloy" if output.name.endswith(".alloy") else "eam/fs"
     _check_size(output, split, len(elements), cutoff_A, style)
     training, validation = (
@@ -54,7 +55,8 @@ def fit_table(
             f"no frame has {elements[a]} near {elements[b]}, so the table is not for cells in which they meet"
         )
     form, coefficients = fit_coefficients(training, validation, closest_A, cutoff_A, weights, say)
-    table, made = tabulate(form, coefficients, elements), provenance()
+    table = tabulate(form, coefficients, elements)
+    made = provenance()
     calculator = EamCalculator(table, skin_A=0.0)
     predicted = [[relabelled(frame, calculator) for frame in frames] for frames in split]
     check_better_than_trivial(split, predicted)

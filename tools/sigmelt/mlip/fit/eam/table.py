@@ -10,7 +10,8 @@ from sigmelt.potentials.eam_table import EamTable
 
 from .form import N_DENSITY, N_EMBEDDING, N_PAIR, Form
 
-_DISTANCES, _DENSITIES = 3000, 5000
+_DISTANCES = 3000
+_DENSITIES = 5000
 # In units of the mean. LAMMPS continues F in a straight line beyond.
 _HIGHEST_DENSITY = 10.0
 # Within this depth below the closest fitted distance, f levels off and φ turns repulsive if it was not.
@@ -34,7 +35,8 @@ def tabulate(form: Form, coefficients: Floats, elements: Sequence[str]) -> EamTa
     r_A = np.maximum(step_A * np.arange(_DISTANCES), 1e-9)
     density, pair_eV = np.empty((2, len(elements), len(elements), _DISTANCES))
     for (a, b), closest_A in np.ndenumerate(form.closest_A):
-        depth_A, outside_A = np.maximum(closest_A - r_A, 0), np.maximum(r_A, closest_A)
+        depth_A = np.maximum(closest_A - r_A, 0)
+        outside_A = np.maximum(r_A, closest_A)
         value, slope, _ = form.radial(a, b, coefficients[form.density_starts[a, b] :][:N_DENSITY], outside_A)
         density[b, a] = np.maximum(value - slope * _TURN_A * np.tanh(depth_A / _TURN_A), 0)
         fitted = form.radial(a, b, coefficients[form.pair_starts[a, b] :][:N_PAIR], outside_A)

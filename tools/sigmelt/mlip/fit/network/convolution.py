@@ -107,8 +107,10 @@ class _GeometryGradient(torch.autograd.Function):
     def forward(ctx: Any, layout: Layout, edges: Edges, table: Tensor, y: Tensor, *blocks: Tensor) -> Any:
         ctx.graph = layout, edges
         ctx.save_for_backward(table, y, *blocks)
-        x, g = blocks[: len(layout.inputs)], blocks[len(layout.inputs) :]
-        gedge, gx = y.new_zeros(len(y), GROUP * y.shape[1]), _zeros(*x)
+        x = blocks[: len(layout.inputs)]
+        g = blocks[len(layout.inputs) :]
+        gedge = y.new_zeros(len(y), GROUP * y.shape[1])
+        gx = _zeros(*x)
         _run(kernels.geometry_gradient, layout, edges, table=table, y=y, x=x, g=g, gedge=gedge, gx=gx)
         by_order = gedge.split([GROUP * dim for dim in layout.harmonic_dims], 1)  # type: ignore[no-untyped-call]
         gy = torch.cat(
@@ -118,9 +120,12 @@ class _GeometryGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor, dr: Tensor, *dx: Tensor) -> Any:
-        (layout, edges), (table, y, *blocks) = ctx.graph, ctx.saved_tensors
-        x, g = blocks[: len(dx)], blocks[len(dx) :]
-        out, (gtable, *gx) = _outputs(layout, edges), _zeros(table, *x)
+        (layout, edges) = ctx.graph
+        (table, y, *blocks) = ctx.saved_tensors
+        x = blocks[: len(dx)]
+        g = blocks[len(dx) :]
+        out = _outputs(layout, edges)
+        (gtable, *gx) = _zeros(table, *x)
         shared: dict[str, Any] = {"table": table, "y": y, "x": x, "dy": dy, "dx": dx}
         shared["dbasis"] = edges.arrays["slopes"] * dr
         _run(kernels.change, layout, edges, out=out, **shared)

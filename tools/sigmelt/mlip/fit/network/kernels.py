@@ -88,8 +88,13 @@ class _Sweep:
         atom: Index,
         channel: Index,
     ) -> None:
-        self.code, self.arrays, self.layout, self.path, self.atom = code, arrays, layout, path, atom
-        self.channel, self.n_harmonics = channel, sum(layout.harmonic_dims)
+        self.code = code
+        self.arrays = arrays
+        self.layout = layout
+        self.path = path
+        self.atom = atom
+        self.channel = channel
+        self.n_harmonics = sum(layout.harmonic_dims)
         self.pairs = sorted({(i, j) for i, j, _, _ in path.terms})
         self.rows, self.columns = (sorted({pair[side] for pair in self.pairs}) for side in (0, 1))
         self.first, self.last = (arrays["starts"].at(atom).integer(step) for step in (0, 1))
@@ -180,7 +185,8 @@ class _Sweep:
 
 def forward(sweep: _Sweep) -> None:
     def add(sums: list[Vector]) -> list[Vector]:
-        (w,), y = sweep.radial("basis"), sweep.harmonics("y")
+        (w,) = sweep.radial("basis")
+        y = sweep.harmonics("y")
         message = [w * x for x in sweep.source("x")]
         return [total + message[i] * y[j] for total, (i, j) in zip(sums, sweep.pairs, strict=True)]
 
@@ -191,7 +197,9 @@ def geometry_gradient(sweep: _Sweep) -> None:
     """The gradient of g·out by x, r and y, which gives the forces."""
     gradient = sweep.target_gradient()
     with sweep.edges():
-        (w, slope), x, y = sweep.radial("basis", "slopes"), sweep.source("x"), sweep.harmonics("y")
+        (w, slope) = sweep.radial("basis", "slopes")
+        x = sweep.source("x")
+        y = sweep.harmonics("y")
         pulled = [dot(row, y) for row in gradient]
         sweep.add_source([w * value for value in pulled])
         sweep.add_edge(
@@ -203,7 +211,9 @@ def weight_gradient(sweep: _Sweep) -> None:
     """The gradient of g·out by x and the table."""
     gradient = sweep.target_gradient()
     with sweep.edges():
-        (w,), x, y = sweep.radial("basis"), sweep.source("x"), sweep.harmonics("y")
+        (w,) = sweep.radial("basis")
+        x = sweep.source("x")
+        y = sweep.harmonics("y")
         pulled = [dot(row, y) for row in gradient]
         sweep.add_radial(basis=dot(x, pulled))
         sweep.add_source([w * value for value in pulled])
@@ -213,9 +223,13 @@ def change(sweep: _Sweep) -> None:
     """The change of out that dx, dy and dbasis cause."""
 
     def add(sums: list[Vector]) -> list[Vector]:
-        (w, dw), y, dy = sweep.radial("basis", "dbasis"), sweep.harmonics("y"), sweep.harmonics("dy")
-        x, dx = sweep.source("x"), sweep.source("dx")
-        message, changed = [w * x[i] for i in sweep.rows], [w * dx[i] + dw * x[i] for i in sweep.rows]
+        (w, dw) = sweep.radial("basis", "dbasis")
+        y = sweep.harmonics("y")
+        dy = sweep.harmonics("dy")
+        x = sweep.source("x")
+        dx = sweep.source("dx")
+        message = [w * x[i] for i in sweep.rows]
+        changed = [w * dx[i] + dw * x[i] for i in sweep.rows]
         pairs = zip(sums, sweep.pairs, strict=True)
         return [total + changed[i] * y[j] + message[i] * dy[j] for total, (i, j) in pairs]
 
@@ -226,9 +240,13 @@ def change_gradient(sweep: _Sweep) -> None:
     """The gradient of g·(that change) by x and the table."""
     gradient = sweep.target_gradient()
     with sweep.edges():
-        (w, dw), y, dy = sweep.radial("basis", "dbasis"), sweep.harmonics("y"), sweep.harmonics("dy")
-        x, dx = sweep.source("x"), sweep.source("dx")
-        pulled, turned = [dot(row, y) for row in gradient], [dot(row, dy) for row in gradient]
+        (w, dw) = sweep.radial("basis", "dbasis")
+        y = sweep.harmonics("y")
+        dy = sweep.harmonics("dy")
+        x = sweep.source("x")
+        dx = sweep.source("dx")
+        pulled = [dot(row, y) for row in gradient]
+        turned = [dot(row, dy) for row in gradient]
         sweep.add_radial(basis=dot(dx, pulled, dot(x, turned)), dbasis=dot(x, pulled))
         sweep.add_source([dw * pulled[i] + w * turned[i] for i in sweep.rows])
 

@@ -39,7 +39,8 @@ def _names(irreps: Any) -> list[str]:
 
 def _layout(product: Any) -> Layout:
     outputs = product.irreps_out.simplify()
-    paths, first_weight = [], 0
+    paths = []
+    first_weight = 0
     for step in product.instructions:
         channels, source = product.irreps_in1[step.i_in1]
         repeats, harmonic = product.irreps_in2[step.i_in2]
@@ -73,7 +74,8 @@ def _layout(product: Any) -> Layout:
 
 class _Linear:
     def __init__(self, module: Any) -> None:
-        self.module, names = module, _names(module.irreps_in)
+        self.module = module
+        names = _names(module.irreps_in)
         self.steps = [(names[step.i_in], step.path_weight) for step in module.instructions]
 
     def __call__(self, x: Features, factor: float = 1.0) -> Features:
@@ -85,7 +87,8 @@ class _SelfConnection:
     """e3nn multiplies out the atom's embedding for every atom. Here that is done once for each element."""
 
     def __init__(self, module: Any) -> None:
-        self.module, names = module, _names(module.irreps_in1)
+        self.module = module
+        names = _names(module.irreps_in1)
         self.steps = [
             (names[step.i_in1], step.path_weight / sqrt(module.irreps_in1[step.i_in1].ir.dim))
             for step in module.instructions
@@ -102,7 +105,9 @@ class _SelfConnection:
 
 class _Layer:
     def __init__(self, module: Any) -> None:
-        self.block, self.gate, self.resnet = module.conv, module.equivariant_nonlin, module.resnet
+        self.block = module.conv
+        self.gate = module.equivariant_nonlin
+        self.resnet = module.resnet
         if type(self.gate).__name__ != "Gate" or type(self.block).__name__ != "InteractionBlock":
             raise UnsupportedModel("its layers are not gated interaction blocks")
         self.before, self.after = _Linear(self.block.linear_1), _Linear(self.block.linear_2)

@@ -60,7 +60,10 @@ class Trainer:
     def __init__(
         self, network: Network, training: Sequence[Graph], validation: Sequence[Graph], plan: Plan
     ) -> None:
-        self.network, self.training, self.validation, self.plan = network, training, validation, plan
+        self.network = network
+        self.training = training
+        self.validation = validation
+        self.plan = plan
         self.optimiser = Soap(network.parameters, network.shapes)
         self.current = self.optimiser.parameters
         # Validation judges a running average of the weights, which single batches do not shake.
@@ -87,7 +90,8 @@ class Trainer:
 
     def _heat(self) -> float:
         """Return the share of the rate to use. Much is gained as it falls, so an early stop cools too."""
-        now, stalled = self.progress.step / self.steps_per_epoch, self.progress.stalled_epoch
+        now = self.progress.step / self.steps_per_epoch
+        stalled = self.progress.stalled_epoch
         planned = min(1, (1 - now / self.plan.epochs) / _FALLING_SHARE)
         return planned if stalled is None else planned * (self.last_epoch - now) / (self.last_epoch - stalled)
 
@@ -98,11 +102,13 @@ class Trainer:
 
     def advance(self) -> Score | None:
         """Train on one batch. At the end of an epoch, return the validation score if there is such a set."""
-        plan, step = self.plan, self.progress.step
+        plan = self.plan
+        step = self.progress.step
         order = np.random.default_rng([plan.seed, self.epoch]).permutation(len(self.training))
         batch = [self.training[index] for index in order[step % self.steps_per_epoch :: self.steps_per_epoch]]
         residuals = Residuals.of([graph.frame for graph in batch], self.network(batch))
-        heat, offset_eV = self._heat(), self._offset_eV(residuals)
+        heat = self._heat()
+        offset_eV = self._offset_eV(residuals)
         # A batch has few energies, so their gradient is noisy. They count in full only once steps are small.
         share = 1 - (1 - _EARLY_ENERGY_SHARE) * min(1, 2 * heat)
         weights = replace(plan.weights, energy=plan.weights.energy * share)
@@ -126,7 +132,8 @@ class Trainer:
         """
         if self.network.shifts_eV is None or not len(residuals.energies_eV):
             return 0.0
-        earlier, mean = self.progress.offset_eV, residuals.energies_eV.mean()
+        earlier = self.progress.offset_eV
+        mean = residuals.energies_eV.mean()
         self.progress.offset_eV += (mean.item() - earlier) / 4
         offset_eV = mean if len(residuals.energies_eV) > 1 else earlier
         newest = max(0.02, 1 / (self.progress.step + 1))

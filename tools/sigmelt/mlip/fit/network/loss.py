@@ -33,11 +33,9 @@ class Residuals(NamedTuple):
     @classmethod
     def of(cls, frames: Sequence[Labelled], output: dict[str, Tensor]) -> Residuals:
         sizes = [len(frame.numbers) for frame in frames]
-        energies, forces, stresses = (
-            output[Keys.TOTAL_ENERGY_KEY],
-            output[Keys.FORCE_KEY],
-            output[Keys.STRESS_KEY],
-        )
+        energies = output[Keys.TOTAL_ENERGY_KEY]
+        forces = output[Keys.FORCE_KEY]
+        stresses = output[Keys.STRESS_KEY]
         found = [[energies.new_empty(0, width)] for width in (1, 3, 9)]
         for frame, size, energy, force, stress in zip(
             frames, sizes, energies, torch.split(forces, sizes), stresses, strict=True

@@ -61,8 +61,10 @@ class Network:
         self._packaged_names = list(model.state_dict())
         if device.type == "cuda":
             model = with_gpu_kernels(model)
-        self.model, self.device = model.to(device).train(), device
-        self.elements, self.cutoff_A = list(model.type_names), float(model.metadata["r_max"])
+        self.model = model.to(device).train()
+        self.device = device
+        self.elements = list(model.type_names)
+        self.cutoff_A = float(model.metadata["r_max"])
         self._forward = self.model
         owned = [
             (m, p)

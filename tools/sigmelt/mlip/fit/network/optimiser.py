@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-_MOMENTUM, _MEMORY = 0.95, 0.99
+_MOMENTUM = 0.95
+_MEMORY = 0.99
 _STEPS_BETWEEN_BASES = 20
 # A longer side of a matrix is left unrotated: its eigenvectors would cost more than they save.
 _LONGEST_SIDE = 400
@@ -29,7 +30,8 @@ class _Stack:
     """All matrices of one shape, updated together. Each is (rows, copies, columns); copies share a basis."""
 
     def __init__(self, parts: list[_Part], shape: tuple[int, int, int], like: Tensor) -> None:
-        self.parts, self.shape = parts, (len(parts), *shape)
+        self.parts = parts
+        self.shape = (len(parts), *shape)
         self.sizes = {"rows": shape[0], "columns": shape[2]}
         self.sides = [side for side, size in self.sizes.items() if 1 < size <= _LONGEST_SIDE]
         self.state = {name: like.new_zeros(self.shape) for name in ("mean", "square")}
@@ -39,13 +41,15 @@ class _Stack:
 
     def _along(self, side: str, values: Tensor) -> Tensor:
         """View as matrices whose first axis is that side."""
-        count, size = len(self.parts), self.sizes[side]
+        count = len(self.parts)
+        size = self.sizes[side]
         return values.view(count, size, -1) if side == "rows" else values.view(count, -1, size).mT
 
     def _rotated(self, values: Tensor, back: bool = False) -> Tensor:
         for side in self.sides:
             basis = self.state[f"{side}_basis"]
-            basis, flat = basis.mT if back else basis, self._along(side, values)
+            basis = basis.mT if back else basis
+            flat = self._along(side, values)
             values = (torch.bmm(basis.mT, flat) if side == "rows" else torch.bmm(flat.mT, basis)).view(
                 self.shape
             )
@@ -55,7 +59,8 @@ class _Stack:
         mean = self._rotated(self.state["mean"], back=True)
         square = self.state["square"]
         for side in self.sides:
-            covariance, old = self.state[f"{side}_covariance"].double(), self.state[f"{side}_basis"]
+            covariance = self.state[f"{side}_covariance"].double()
+            old = self.state[f"{side}_basis"]
             new = torch.linalg.eigh(covariance).eigenvectors.to(old.dtype)
             # Variances mix as the squares of the overlaps, so none is lost when eigenvectors swap or turn.
             overlap, flat = torch.bmm(old.mT, new).square(), self._along(side, square)

@@ -73,7 +73,8 @@ def _checkpoint(
 
 
 def _run_packager(arguments: list[str]) -> None:
-    handlers, level = logging.root.handlers[:], logging.root.level
+    handlers = logging.root.handlers[:]
+    level = logging.root.level
     logging.disable(logging.WARNING)
     try:
         # Importing it redirects the root logger.
@@ -86,4 +87,5 @@ def _run_packager(arguments: list[str]) -> None:
             main(arguments)
     finally:
         logging.disable(logging.NOTSET)
-        logging.root.handlers, logging.root.level = handlers, level
+        logging.root.handlers = handlers
+        logging.root.level = level

@@ -72,7 +72,8 @@ def unusable_config(path: Path, error: Exception) -> InputError:
 def _resolved(config: DictConfig, frames: Sequence[Labelled], settings: Training) -> Recipe:
     place = next((p for p in _MODEL_PLACES if OmegaConf.select(config, p) is not None), None)
     if place is None:
-        config, place = OmegaConf.create({"model": config}), "model"
+        config = OmegaConf.create({"model": config})
+        place = "model"
     section = OmegaConf.select(config, place)
     chosen = {_NEQUIP_NAMES.get(k, k): v for k, v in asdict(settings.architecture).items() if v is not None}
     zbl = chosen.pop("zbl", None)
@@ -129,7 +130,8 @@ def _statistics(frames: Sequence[Labelled], cutoff_A: float, elements: list[str]
     def means(
         values: Sequence[tuple[Labelled, Any]], power: float, least: float
     ) -> tuple[float, dict[str, float]]:
-        symbols, flat = np.concatenate([f.symbols for f, _ in values]), np.concatenate([v for _, v in values])
+        symbols = np.concatenate([f.symbols for f, _ in values])
+        flat = np.concatenate([v for _, v in values])
         # An atom whose force is no label has NaN.
         symbols, flat = symbols[~np.isnan(flat)], flat[~np.isnan(flat)]
         chosen = [flat, *(flat[symbols == e] if e in symbols else flat for e in elements)]

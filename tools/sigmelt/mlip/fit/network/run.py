@@ -31,10 +31,14 @@ from .model import Network, build_model, with_shift_per_element
 from .package import write_package
 from .recipe import Recipe, recipe_for, unusable_config
 
-EPOCHS, PATIENCE = 60, 30
-LEARNING_RATE, FINE_TUNING_RATE = 0.03, 0.003
+EPOCHS = 60
+PATIENCE = 30
+LEARNING_RATE = 0.03
+FINE_TUNING_RATE = 0.003
 ATOMS_PER_BATCH = 100
-_SECONDS_BETWEEN_CHECKPOINTS, _SECONDS_BETWEEN_LINES, _LONGEST_SILENCE_S = 60, 10, 600
+_SECONDS_BETWEEN_CHECKPOINTS = 60
+_SECONDS_BETWEEN_LINES = 10
+_LONGEST_SILENCE_S = 600
 _FRAMES_FOR_FIRST_SHIFTS = 200
 
 
@@ -140,9 +144,12 @@ def _rounded(section: dict[str, Any]) -> str:
 
 def _train(trainer: Trainer, save: Callable[[], None], stop: Event, say: Callable[[str], None]) -> None:
     start = saved = time.monotonic()
-    first_step, said = trainer.progress.step, -np.inf
+    first_step = trainer.progress.step
+    said = -np.inf
     while not (trainer.finished or stop.is_set()):
-        score, now, step = trainer.advance(), time.monotonic(), trainer.progress.step
+        score = trainer.advance()
+        now = time.monotonic()
+        step = trainer.progress.step
         is_due = now - said > _SECONDS_BETWEEN_LINES or trainer.finished
         if (is_due and step % trainer.steps_per_epoch == 0) or now - max(said, start) > _LONGEST_SILENCE_S:
             say(_progress_line(trainer, score, (now - start) / (step - first_step)))

@@ -32,7 +32,9 @@ class GpuCalculator(Engine):
         super().__init__(
             network.elements, SkinList(float(network.cutoffs_A.max()), SKIN_A, False, sys.maxsize)
         )
-        self.network, self.device, self._layout = network, device, Layout(network, LANES)
+        self.network = network
+        self.device = device
+        self._layout = Layout(network, LANES)
         self._activation = cubic_pieces(network.readout.activation)
         self._zbl = on_device(Screened.of(network.repulsion), device)
         self._cutoffs_A, self._weights = (
@@ -54,7 +56,9 @@ class GpuCalculator(Engine):
         return torch.zeros(n_atoms, size, dtype=torch.float32, device=self.device)
 
     def prepare(self, types: Ints) -> None:
-        pairs, layout, n_atoms = self.neighbours, self._layout, len(self.neighbours.homes)
+        pairs = self.neighbours
+        layout = self._layout
+        n_atoms = len(self.neighbours.homes)
         if len(self._state) != n_atoms:
             self._state = self._zeros(n_atoms, layout.state_size)
             self._scratch = self._zeros(n_atoms, scratch_per_atom(layout))
@@ -65,7 +69,8 @@ class GpuCalculator(Engine):
                 for array in (radial, *(self._zeros(n_atoms, layer.inputs.size) for _ in ("sent", "d_sent")))
             ]
         edges = DeviceEdges(pairs.slabs[0], types, point_ranks(pairs), self._cutoffs_A, len(self._radial[0]))
-        self._edges, self._home_types = edges, types[pairs.homes]
+        self._edges = edges
+        self._home_types = types[pairs.homes]
         self._types_there = self._sent_over(self._home_types)
         self._table = torch.empty(
             slot_of(Slot.RADIAL, len(self._radial)), dtype=torch.int64, device=self.device
@@ -75,7 +80,9 @@ class GpuCalculator(Engine):
         self._table.copy_(torch.tensor([0, n_atoms, 1, *(array.data_ptr() for array in arrays)]))
 
     def evaluate(self) -> tuple[Floats, list[Floats], bool]:
-        readout, edges, turn = self.network.readout, self._edges, len(self.network.layers) + 1
+        readout = self.network.readout
+        edges = self._edges
+        turn = len(self.network.layers) + 1
         outputs = self._state[:, self._layout.inputs_at[-1] :][:, : len(readout.matrices[0])]
         try:
             edges.find(self.neighbours.points_A)

@@ -15,14 +15,16 @@ class DeviceEdges:
 
     def __init__(self, slab: Slab, types: Ints, ranks: Ints, cutoffs_A: Tensor, intervals: int) -> None:
         """`types` and `ranks` are by point, and `cutoffs_A` is (n_types, n_types)."""
-        device, n_pairs = cutoffs_A.device, int(slab.offsets[-1])
+        device = cutoffs_A.device
+        n_pairs = int(slab.offsets[-1])
         self._offsets, homes, self._others, kinds, self._ranks = (
             torch.as_tensor(array, device=device).long()
             for array in (slab.offsets, slab.homes, slab.others[:n_pairs], types, ranks)
         )
         self._centres = homes.repeat_interleave(self._offsets.diff(), output_size=n_pairs)
         self._kinds = kinds[self._centres] * len(cutoffs_A) + kinds[self._others]
-        self._cutoffs_A, self._intervals = cutoffs_A.take(self._kinds), intervals
+        self._cutoffs_A = cutoffs_A.take(self._kinds)
+        self._intervals = intervals
         self.ends = torch.empty(len(homes) + 1, dtype=torch.int32, device=device)
         self.records, self.gradients = (
             torch.empty(n_pairs + 1, size, dtype=torch.float32, device=device)
@@ -41,8 +43,10 @@ class DeviceEdges:
         position = self.lengths_A * self._steps_per_A
         interval = position.int().clamp_(0, self._intervals - 1)
         records = self.records[: len(kept)]
-        records[:, :3], records[:, 3] = self._units, position - interval
-        records.view(torch.int32)[:, 4], records.view(torch.int32)[:, 5] = interval, self._ranks[self._near]
+        records[:, :3] = self._units
+        records[:, 3] = position - interval
+        records.view(torch.int32)[:, 4] = interval
+        records.view(torch.int32)[:, 5] = self._ranks[self._near]
         self.gradients.zero_()
 
     def forces(self, zbl: list[Tensor] | None) -> tuple[Tensor, Tensor]:
@@ -50,8 +54,10 @@ class DeviceEdges:
 
         `zbl` holds the arrays of a `Screened`.
         """
-        gradients, centres = self.gradients[: len(self._kept)], self._centres[self._kept]
-        by_length, by_unit = gradients[:, 3] * self._steps_per_A, gradients[:, :3] / self.lengths_A[:, None]
+        gradients = self.gradients[: len(self._kept)]
+        centres = self._centres[self._kept]
+        by_length = gradients[:, 3] * self._steps_per_A
+        by_unit = gradients[:, :3] / self.lengths_A[:, None]
         energies_eV = self._points_A.new_zeros(len(self._points_A))
         if zbl:
             edge_energies_eV, slopes = self._repulsion(*zbl)
@@ -65,7 +71,8 @@ class DeviceEdges:
     def _repulsion(
         self, strengths: Tensor, inverse_lengths: Tensor, screening: Tensor, envelope: Tensor
     ) -> tuple[Tensor, Tensor]:
-        kinds, lengths_A = self._kinds[self._kept], self.lengths_A
+        kinds = self._kinds[self._kept]
+        lengths_A = self.lengths_A
         screen, screen_slope = _cubics(screening, lengths_A, inverse_lengths.take(kinds))
         fade, fade_slope = _cubics(envelope, lengths_A, self._steps_per_A * (len(envelope) / self._intervals))
         bare = strengths.take(kinds) / lengths_A
@@ -80,5 +87,6 @@ def _cubics(pieces: Tensor, lengths_A: Tensor, steps_per_A: Tensor) -> tuple[Ten
     """Return the values and the slopes per Å, within the table."""
     position = lengths_A * steps_per_A
     interval = position.long().clamp_(0, len(pieces) - 1)
-    t, (a, b, c, d) = position - interval, pieces[interval].T
+    t = position - interval
+    (a, b, c, d) = pieces[interval].T
     return a + t * (b + t * (c + t * d)), (b + t * (2 * c + 3 * t * d)) * steps_per_A

@@ -21,7 +21,9 @@ _ARCHITECTURE = "sm_75"
 _TRIPLE = "nvptx64-nvidia-cuda"
 _GLOBAL_SPACE = 1
 _ALL_LANES = -1
-_FLOAT, _INT32, _INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
+_FLOAT = ir.FloatType()
+_INT32 = ir.IntType(32)
+_INT64 = ir.IntType(64)
 
 
 def scratch_per_atom(layout: Layout) -> int:
@@ -46,7 +48,8 @@ def kernel_module(layout: Layout) -> Any:
             module, ir.FunctionType(ir.VoidType(), [_INT64.as_pointer()]), f"pass_{number}"
         )
         function.calling_convention = "ptx_kernel"
-        builder, table = ir.IRBuilder(function.append_basic_block()), function.args[0]
+        builder = ir.IRBuilder(function.append_basic_block())
+        table = function.args[0]
         code = _WarpCode(builder, scratch_per_atom(layout))
         with builder.if_then(builder.icmp_unsigned("<", code.atom, code.word(table, Slot.LAST_ATOM))):
             body(Atom(code, layout, table, code.atom))
@@ -71,7 +74,8 @@ class _WarpCode(Code):
 
     def __init__(self, builder: Any, scratch_stride: int) -> None:
         super().__init__(builder, LANES)
-        self.type, self.scratch_stride = ir.VectorType(_FLOAT, 1), scratch_stride
+        self.type = ir.VectorType(_FLOAT, 1)
+        self.scratch_stride = scratch_stride
         self.lane, warp, block = (
             builder.zext(self._call(f"read.ptx.sreg.{name}", _INT32), _INT64)
             for name in ("tid.x", "tid.y", "ctaid.x")
@@ -125,8 +129,10 @@ class _GlobalMemory(Memory):
         self.at(index)._add_atomically(self.code.own_float(term))
 
     def add_totals(self, terms: Sequence[Term]) -> None:
-        code, builder = self.code, self.code.builder
-        values, bit = [code.own_float(term) for term in terms], 1
+        code = self.code
+        builder = self.code.builder
+        values = [code.own_float(term) for term in terms]
+        bit = 1
         # Two lanes swap one of two values each, until lane n holds only the sum of term n % 4.
         while len(values) > 1:
             odd = builder.icmp_unsigned("!=", builder.and_(code.lane, _INT64(bit)), _INT64(0))

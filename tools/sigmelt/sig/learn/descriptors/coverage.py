@@ -35,7 +35,8 @@ class Coverage:
 
     @classmethod
     def of(cls, cells: Sequence[Described], folds: Ints, n_elements: int) -> Self:
-        designs, worst = designs_of(cells, n_elements), np.zeros(len(cells))
+        designs = designs_of(cells, n_elements)
+        worst = np.zeros(len(cells))
         found = site_positions(designs, cells)
         for positions, owners in found.values():
             for fold in np.unique(folds):

@@ -95,7 +95,8 @@ class Design:
     @classmethod
     def of(cls, cells: Sequence[Described], element: str, n_elements: int) -> Self:
         sites = Sites.of(cells, element)
-        traces, sizes = sites.traces(), np.sqrt((sites.matrices**2).sum(axis=2).mean(axis=0))
+        traces = sites.traces()
+        sizes = np.sqrt((sites.matrices**2).sum(axis=2).mean(axis=0))
         kinds = families(n_elements)
         # Angular sums cancel by accident in ideal cells, so their size is judged by their whole family.
         least = _LEAST_SPREAD * (sizes + (np.bincount(kinds, sizes) / np.bincount(kinds))[kinds] / 10) + 1e-9
@@ -111,8 +112,10 @@ class Design:
 
     def scalars(self, sites: Sites) -> tuple[Floats, Ints]:
         """Return the invariant columns (n_sites, n_columns), and their groups."""
-        kinds, own = families(self.n_elements), (sites.traces() - self.mean) / self.spread
-        powers, pairs = self.volumes.powers(sites.log_volumes), own[:, kinds == PAIRS]
+        kinds = families(self.n_elements)
+        own = (sites.traces() - self.mean) / self.spread
+        powers = self.volumes.powers(sites.log_volumes)
+        pairs = own[:, kinds == PAIRS]
         blocks = [np.full((len(own), 1), 10.0), 3 * powers[:, :1], powers[:, 1:2], powers[:, 2:]]
         blocks += [own[:, kinds == kind] for kind in range(kinds[-1] + 1)]
         blocks += [block * powers[:, :1] for block in blocks[4:]]
@@ -122,8 +125,10 @@ class Design:
 
     def tensors(self, sites: Sites) -> tuple[Floats, Ints]:
         """Return the traceless columns (n_sites, size², n_columns), and their groups."""
-        kinds, parts = families(self.n_elements), sites.parts() / self.norms[..., None]
-        powers, pairs = self.volumes.powers(sites.log_volumes)[:, :2, None, None, None], kinds == PAIRS
+        kinds = families(self.n_elements)
+        parts = sites.parts() / self.norms[..., None]
+        powers = self.volumes.powers(sites.log_volumes)[:, :2, None, None, None]
+        pairs = kinds == PAIRS
         blocks = np.concatenate([parts, *(powers[:, k] * parts[:, :, pairs] for k in range(2))], axis=2)
         groups = np.concatenate([kinds, np.repeat(kinds[-1] + [1, 2], pairs.sum())])
         groups = (groups + (groups[-1] + 1) * np.arange(len(self.norms))[:, None]).ravel()

@@ -19,7 +19,9 @@ from .irreps import unit_harmonics
 
 # About 50 and 26 neighbours.
 PAIR_CUTOFF, ANGLE_CUTOFF = 2.3, 1.85
-_PAIR_POWERS, _ANGLE_POWERS, _N_ANGLES = np.array([2, 3, 5, 8]), np.array([2, 4]), 8
+_PAIR_POWERS = np.array([2, 3, 5, 8])
+_ANGLE_POWERS = np.array([2, 4])
+_N_ANGLES = 8
 # A cell that is mostly vacuum must not make every atom a neighbour.
 _LONGEST_A = 3.5
 PAIRS, BRIDGES, CROWDED_BONDS = range(3)
@@ -56,7 +58,8 @@ def describe(
     volume_A3 = structure.volume_A3_per_atom
     length_A = min(volume_A3 ** (1 / 3), _LONGEST_A)
     around = surroundings(structure, where, PAIR_CUTOFF * length_A)
-    numbers, symbols = np.array([atomic_numbers[e] for e in elements]), np.array(structure.symbols)
+    numbers = np.array([atomic_numbers[e] for e in elements])
+    symbols = np.array(structure.symbols)
     atoms = {
         element: np.flatnonzero(symbols == element) for element in shells if element in structure.symbols
     }
@@ -79,10 +82,13 @@ def _matrices(around: Surroundings, sites: Ints, length_A: float, numbers: Ints,
     bridges        Σ_jk f_j f_k P_L(cos θ_jk) Y_j Y_kᵀ, symmetrised
     crowded bonds  Σ_jk f_j f_k P_L(cos θ_jk) Y_j Y_jᵀ
     """
-    vectors, count, size = around.vectors_A[sites, 1:] / length_A, len(sites), 2 * momentum + 1
+    vectors = around.vectors_A[sites, 1:] / length_A
+    count = len(sites)
+    size = 2 * momentum + 1
     lengths = np.sqrt((vectors * vectors).sum(axis=2))
     lengths[lengths == 0] = PAIR_CUTOFF  # padding
-    directions, kinds = vectors / lengths[..., None], around.numbers[sites, None, 1:] == numbers[:, None]
+    directions = vectors / lengths[..., None]
+    kinds = around.numbers[sites, None, 1:] == numbers[:, None]
     harmonics = unit_harmonics(momentum, directions)
     dyads = (harmonics[..., None] * harmonics[..., None, :]).reshape(count, -1, size * size)
     radial = (2 - 2 * lengths / PAIR_CUTOFF)[:, None] ** _PAIR_POWERS[:, None]
@@ -113,7 +119,8 @@ def _legendre(cosines: Floats) -> Floats:
     """Return P_L of cosines (site, j, k) as (site, L, j, k), with the terms j = k left out."""
     apart = 1 - np.eye(cosines.shape[1])
     values = np.empty((_N_ANGLES, *cosines.shape))
-    values[0], values[1] = apart, apart * cosines
+    values[0] = apart
+    values[1] = apart * cosines
     for order in range(2, _N_ANGLES):
         values[order] = (2 - 1 / order) * cosines * values[order - 1] - (1 - 1 / order) * values[order - 2]
     return values.swapaxes(0, 1)

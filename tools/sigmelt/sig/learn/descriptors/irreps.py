@@ -22,7 +22,8 @@ def _norm(angular_momentum: int) -> float:
 @cache
 def projectors(angular_momentum: int) -> Floats:
     """Return the projectors on l = 2, 4, ... of flattened matrices, shape (l_shell, size², size²)."""
-    unit, step = np.eye(2 * angular_momentum + 1), 1e-5
+    unit = np.eye(2 * angular_momentum + 1)
+    step = 1e-5
     casimir = np.zeros((unit.size, unit.size))
     for axis in np.eye(3):
         forth, back = (
