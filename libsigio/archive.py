@@ -13,8 +13,8 @@ import msgspec
 import numpy as np
 
 from .errors import InputError
-from .formats.sigma import Sigma
-from .records import sigma_from_dict, to_dict
+from .formats.jsonl import to_dict
+from .formats.sigma import Sigma, sigma_from_dict
 from .state import State, state_of
 from .storage.bundle import new_hdf5
 from .storage.datasets import backed

@@ -160,11 +160,16 @@ class Tally:
         return Exit.PARTIAL if self.bad else verdict
 
 
+def on_stop_signal(action: Callable[[], object]) -> dict[signal.Signals, Any]:
+    """From now on, call `action` when a signal asks the job to stop. Return the earlier handlers."""
+    return {number: signal.signal(number, lambda *_: action()) for number in STOP_SIGNALS}
+
+
 @contextmanager
 def stop_requests() -> Iterator[Event]:
-    """Meanwhile, the signals that ask a long job to stop only set the event."""
+    """Yield an event. Meanwhile, the signals that ask a long job to stop only set it."""
     stop = Event()
-    earlier = {number: signal.signal(number, lambda *_: stop.set()) for number in STOP_SIGNALS}
+    earlier = on_stop_signal(stop.set)
     try:
         yield stop
     finally:

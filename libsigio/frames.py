@@ -7,10 +7,10 @@ from pathlib import Path
 
 from .errors import InputError
 from .formats import extxyz
+from .formats.jsonl import OnError, raise_error
 from .reading.frame_files import read_raw
 from .reading.label_keys import label_named
 from .reading.raw_frames import FORCES, BadFrame, RawFrame, identity_of, words_of
-from .records import OnError, raise_error
 from .storage.files import display_name
 from .structure import Structure
 from .units import Floats

@@ -11,11 +11,11 @@ from ase.data import atomic_numbers, chemical_symbols
 
 from .errors import InputError
 from .formats import extxyz
+from .formats.jsonl import OnError
 from .reading.frame_files import read_raw
 from .reading.frame_options import LabelKeys as LabelKeys
 from .reading.label_keys import FORCE_MASK, Picker
 from .reading.raw_frames import MAX_FRAME_ATOMS, BadFrame, Columns, RawFrame, identity_of, words_of
-from .records import OnError
 from .storage.files import display_name
 from .structure import check_atoms, check_density, hash_of_arrays
 from .units import Floats, Ints

@@ -16,8 +16,9 @@ import toy
 from commands import EXAMPLE, ROOT, read_records, records_of
 from crystals import rattled_fe
 from libsigio.errors import InputError
+from libsigio.formats.jsonl import to_dict
 from libsigio.formats.lattice_labels import read_labels
-from libsigio.records import read_sigmas, to_dict
+from libsigio.records import read_sigmas
 from libsigio.structure import Structure, structure_hash
 from schemas import TYPES, schema_of
 from sigmelt.rhea.analysis.collection import decoration_of

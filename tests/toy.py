@@ -8,10 +8,10 @@ from scipy.special import spherical_jn
 
 from libsigio.archive import write_archive
 from libsigio.dmft.orbitals import REAL_HARMONICS, real_harmonics
+from libsigio.formats.jsonl import to_line
 from libsigio.formats.sigma import Block, Sigma, coefficient_fields, full_matrix_components
 from libsigio.frames import Frame, format_frame
 from libsigio.legendre import matsubara_eV, reconstruct
-from libsigio.records import to_line
 from libsigio.structure import Structure, frame_axes, structure_hash
 from sigmelt.sig.collection import entry_of
 

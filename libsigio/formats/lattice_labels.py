@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 from ase.data import atomic_numbers
 from msgspec import Meta, Struct
 
-from ..records import OnError, parse_lines, raise_error, record_from_dict
 from ..storage.files import display_name, read_lines
+from .jsonl import OnError, parse_lines, raise_error, record_from_dict
 
 LABEL_FORMAT = "lattice-label/1"
 

@@ -12,9 +12,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from ..errors import InputError
-from ..records import OnError, parse_lines, raise_error, record_from_dict
 from ..storage.files import display_name, read_lines
 from .extxyz import typed
+from .jsonl import OnError, parse_lines, raise_error, record_from_dict
 
 POINT_FORMAT = "melting-point/1"
 POINT_FILE = "point.jsonl"

@@ -11,6 +11,7 @@ from ..defaults import MAX_LEGENDRE
 from ..dmft.dft_settings import DftSettings
 from ..structure import MAX_ATOMS, Matrix3, Structure
 from ..units import Floats
+from .jsonl import record_from_dict
 from .tables import all_finite
 
 SIGMA_FORMAT = "sigma/1"
@@ -236,3 +237,8 @@ def full_matrix_components(sizes: Sequence[int]) -> list[list[list[int]]]:
         diagonal = diagonal + size
         coupling = coupling + size * (size - 1)
     return maps
+
+
+def sigma_from_dict(fields: Any, where: str) -> Sigma:
+    """Return the record that a decoded line holds. `where` names the line in an error."""
+    return record_from_dict(fields, where, Sigma, SIGMA_FORMAT, "sig-encode, sig-retrieve or sig-predict")

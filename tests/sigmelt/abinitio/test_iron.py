@@ -10,8 +10,8 @@ import pytest
 from ase.units import kB
 
 from in_process import records_of, shell
+from libsigio.formats.jsonl import to_line
 from libsigio.formats.melting_point import Point
-from libsigio.records import to_line
 from schemas import schema_of
 from sigmelt.abinitio.student import Student
 from sigmelt.campaigns import EXAMPLES

@@ -11,8 +11,8 @@ from alloys import EMT_NAME, as_frame, corrected
 from fuzzing import fuzz, mutated, mutated_hdf5
 from in_process import ODD_NAME, records_of, shell
 from libsigio.errors import InputError
+from libsigio.formats.jsonl import MAX_NESTING, to_dict, to_line
 from libsigio.formats.lattice_labels import label_from_dict, read_labels
-from libsigio.records import MAX_NESTING, to_dict, to_line
 from sigmelt.commands import rhea_export as export
 from sigmelt.commands import rhea_gate as gate
 from sigmelt.commands import rhea_refs as refs

@@ -11,8 +11,8 @@ from scipy.stats import spearmanr
 from alloys import A_A, EMT_NAME, as_frame, corrected, decorated, disguised, disturbed, with_emt
 from commands import read_records
 from in_process import records_of, shell
+from libsigio.formats.jsonl import to_line
 from libsigio.formats.lattice_labels import Label
-from libsigio.records import to_line
 from schemas import schema_of
 from sigmelt.rhea.analysis.diagnostics import Table, agreement, noise, random_noise, volume_dependence
 from sigmelt.rhea.analysis.hull import lower_hull

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from libsigio.formats.jsonl import to_line
 from libsigio.formats.melting_point import Point, read_points
 from libsigio.labelled import Labelled
-from libsigio.records import to_line
 from libsigio.storage.files import read_bytes, write_bytes
 from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3
 from sigmelt.md.material import NoResult

@@ -6,8 +6,8 @@ from threading import Event
 from typing import Any
 
 from libsigio import cli
+from libsigio.formats.jsonl import to_line
 from libsigio.formats.melting_point import POINT_FILE, Point
-from libsigio.records import to_line
 from libsigio.storage.files import as_text, write_bytes, writer_lock
 from sigmelt.md.material import NoResult, material_at
 from sigmelt.md.setup import Crystal

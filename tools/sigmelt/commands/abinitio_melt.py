@@ -34,8 +34,8 @@ def main(
     It computes no label. Where a step gives no number, the record says why and the exit status is 1. If the
     run is interrupted the status is 75, and the same command resumes.
     """
+    from libsigio.formats.jsonl import to_line
     from libsigio.formats.melting_point import read_points
-    from libsigio.records import to_line
     from libsigio.storage.files import check_image_name, check_outputs, open_output
     from sigmelt.abinitio.data import Data
     from sigmelt.abinitio.result import melting_point, summary

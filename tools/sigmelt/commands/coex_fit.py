@@ -41,8 +41,8 @@ def main(
 
     Where the points leave the temperature open, it is withheld and the exit status is 1.
     """
+    from libsigio.formats.jsonl import to_line
     from libsigio.formats.melting_point import read_points
-    from libsigio.records import to_line
     from libsigio.storage.files import check_image_name, check_outputs, display_name, open_output
 
     check_image_name(plot)

@@ -56,7 +56,7 @@ def main(
     if paper and error:
         raise InputError("--error", "--paper runs for a fixed time", "Leave one of them out")
     with cli.stop_requests() as stop:
-        from libsigio.records import to_line
+        from libsigio.formats.jsonl import to_line
         from libsigio.storage.files import check_outputs, open_output
         from sigmelt.coex.job import Job
         from sigmelt.coex.protocol import PAPER_STEP_FS, Plan

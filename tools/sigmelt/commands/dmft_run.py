@@ -1,7 +1,6 @@
 """dmft-run"""
 
 import shlex
-import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -47,8 +46,7 @@ def main(
     plan = Plan(
         Rule(tolerance, energy_tolerance), words, fixed, assume_idle, cli.USER_ENVIRONMENT, say=cli.say
     )
-    for number in cli.STOP_SIGNALS:
-        signal.signal(number, lambda *_: plan.interrupt.set())
+    cli.on_stop_signal(plan.interrupt.set)
 
     def work(folder: Path) -> Outcome:
         return Outcome(interrupted=True) if plan.interrupt.is_set() else supervise(folder, plan)

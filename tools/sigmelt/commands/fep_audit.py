@@ -53,8 +53,8 @@ def main(
         where = liquid or ("<stdin>" if solid == "-" else solid)
         raise InputError(where, cause, "Name SOLID and LIQUID, or one file and --survey")
 
+    from libsigio.formats.jsonl import to_line
     from libsigio.reading.frame_files import sources_at_risk
-    from libsigio.records import to_line
     from libsigio.storage.files import check_outputs, open_output
     from sigmelt.fep.job import Job, summary
 

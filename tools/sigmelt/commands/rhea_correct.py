@@ -47,8 +47,8 @@ def main(
     from contextlib import nullcontext
     from dataclasses import asdict
 
+    from libsigio.formats.jsonl import to_line
     from libsigio.reading.frame_files import sources_at_risk
-    from libsigio.records import to_line
     from libsigio.storage.files import check_outputs, is_plain_file, open_output
     from sigmelt.rhea.correction.checkpoint import open_journal
     from sigmelt.rhea.correction.job import Corrector, Job, read_frames

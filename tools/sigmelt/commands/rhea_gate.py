@@ -36,7 +36,7 @@ def main(
     version: cli.Version = False,
 ) -> Exit:
     """Keep the labels that pass the cuts, and report how much of their spread is error."""
-    from libsigio.records import to_line
+    from libsigio.formats.jsonl import to_line
     from libsigio.storage.files import check_image_name, check_outputs, open_output
     from sigmelt.rhea.analysis.collection import trusted
     from sigmelt.rhea.analysis.completeness import read_census

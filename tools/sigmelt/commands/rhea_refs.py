@@ -34,7 +34,7 @@ def main(
 ) -> Exit:
     """Find the elements' reference energies, and add each label's formation energy."""
     from libsigio.errors import InputError
-    from libsigio.records import to_line
+    from libsigio.formats.jsonl import to_line
     from libsigio.storage.files import check_image_name, check_outputs, open_output
     from sigmelt.rhea.analysis.collection import read_comparable
     from sigmelt.rhea.analysis.references import add_formation_energy, describe, find_references

@@ -32,7 +32,7 @@ def main(
     import numpy as np
 
     from libsigio.errors import InputError
-    from libsigio.records import to_line
+    from libsigio.formats.jsonl import to_line
     from libsigio.storage.files import check_outputs, open_output
     from sigmelt.rhea.analysis import predictions as source
     from sigmelt.rhea.analysis.collection import read_comparable

@@ -74,8 +74,8 @@ def main(
     """Encode self-energies as Σ(∞) and Legendre coefficients, into records or an archive."""
     from libsigio.codes.registry import read_dynamic_parts
     from libsigio.convergence import Rule
+    from libsigio.formats.jsonl import to_line
     from libsigio.frames import read_one_structure
-    from libsigio.records import to_line
     from libsigio.storage.files import check_outputs, names_hdf5, open_output
     from libsigio.units import BOLTZMANN_EV_PER_K
     from sigmelt.sig.encoding.layout import Supplied

@@ -28,8 +28,8 @@ def main(
 ) -> Exit:
     """Predict a start for each structure, with its coverage and uncertainty."""
     from libsigio.codes.registry import read_like
+    from libsigio.formats.jsonl import to_line
     from libsigio.frames import read_frames
-    from libsigio.records import to_line
     from libsigio.storage.files import check_outputs, open_output
     from sigmelt.sig.learn.model import read_model
     from sigmelt.sig.learn.prediction import Predictor

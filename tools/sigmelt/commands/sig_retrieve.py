@@ -43,8 +43,8 @@ def main(
     """Build a start for each structure from its nearest finished runs."""
     from libsigio.archive import Archive
     from libsigio.codes.registry import read_like
+    from libsigio.formats.jsonl import to_line
     from libsigio.frames import read_frames
-    from libsigio.records import to_line
     from libsigio.storage.files import check_outputs, open_output
     from sigmelt.sig.holdout import read_holdout
     from sigmelt.sig.retrieval import Query, Retriever

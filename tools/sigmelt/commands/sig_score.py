@@ -27,7 +27,8 @@ def main(
     version: cli.Version = False,
 ) -> Exit:
     """Score starts against finished runs, beside the training mean, and audit their causality."""
-    from libsigio.records import read_sigmas, to_line
+    from libsigio.formats.jsonl import to_line
+    from libsigio.records import read_sigmas
     from libsigio.storage.files import check_image_name, check_outputs, open_output
     from sigmelt.sig.audit import audit, summary_lines
 

@@ -18,8 +18,9 @@ def main(
     version: cli.Version = False,
 ) -> Exit:
     """Print the records of an archive as JSON Lines, with Σ on the Matsubara axis if asked."""
+    from libsigio.formats.jsonl import to_line
     from libsigio.legendre import matsubara_fields
-    from libsigio.records import read_sigmas, to_line
+    from libsigio.records import read_sigmas
     from libsigio.storage.files import check_outputs, open_output
 
     check_outputs([output], [source])

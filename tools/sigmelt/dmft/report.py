@@ -5,7 +5,7 @@ from pathlib import Path
 
 from libsigio import cli
 from libsigio.errors import Exit
-from libsigio.records import to_line
+from libsigio.formats.jsonl import to_line
 from libsigio.storage.files import open_output
 
 from .verdicts import Assessed, mark_branches, overall, summary

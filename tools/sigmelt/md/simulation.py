@@ -16,8 +16,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from libsigio.errors import Exit, InputError
-from libsigio.storage.bundle import write_bundle
-from libsigio.storage.checkpoints import Checkpoint, read_checkpoint
+from libsigio.storage.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from libsigio.units import BOLTZMANN_EV_PER_K
 from sigmelt.potentials.labelling import failures_as_errors
 
@@ -92,7 +91,7 @@ class Storage:
 
     def save(self) -> None:
         if self.path:
-            write_bundle(self.path, FORMAT, _Saved(self._identity, self._traits, self.logs))
+            write_checkpoint(self.path, FORMAT, _Saved(self._identity, self._traits, self.logs))
 
 
 class Lab:

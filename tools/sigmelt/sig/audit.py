@@ -7,8 +7,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from libsigio.errors import InputError
+from libsigio.formats.jsonl import OnError, raise_error
 from libsigio.formats.sigma import Sigma
-from libsigio.records import OnError, raise_error
 from libsigio.state import mismatch, state_of
 from libsigio.structure import structure_hash
 

@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from libsigio.codes.registry import code_of, template_target
 from libsigio.dmft.runs import MAX_FREQUENCIES, MAX_START_VALUES, Files, Target
 from libsigio.errors import InputError
+from libsigio.formats.jsonl import OnError
 from libsigio.formats.sigma import Sigma, component_count
 from libsigio.frames import Frame, frames_of_text
-from libsigio.records import OnError, parse_sigmas, read_sigmas
+from libsigio.records import parse_sigmas, read_sigmas
 from libsigio.state import mismatch, state_of
 from libsigio.storage.activity import require_idle, require_unsupervised
 from libsigio.storage.changes import changing

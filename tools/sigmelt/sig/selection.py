@@ -9,9 +9,9 @@ import numpy as np
 
 from libsigio.archive import Archive
 from libsigio.errors import InputError
+from libsigio.formats.jsonl import OnError, raise_error
 from libsigio.formats.sigma import Setup
 from libsigio.frames import Frame
-from libsigio.records import OnError, raise_error
 from libsigio.state import state_of
 from libsigio.structure import structure_hash
 from libsigio.units import Floats

@@ -14,11 +14,12 @@ from libsigio.dmft.runs import GridSigma, NoStaticPartError
 from libsigio.dmft.stalls import unsolved
 from libsigio.errors import InputError
 from libsigio.formats.extxyz import looks_like_xyz
+from libsigio.formats.jsonl import OnError, raise_error
 from libsigio.formats.sigma import Setup, Sigma, check_beta, coefficient_fields
 from libsigio.formats.tables import to_float
 from libsigio.frames import Frame, parse_frames
 from libsigio.legendre import pack_hermitian
-from libsigio.records import OnError, is_archive, parse_sigmas, raise_error, read_sigmas
+from libsigio.records import is_archive, parse_sigmas, read_sigmas
 from libsigio.state import State, state_of
 from libsigio.storage.files import display_name, read_text
 from libsigio.structure import structure_hash

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from libsigio.errors import InputError
+from libsigio.formats.jsonl import OnError
 from libsigio.formats.lattice_labels import Label, read_labels
-from libsigio.records import OnError
 
 
 @dataclass

@@ -9,9 +9,9 @@ import numpy as np
 from libsigio import cli
 from libsigio.errors import InputError
 from libsigio.formats.extxyz import typed
+from libsigio.formats.jsonl import OnError
 from libsigio.formats.lattice_labels import Label
 from libsigio.labelled import MAX_LABEL, LabelKeys, Labelled, Unusable, read_labelled
-from libsigio.records import OnError
 from libsigio.units import Floats
 
 from ..lattice.mapping import Rejection, map_to_lattice

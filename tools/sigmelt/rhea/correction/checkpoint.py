@@ -9,8 +9,8 @@ import msgspec
 
 from libsigio import cli
 from libsigio.errors import InputError
+from libsigio.formats.jsonl import to_line
 from libsigio.formats.lattice_labels import Label, label_from_dict
-from libsigio.records import to_line
 from libsigio.storage.files import append_bytes, writer_lock
 from libsigio.storage.journal import damaged, exit_when_asked_to_stop, finished_lines, of_another_run
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from libsigio import cli
 from libsigio.errors import InputError
+from libsigio.formats.jsonl import OnError, raise_error
 from libsigio.formats.lattice_labels import Label
 from libsigio.labelled import LabelKeys, Labelled, Unusable, read_labelled
 from libsigio.reading.label_sources import of_one_source
-from libsigio.records import OnError, raise_error
 from libsigio.storage.files import is_hdf5
 from libsigio.version import VERSION
 from sigmelt.potentials.gaps import check_pressure_known

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from libsigio.errors import InputError
+from libsigio.formats.jsonl import OnError, raise_error
 from libsigio.formats.sigma import LOW_COVERAGE, OrbitalFrame, Setup, Sigma, Uncertainty
 from libsigio.frames import Frame
-from libsigio.records import OnError, raise_error
 from libsigio.structure import structure_hash
 
 from .assembly import assemble

@@ -10,8 +10,7 @@ import torch
 
 from libsigio.errors import InputError
 from libsigio.labelled import Labelled
-from libsigio.storage.bundle import write_bundle
-from libsigio.storage.checkpoints import Checkpoint, read_checkpoint
+from libsigio.storage.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 
 from .loop import Progress, Trainer
 
@@ -34,7 +33,7 @@ def digest_of(frames: Sequence[Labelled]) -> str:
 
 def save(path: Path, identity: dict[str, str], trainer: Trainer) -> None:
     arrays = [tensor.cpu().numpy().ravel() for tensor in trainer.state()]
-    write_bundle(path, FORMAT, _Saved(identity, trainer.progress, arrays))
+    write_checkpoint(path, FORMAT, _Saved(identity, trainer.progress, arrays))
 
 
 def restore(path: Path, identity: dict[str, str], trainer: Trainer) -> None:

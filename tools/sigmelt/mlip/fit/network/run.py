@@ -14,7 +14,6 @@ import torch
 
 from libsigio.cli import provenance
 from libsigio.labelled import Labelled
-from libsigio.version import VERSION
 from sigmelt.potentials.devices import chosen_device
 from sigmelt.potentials.gaps import gap_note
 from sigmelt.potentials.loading import potential_identity
@@ -130,7 +129,6 @@ def _trainer(
 def _identity(split: Split, recipe: Recipe, settings: Training, plan: Plan) -> dict[str, str]:
     model = potential_identity(str(settings.start)) if settings.start else _rounded(recipe.model)
     return {
-        "sigmelt's version": VERSION,
         "the frames or their split": " ".join(checkpoint.digest_of(frames)[:16] for frames in split),
         "the model": model,
         **{name.replace("_", " "): json.dumps(value) for name, value in asdict(plan).items()},
