@@ -45,6 +45,7 @@ class Entry:
 
     @classmethod
     def of(cls, record: Sigma, fingerprint: Floats) -> Self:
+        """Return the stored form of `record`. `fingerprint` has the shape (n_atoms, length)."""
         fields = to_dict(record)
         values = [np.empty(0)]
         for holder in _holders(fields):
@@ -64,6 +65,7 @@ class Entry:
         )
 
     def record(self) -> Sigma:
+        """Return the decoded record."""
         with _reading("archive"):
             return _decode(self.header, self.values, "archive")
 
@@ -118,6 +120,7 @@ class Group:
             raise ValueError("its index does not fit its records")
 
     def subset(self, mask: Any) -> Group:
+        """Return the index of the records for which `mask`, of shape (n_records,), is true."""
         return Group(self.key, *(values[mask] for name, values in vars(self).items() if name != "key"))
 
 
@@ -157,8 +160,8 @@ class Archive:
 
     def __getitem__(self, row: int) -> Sigma:
         text, values, offsets = self._stores
-        (text_start, start) = offsets[row]
-        (text_end, end) = offsets[row + 1]
+        text_start, start = offsets[row]
+        text_end, end = offsets[row + 1]
         with _reading(self.path):
             return _decode(text[text_start:text_end].tobytes(), values[start:end], f"{self.path}:{row}")
 
@@ -167,11 +170,13 @@ class Archive:
 
     @cached_property
     def keys(self) -> list[GroupKey]:
+        """Each group's state and composition, in the order of the groups' numbers."""
         with _reading(self.path):
             index = self._file["index"]
             return [msgspec.json.decode(index[str(k)].attrs["key"], type=GroupKey) for k in range(len(index))]
 
     def group(self, number: int) -> Group:
+        """Return the index of the records whose key is `keys[number]`."""
         with _reading(self.path):
             stored = self._file[f"index/{number}"]
             names = ("row", "fingerprint", "volume_A3_per_atom", "mu_eV", "has_mu", "batch")

@@ -30,23 +30,29 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
 
 
 def finite(value: float | None) -> float | None:
+    """Return an option's value, which must be absent, or finite and not negative."""
     if value is not None and not 0 <= value < float("inf"):
         raise typer.BadParameter("it must be a number, 0 or above")
     return value
 
 
 def positive(value: float | None) -> float | None:
+    """Return an option's value, which must be absent, or finite and above zero."""
     if value is not None and not 0 < value < float("inf"):
         raise typer.BadParameter("it must be a number above 0")
     return value
 
 
-Output = Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="Write here; - is stdout.")]
+Output = Annotated[
+    str, typer.Option("--output", "-o", metavar="FILE", help="Write the output to this file. - is stdout.")
+]
 Structures = Annotated[
-    str, typer.Argument(metavar="STRUCTURES", help="Extended XYZ, or any file that ASE reads; - is stdin.")
+    str,
+    typer.Argument(metavar="STRUCTURES", help="Read extended XYZ, or any file that ASE reads. - is stdin."),
 ]
 Runs = Annotated[
-    list[Path] | None, typer.Argument(metavar="RUN", help="Run folders; else one per line on stdin.")
+    list[Path] | None,
+    typer.Argument(metavar="RUN", help="Name the run folders, or give one per line on stdin."),
 ]
 AssumeIdle = Annotated[
     bool, typer.Option("--assume-idle", help="Trust that a job whose log changed lately is over.")
@@ -60,22 +66,34 @@ EnergyTolerance = Annotated[
 ]
 FrameFiles = Annotated[
     list[str] | None,
-    typer.Argument(metavar="FRAMES", help="Extended XYZ, DFT outputs, run folders or data sets; - is stdin."),
+    typer.Argument(
+        metavar="FRAMES", help="Read extended XYZ, DFT outputs, run folders or data sets. - is stdin."
+    ),
 ]
-EnergyKey = Annotated[str | None, typer.Option(metavar="KEY", help="Where frames have several energies.")]
-ForcesKey = Annotated[str | None, typer.Option(metavar="KEY", help="Likewise for forces; none ignores them.")]
+EnergyKey = Annotated[
+    str | None, typer.Option(metavar="KEY", help="Take the energy from this key, if frames have several.")
+]
+ForcesKey = Annotated[
+    str | None, typer.Option(metavar="KEY", help="Take the forces from this column. 'none' ignores them.")
+]
 StressKey = Annotated[
-    str | None, typer.Option(metavar="KEY", help="Likewise for the stress or virial; none ignores it.")
+    str | None,
+    typer.Option(metavar="KEY", help="Take the stress or virial from this key. 'none' ignores it."),
 ]
 Partial = Annotated[bool, typer.Option("--partial", help="Accept frames whose end is cut off.")]
-Shard = Annotated[str, typer.Option(metavar="I/N", help="Every Nth frame. I counts from 0 or from 1.")]
+Shard = Annotated[
+    str, typer.Option(metavar="I/N", help="Take every Nth frame, as job I of N. I counts from 0 or from 1.")
+]
 Checkpoint = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Finished work, for a resume.  [default: beside -o]")
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="Keep finished work here, so that the job can resume.  [default: beside -o]"
+    ),
 ]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
 StructureFile = Annotated[
     Path | None,
-    typer.Option("--structure", metavar="FILE", help="The structure, for sources that do not store one."),
+    typer.Option("--structure", metavar="FILE", help="Use this structure for sources that do not store one."),
 ]
 
 
@@ -90,6 +108,7 @@ def shard_of(text: str) -> tuple[int, int]:
 
 
 def tool_name() -> str:
+    """Return the name of the running command, such as "sig-encode"."""
     return Path(sys.argv[0]).name
 
 
@@ -139,11 +158,13 @@ class Tally:
         self.good = self.bad = 0
 
     def fail(self, error: InputError | OSError) -> None:
+        """Report one bad item on stderr, and count it."""
         self.bad += 1
         say(f"error: {_describe(error)}")
 
     @contextmanager
     def item(self) -> Iterator[None]:
+        """Count the block as a good item, or report its input error and go on."""
         try:
             yield
         except (InputError, OSError) as error:
@@ -157,6 +178,7 @@ class Tally:
             raise SystemExit(Exit.BAD_INPUT)
 
     def exit_code(self, verdict: Exit = Exit.DONE) -> Exit:
+        """Return `verdict`, or the status for partial output if any item was bad."""
         return Exit.PARTIAL if self.bad else verdict
 
 
@@ -197,6 +219,7 @@ Version = Annotated[
 
 
 def new_app() -> typer.Typer:
+    """Return an empty typer application, with the help settings of all our commands."""
     # Plain help: the rich kind takes longer to import than most commands take to run.
     return typer.Typer(
         add_completion=False,
@@ -207,6 +230,7 @@ def new_app() -> typer.Typer:
 
 
 def app_of(main: Callable[..., Exit | None] | typer.Typer) -> typer.Typer:
+    """Return the typer application that runs `main` and exits with its code."""
     if isinstance(main, typer.Typer):
         return main
     app = new_app()

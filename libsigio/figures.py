@@ -11,6 +11,7 @@ from .storage.files import atomic_path, check_image_name
 
 @contextmanager
 def new_figure(path: Path, size_inches: tuple[float, float]) -> Iterator[Figure]:
+    """Yield an empty figure, which is saved as `path` if the block succeeds."""
     check_image_name(path)
     figure = Figure(figsize=size_inches, layout="constrained")
     yield figure

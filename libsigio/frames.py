@@ -31,6 +31,7 @@ class Frame:
 
     @property
     def where(self) -> str:
+        """The file, line and id, for messages."""
         return f"{self.source} (id {self.id!r})"
 
 
@@ -60,6 +61,7 @@ def read_one_structure(path: str | Path) -> Structure:
 
 
 def parse_frames(text: str, name: str, on_error: OnError = raise_error) -> list[Frame]:
+    """Return the structures in extended XYZ text. `name` stands for its file in messages."""
     return _frames_of(extxyz.parse(io.StringIO(text), name), name, on_error)
 
 

@@ -13,7 +13,7 @@ from .errors import InputError
 from .formats import extxyz
 from .formats.jsonl import OnError
 from .reading.frame_files import read_raw
-from .reading.frame_options import LabelKeys as LabelKeys
+from .reading.frame_options import LabelKeys as LabelKeys  # --help needs it without numpy
 from .reading.label_keys import FORCE_MASK, Picker
 from .reading.raw_frames import MAX_FRAME_ATOMS, BadFrame, Columns, RawFrame, identity_of, words_of
 from .storage.files import display_name
@@ -21,7 +21,8 @@ from .structure import check_atoms, check_density, hash_of_arrays
 from .units import Floats, Ints
 
 # Beyond these a number is a failed run's or a typing error, and sums of its squares would overflow.
-MAX_LENGTH_A, MAX_LABEL = 1e6, 1e12
+MAX_LENGTH_A = 1e6
+MAX_LABEL = 1e12
 # The product of a cell's edges over its volume. Reducing a cell more skewed than this loses its digits.
 MAX_SKEW = 1e6
 # The `energy_kind` that is written for a frame that does not say, and that is read as not saying.
@@ -56,6 +57,7 @@ class Labelled:
 
     @property
     def where(self) -> str:
+        """The file, line and id, for messages."""
         return f"{self.source} (id {self.id!r})"
 
     def key(self, name: str) -> str | None:
@@ -64,10 +66,12 @@ class Labelled:
 
     @property
     def has_energy_or_forces(self) -> bool:
+        """Whether a fit could learn anything from this frame."""
         return self.energy_eV is not None or self.forces_eV_per_A is not None
 
     @property
     def symbols(self) -> list[str]:
+        """Each atom's chemical symbol."""
         return [chemical_symbols[number] for number in self.numbers.tolist()]
 
     @cached_property
@@ -78,10 +82,12 @@ class Labelled:
 
     @cached_property
     def volume_A3(self) -> float:
+        """The whole cell's volume."""
         return abs(float(np.linalg.det(self.cell_A)))
 
     @cached_property
     def structure_hash(self) -> str:
+        """The hash on which tools join records of one structure."""
         return hash_of_arrays(self.symbols, self.cell_A, self.positions_A)
 
 

@@ -22,6 +22,7 @@ def read_sigmas(path: str | Path, on_error: OnError = raise_error) -> Iterator[S
 
 
 def parse_sigmas(text: str, name: str, on_error: OnError = raise_error) -> Iterator[Sigma]:
+    """Yield the records in JSON Lines text. `name` stands for its file in messages."""
     if text[1:4] == "HDF":
         raise InputError(name, "an HDF5 archive cannot be read from a pipe", "Name the file as an argument")
     yield from parse_lines(text.split("\n"), name, sigma_from_dict, on_error)

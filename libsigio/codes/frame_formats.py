@@ -21,6 +21,7 @@ _DATA_SETS = {
 
 
 def is_dft_output(head: str) -> bool:
+    """Say whether a file that starts with `head` is the output of a DFT program that we read."""
     return any(claims(head) for claims in _OUTPUTS)
 
 

@@ -30,14 +30,17 @@ _WEIGHED = [z for z in range(1, 95) if chemical_symbols[z] != "Po"]
 
 
 def claims_dump(head: str) -> bool:
+    """Say whether a file that starts with `head` is a text dump."""
     return bool(re.search(r"^ITEM: (TIMESTEP|NUMBER OF ATOMS)", head, re.MULTILINE))
 
 
 def claims_data(head: str) -> bool:
+    """Say whether a file that starts with `head` is a data file."""
     return all(re.search(rf"\n\s*\d+\s+{words}\b", head) for words in ("atoms", r"atom\s+types"))
 
 
 def read_dump(lines: Iterable[str], name: str, elements: Sequence[str]) -> Iterator[RawFrame | BadFrame]:
+    """Yield each snapshot of a text dump, in eV and Å. `elements` names the numbered types."""
     numbered = ((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
     units = "metal"
     items: dict[str, list[str]] = {}
@@ -157,6 +160,7 @@ def _symbols(
 
 
 def read_data(lines: Iterable[str], name: str, elements: Sequence[str]) -> Iterator[RawFrame | BadFrame]:
+    """Yield the one structure of a data file. `elements` names the numbered types."""
     from ase.io.lammpsdata import read_lammps_data
 
     # ASE passes over a line of the header that has other spaces than it expects.

@@ -12,10 +12,12 @@ _VOIGT = ("xx", "yy", "zz", "yz", "xz", "xy")
 
 
 def claims(head: str) -> bool:
+    """Say whether a file that starts with `head` is a .cfg file."""
     return bool(re.search(r"^\s*BEGIN_CFG", head, re.MULTILINE | re.IGNORECASE))
 
 
 def read(lines: Iterable[str], name: str, elements: Sequence[str]) -> Iterator[RawFrame | BadFrame]:
+    """Yield each configuration of a .cfg file. `elements` names the numbered types."""
     source = ""
     # Each section's title and rows, in words.
     sections: list[list[list[str]]] = []

@@ -28,7 +28,8 @@ class Code(Protocol):
     def read_history(self, path: Path) -> History:
         """Return the solves in a folder or the named log; there may be none yet."""
 
-    def read_labels(self, path: Path) -> Labels: ...
+    def read_labels(self, path: Path) -> Labels:
+        """Return a finished run's energy and forces, in eV and Å."""
 
     def run_of(self, path: Path) -> Path | None:
         """Return the run whose final state this path holds, or None for a file that stands alone."""
@@ -36,10 +37,12 @@ class Code(Protocol):
     def read_target(self, folder: Path) -> Target:
         """Describe a prepared folder. One whose job has started is an error."""
 
-    def open_job(self, folder: Path) -> Job: ...
+    def open_job(self, folder: Path) -> Job:
+        """Return the means to start, follow and stop the solver in `folder`."""
 
 
 def load_code(name: str) -> Code:
+    """Return the module of one of `CODES`, which is imported only now."""
     return cast(Code, import_module(f"{__package__}.{name}"))
 
 

@@ -129,5 +129,6 @@ def add_moments(frame: RawFrame, moments: Floats) -> None:
 
 
 def misread(source: str, program: str, error: Exception) -> BadFrame:
+    """Return the bad frame that stands for an ionic step which could not be parsed."""
     cause = f"the step here is not as {program} writes it ({error})"
     return BadFrame(source, cause, "Check that the file is whole, and that only one job wrote to it")

@@ -32,10 +32,12 @@ def small_input(path: Path) -> Path:
 
 
 def read_input(path: Path) -> str:
+    """Return the text of an input file. One past the size limit is refused."""
     return read_text(small_input(path))
 
 
 def read_sigma_text(path: Path) -> str:
+    """Return the text of a self-energy file. One over `MAX_SIGMA_BYTES` is refused."""
     return read_text(_bounded(path, MAX_SIGMA_BYTES, "a self-energy file"))
 
 
@@ -61,6 +63,7 @@ class Lines:
         self._number = first_number
 
     def take(self) -> str:
+        """Return the next line, or raise EOFError."""
         if not self.left:
             raise EOFError
         self._number, line = self.left.pop()
@@ -68,6 +71,7 @@ class Lines:
 
     @contextmanager
     def expecting(self, what: str) -> Iterator[None]:
+        """Turn a failure to parse within the block into an error that names the line and `what` it lacks."""
         where = self._path
         try:
             yield

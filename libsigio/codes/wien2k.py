@@ -58,6 +58,7 @@ class Crystal:
 
 
 def read_struct(path: Path) -> Crystal:
+    """Return the crystal of a `case.struct` file, with each atom's local axes."""
     lines = Lines(read_input(path).split("\n")[1:], path, first_number=2)  # the title may be blank
     symbols = []
     kinds = []

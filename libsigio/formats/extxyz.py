@@ -43,10 +43,12 @@ _OF_GEOMETRY = ("lattice", "properties", "pbc")
 
 
 def looks_like_xyz(text: str) -> bool:
+    """Say whether `text` starts as XYZ does, with a count of atoms."""
     return bool(_XYZ_START.match(text))
 
 
 def is_extended(start: str) -> bool:
+    """Say whether a file that begins with `start` is XYZ with a cell in its comment line."""
     # A POSCAR whose title is a number starts as XYZ does.
     return looks_like_xyz(start) and "lattice" in (start.lstrip() + "\n").split("\n", 2)[1].lower()
 
@@ -151,6 +153,7 @@ def _comment_pairs(line: str) -> list[tuple[str, str]]:
 
 
 def comment_keys(line: str) -> dict[str, str]:
+    """Return the keys of a comment line, with their values as text."""
     return dict(_comment_pairs(line))
 
 
@@ -204,10 +207,12 @@ def _take_atoms(columns: dict[str, Any], elements: Sequence[str], source: str) -
 
 
 def column_name(entry: str) -> str:
+    """Return the name in an entry of Properties: "forces" for "forces:R:3"."""
     return entry.partition(":")[0]
 
 
 def to_floats(words: Sequence[str] | Sequence[Sequence[str]] | Floats) -> Floats:
+    """Return the numbers that `words` spell, in the same shape. Fortran's 1d-3 is one."""
     try:
         return np.asarray(words, float)
     except ValueError:  # Fortran's exponent, or else the error is raised again
@@ -215,6 +220,7 @@ def to_floats(words: Sequence[str] | Sequence[Sequence[str]] | Floats) -> Floats
 
 
 def numbers_of(value: str) -> Floats:
+    """Return the numbers in a key's value as a flat array, with or without brackets and commas."""
     return to_floats((re.sub(r"[][,]", " ", value) if "," in value or "[" in value else value).split())
 
 

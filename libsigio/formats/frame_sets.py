@@ -35,6 +35,7 @@ class SetWriter:
             self._held = text
 
     def release(self, is_last: bool) -> None:
+        """Write the frame that was held back, with its place in the set, and the set's size if `is_last`."""
         if self._held:
             count, comment, rows = self._held.split("\n", 2)
             place = f"{self._place}/{self._place + 1}" if is_last else self._place
@@ -74,6 +75,7 @@ class SetReader:
         return rest if found else comment, cut
 
     def end(self) -> BadFrame | None:
+        """Close the set in hand. Return its fault if its last frame has not come."""
         count = self._count
         self._count = 0
         if not count:

@@ -14,6 +14,7 @@ OnError = Callable[[InputError | OSError], None]
 
 
 def raise_error(error: InputError | OSError) -> None:
+    """Stop at the first bad item: the default `on_error`."""
     raise error
 
 
@@ -25,6 +26,7 @@ def to_dict(record: msgspec.Struct) -> dict[str, Any]:
 
 
 def to_line(record: msgspec.Struct) -> bytes:
+    """Return a record as one line of UTF-8 JSON, with its line end."""
     return msgspec.json.encode(to_dict(record)) + b"\n"
 
 
@@ -68,6 +70,7 @@ def parse_lines[R: msgspec.Struct](
     on_error: OnError = raise_error,
     on_empty: OnError = raise_error,
 ) -> Iterator[R]:
+    """Yield a record for each line that is not blank. Bad lines go to `on_error`, as `name`:number."""
     empty = True
     for number, line in enumerate(lines, 1):
         # `cat` leaves each file's byte-order mark in the middle.

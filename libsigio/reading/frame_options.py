@@ -55,19 +55,23 @@ def _keys_of(
     forces_key: ForcesKey = None,
     stress_key: StressKey = None,
     elements: Annotated[
-        str | None, typer.Option(metavar="A,B", help="The elements of numbered types, in their order.")
+        str | None,
+        typer.Option(metavar="A,B", help="Name the elements of numbered atom types, in their order."),
     ] = None,
     stress_unit: Annotated[
         StressUnit | None,
         typer.Option(
             metavar="UNIT",
             case_sensitive=False,
-            help=f"Of a data set's stress: {', '.join(StressUnit)} (per cell).  [default: eV/A3]",
+            help=f"Give the unit of a data set's stress: {', '.join(StressUnit)} (per cell)."
+            "  [default: eV/A3]",
         ),
     ] = None,
     stress_sign: Annotated[
         StressSign | None,
-        typer.Option(case_sensitive=False, help="What a positive stress means there.  [default: tension]"),
+        typer.Option(
+            case_sensitive=False, help="Say what a positive stress means in a data set.  [default: tension]"
+        ),
     ] = None,
     partial: Partial = False,
 ) -> LabelKeys:

@@ -40,6 +40,7 @@ def energy_settings(settings: str) -> str:
 
 
 def label_source(frame: Labelled) -> dict[str, str]:
+    """Return what the frame says about who labelled it and how, by key."""
     info = {key.lower(): value for key, value in frame.info.items()}
     # A copy of a potential under another name is the same source.
     if "potential_identity" in info:
@@ -97,6 +98,7 @@ def _where_known(frame: Labelled) -> dict[str, str]:
 
 
 def check_one_source(frames: Iterable[Labelled]) -> None:
+    """Raise InputError if the frames' labels are from different sources."""
     deque(of_one_source(frames), maxlen=0)
 
 

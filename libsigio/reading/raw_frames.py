@@ -55,11 +55,13 @@ class BadFrame:
     is_cut_between_frames: bool = False
 
     def error(self, position: int) -> InputError:
+        """Return the error that reports this frame, which is at `position` in its file."""
         identity = "" if self.ends_file else f" (id {identity_of(self.pairs, position)!r})"
         return (CutOff if self.is_cut else InputError)(self.source + identity, self.cause, self.remedy)
 
 
 def identity_of(pairs: list[tuple[str, str]], position: int) -> str:
+    """Return a frame's id: the value of its `id` key, or else its `position` in the file."""
     return next((value for key, value in reversed(pairs) if key.lower() == "id"), "") or str(position)
 
 
@@ -77,24 +79,29 @@ def symbols_of_types(types: list[int], first: int, elements: Sequence[str], sour
 
 
 def not_periodic(source: str, pairs: list[tuple[str, str]]) -> BadFrame:
+    """Return the bad frame that stands for a molecule, a slab or a frame without a cell."""
     remedy = 'Give its cell as Lattice="..." with pbc="T T T"'
     return BadFrame(source, "the frame is not periodic in three directions", remedy, pairs, damaged=False)
 
 
 def cut_off(source: str, what: str = "the run's last step") -> BadFrame:
+    """Return the bad frame that stands for the end of a file whose writer stopped early."""
     remedy = "Pass --partial to accept the frames before it"
     return BadFrame(source, f"{what} is cut off", remedy, is_cut=True)
 
 
 def head_of(path: Path) -> str:
+    """Return the first `HEAD_BYTES` of a file as text, to tell its format."""
     return (
         read_head(path, HEAD_BYTES).decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
     )
 
 
 def text_of(numbers: Floats) -> str:
+    """Return an array's numbers between spaces, with every digit."""
     return " ".join(map(repr, numbers.ravel().tolist()))
 
 
 def words_of(column: list[list[str]] | Floats) -> list[list[str]]:
+    """Return a per-atom column, of shape (n_atoms, width), as one list of words for each atom."""
     return column if isinstance(column, list) else [list(map(repr, row)) for row in column.tolist()]

@@ -26,6 +26,7 @@ def new_hdf5(path: str | Path, **options: Any) -> Iterator[Any]:
 
 
 def write_bundle(path: str | Path, format_name: str, tree: object) -> None:
+    """Write `tree` atomically, as a file of the format `format_name`."""
     # From that version on HDF5 keeps checksums of its own structures too.
     with new_hdf5(path, libver=("v110", "v110")) as file:
         arrays = file.create_group("arrays")
@@ -41,6 +42,7 @@ def write_bundle(path: str | Path, format_name: str, tree: object) -> None:
 
 
 def read_bundle[T](path: str | Path, format_name: str, kind: type[T], remedy: str) -> T:
+    """Return the tree in a file of the format `format_name`. `remedy` ends the error for any other."""
     room = _MOST_COMPRESSION * Path(path).stat().st_size
 
     def array(name: str) -> Any:

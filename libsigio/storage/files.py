@@ -47,6 +47,7 @@ def as_text(name: str | Path) -> str:
 
 
 def display_name(path: str | Path) -> str:
+    """Return the name by which messages and records refer to an input."""
     return "<stdin>" if str(path) == "-" else as_text(path)
 
 
@@ -102,6 +103,7 @@ def ends_in_mid_number(lines: Sequence[str]) -> bool:
 
 
 def is_hdf5(path: str | Path) -> bool:
+    """Say whether `path` is a file that starts with HDF5's signature."""
     if not Path(path).is_file():
         return False
     with Path(path).open("rb") as stream:
@@ -109,6 +111,7 @@ def is_hdf5(path: str | Path) -> bool:
 
 
 def names_hdf5(path: str | Path) -> bool:
+    """Say whether `path` is an HDF5 file, or has the ending of one."""
     return Path(path).suffix.lower() in (".h5", ".hdf5", ".hdf") or is_hdf5(path)
 
 
@@ -155,6 +158,7 @@ def atomic_path(target: str | Path, mode_of: Path | None = None) -> Iterator[Pat
 
 
 def write_bytes(target: str | Path, content: bytes) -> None:
+    """Replace `target` with `content`, atomically."""
     with atomic_path(target) as temporary:
         temporary.write_bytes(content)
 
@@ -210,12 +214,14 @@ def check_outputs(outputs: Iterable[str | Path | None], inputs: Iterable[str | P
 
 
 def check_text_name(target: str | Path) -> None:
+    """Refuse to write text to an HDF5 file or name."""
     if names_hdf5(target):
         cause = "this is an HDF5 file or name, and the output is text"
         raise InputError(target, cause, "Choose another name; only sig-encode -o writes archives")
 
 
 def check_image_name(path: Path | None) -> None:
+    """Refuse a plot's name whose ending is no image format."""
     if path and path.suffix.lower() not in _IMAGE_ENDINGS.split():
         raise InputError(path, "its ending is not that of an image", "Use .png, .pdf or .svg")
 

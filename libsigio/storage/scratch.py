@@ -23,6 +23,7 @@ def short_name(name: str) -> str:
 
 
 def is_temporary(path: object) -> bool:
+    """Say whether `path` is one of our temporary files, or lies within one."""
     return any(part.startswith(_PREFIX) for part in Path(str(path)).parts)
 
 

@@ -80,4 +80,5 @@ def completion(shell: Annotated[Shell, typer.Argument(metavar="SHELL")]) -> None
 
 
 def run() -> None:
+    """Run the command `sigmelt`."""
     cli.run_command(app)

@@ -51,6 +51,7 @@ class _Run:
 
 
 def claims(head: str) -> bool:
+    """Say whether a file that starts with `head` is an output of pw.x."""
     return bool(re.search(rf"^ *{_BANNER} +v", head, re.MULTILINE))
 
 

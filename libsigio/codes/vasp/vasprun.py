@@ -18,6 +18,7 @@ _CUT_NAMES = {"X": "Xe", "r": "Zr"}
 
 
 def claims(head: str) -> bool:
+    """Say whether a file that starts with `head` is a vasprun.xml."""
     return head.lstrip().startswith("<") and "<modeling>" in head
 
 
