@@ -1,4 +1,7 @@
-"""Ridge regression whose penalties, one per group of features, maximise the evidence (MacKay 1992)."""
+"""Ridge regression: the solve of its normal equations, and a fit that chooses its own penalties.
+
+scipy is imported where it is used, so that a command that only applies a fit starts without it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +10,9 @@ import numpy as np
 
 from libsigio.units import Floats, Ints
 
+# The share by which the normal equations' diagonal is raised, far above the rounding error. Else rounding
+# would decide between coefficients that the data cannot tell apart, as the elements' energies in a compound.
+_JITTER = 1e-11
 _STEPS = 12
 # Further principal components of the targets are noise, and are left at zero.
 _COMPONENTS = 6
@@ -31,6 +37,29 @@ class Ridge:
 
     def variance(self, design: Floats) -> Floats:
         return np.asarray(abs(((design @ self.covariance) * design).sum(axis=-1)) + self.noise)
+
+
+def cholesky_factor(normal: Floats) -> Floats:
+    """Return the lower triangular L with L Lᵀ = `normal`, the matrix XᵀX plus the penalties.
+
+    Only the upper triangle of `normal` is read, and it is overwritten: a large one is not copied.
+    """
+    from scipy.linalg import cholesky
+
+    normal[np.diag_indices_from(normal)] *= 1 + _JITTER
+    # The transpose is in Fortran's order, which LAPACK factors in place.
+    return np.asarray(cholesky(normal.T, lower=True, overwrite_a=True, check_finite=False))
+
+
+def solve_ridge(normal: Floats, moments: Floats) -> tuple[Floats, Floats]:
+    """Return the coefficients, shape (n_features,), and the `cholesky_factor` of `normal`.
+
+    normal: (n_features, n_features), XᵀX plus the penalties; it is overwritten. moments: (n_features,), Xᵀy.
+    """
+    from scipy.linalg import cho_solve
+
+    factor = cholesky_factor(normal)
+    return cho_solve((factor, True), moments, check_finite=False), factor
 
 
 def fit_ridge(strata: Sequence[Rows], groups: Ints, robust: bool = False) -> Ridge:
@@ -67,7 +96,7 @@ def _fit(strata: Sequence[Rows], groups: Ints) -> Ridge:
 
 def _inverse(covariance: Floats) -> Floats:
     """Most of training is spent here, and Cholesky's factor needs under half the work of a general one."""
-    from scipy.linalg.lapack import dpotrf, dtrtri  # here, so that predicting skips scipy
+    from scipy.linalg.lapack import dpotrf, dtrtri
 
     factor, failed = dpotrf(covariance.T, lower=True)
     if failed:  # by rounding, on labels that have no noise

@@ -1,10 +1,38 @@
-"""Piecewise cubics through values on a uniform grid."""
+"""Cubic splines on a uniform grid: through tabulated values (Hermite), or from coefficients (B-splines).
+
+Within an interval, t runs from 0 to 1, and every slope is by t: divide it by the grid's step. `cubic` and
+`bspline_weights` take numbers, arrays and tensors alike. Kernels call their compiled forms.
+"""
+
+from typing import Any
 
 import numpy as np
 
 from libsigio.units import Floats
 
 from .jit import kernel
+
+
+def cubic(c0: Any, c1: Any, c2: Any, c3: Any, t: Any) -> tuple[Any, Any]:
+    """Return the value and the slope of c0 + c1 t + c2 t² + c3 t³, by Horner's rule."""
+    inner = t * c3 + c2
+    outer = t * inner + c1
+    return t * outer + c0, outer + t * (inner + t * c3)
+
+
+def bspline_weights(t: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """Return the values, and then the slopes, of the four cubic B-splines that are not zero on an interval.
+
+    On interval k, a spline is the sum of the values times its coefficients k to k + 3.
+    """
+    s = 1 - t
+    values = (s * s * s / 6, 2 / 3 - t * t * (1 - t / 2), 2 / 3 - s * s * (1 - s / 2), t * t * t / 6)
+    slopes = (-s * s / 2, t * (1.5 * t - 2), s * (2 - 1.5 * s), t * t / 2)
+    return values, slopes
+
+
+compiled_cubic = kernel(cubic)
+compiled_bspline_weights = kernel(bspline_weights)
 
 
 def cubic_pieces(values: Floats) -> Floats:
@@ -24,18 +52,20 @@ def cubic_pieces(values: Floats) -> Floats:
 
 @kernel
 def cubic_at(pieces: Floats, position: float) -> tuple[float, float]:
-    """Return the value and the slope per step, `position` steps along. Past the end it goes on straight."""
+    """Return the value and the slope of `cubic_pieces`, `position` steps along the grid.
+
+    Past the grid's end the function is extrapolated linearly.
+    """
     k = np.uint32(min(position, len(pieces) - 1.0) if position > 0 else 0.0)  # also for NaN
     past = position - float(k)
     t = min(past, 1.0)
-    slope = pieces[k, 1] + t * (2 * pieces[k, 2] + 3 * t * pieces[k, 3])
-    value = pieces[k, 0] + t * (pieces[k, 1] + t * (pieces[k, 2] + t * pieces[k, 3]))
+    value, slope = compiled_cubic(pieces[k, 0], pieces[k, 1], pieces[k, 2], pieces[k, 3], t)
     return value + slope * (past - t), slope
 
 
 @kernel
 def cubics_at(pieces: Floats, positions: Floats) -> tuple[Floats, Floats]:
-    """As `cubic_at`, for a matrix of positions."""
+    """Return the values and the slopes that `cubic_at` gives, each in the shape of the matrix `positions`."""
     values = np.empty(positions.shape)
     slopes = np.empty(positions.shape)
     for row in range(positions.shape[0]):

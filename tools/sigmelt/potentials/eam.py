@@ -5,7 +5,7 @@ import numpy as np
 from libsigio.cli import say
 from libsigio.units import Floats, Ints
 from sigmelt.numerics.jit import U, aligned, in_threads, kernel, prefetch
-from sigmelt.numerics.splines import cubic_at, cubic_pieces
+from sigmelt.numerics.splines import compiled_cubic, cubic_at, cubic_pieces
 
 from .eam_table import EamTable
 from .engine import Engine, push
@@ -160,9 +160,7 @@ def _pair_terms(
 
 @kernel
 def _cubic(pieces: Floats, at: U, t: float) -> tuple[float, float]:
-    inner = t * pieces[at + U(3)] + pieces[at + U(2)]
-    outer = t * inner + pieces[at + U(1)]
-    return t * outer + pieces[at], outer + t * (inner + t * pieces[at + U(3)])
+    return compiled_cubic(pieces[at], pieces[at + U(1)], pieces[at + U(2)], pieces[at + U(3)], t)
 
 
 @kernel

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.linalg import solve_triangular
 
 from libsigio.units import Floats
+from sigmelt.numerics.ridge import solve_ridge
 
 from .compositions import NORMAL_MEDIAN, element_energies_eV
 from .observations import ENERGY, FORCES, OWN_FORCES, VOLUME, Observations
@@ -131,11 +132,7 @@ def _scales(misfits: Floats) -> Floats:
 def _left_out(rows: Floats, targets: Floats, weights: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """Return the precision's Cholesky factor, the fit, and each row's residual and uncertainty without it."""
     scaled = rows * np.sqrt(weights)[:, None]
-    precision = scaled.T @ scaled + np.eye(rows.shape[1])
-    # Rounding must not decide between coefficients that the data cannot tell apart.
-    precision[np.diag_indices_from(precision)] *= 1 + 1e-11
-    factor = cholesky(precision, lower=True, check_finite=False)
-    best = cho_solve((factor, True), (weights * targets) @ rows, check_finite=False)
+    best, factor = solve_ridge(scaled.T @ scaled + np.eye(rows.shape[1]), (weights * targets) @ rows)
     whitened = solve_triangular(factor, scaled.T, lower=True, overwrite_b=True, check_finite=False)
     leverages = np.einsum("ij,ij->j", whitened, whitened)
     unexplained = np.maximum(1 - leverages, 1e-9)

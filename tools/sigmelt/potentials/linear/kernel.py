@@ -7,6 +7,7 @@ import numpy as np
 
 from libsigio.units import Floats, Ints
 from sigmelt.numerics.jit import kernel
+from sigmelt.numerics.splines import compiled_bspline_weights
 
 
 @kernel
@@ -60,17 +61,14 @@ def summed_features(
             unit[1] = vy / r
             unit[2] = vz / r
             row = min(int(r / step_A), len(radial) - 4)
-            t = r / step_A - row
+            weights, slopes = compiled_bspline_weights(r / step_A - row)
             for n in range(len(f)):
                 a = radial[row, n]
                 b = radial[row + 1, n]
                 c = radial[row + 2, n]
                 d = radial[row + 3, n]
-                linear = (c - a) / 2
-                square = (a + c) / 2 - b
-                cube = (d - a) / 6 + (b - c) / 2
-                f[n] = (a + 4 * b + c) / 6 + t * (linear + t * (square + t * cube))
-                df[n] = (linear + t * (2 * square + 3 * t * cube)) / step_A
+                f[n] = weights[0] * a + weights[1] * b + weights[2] * c + weights[3] * d
+                df[n] = (slopes[0] * a + slopes[1] * b + slopes[2] * c + slopes[3] * d) / step_A
             for h in range(len(y)):
                 y[h] = harmonics[0, h]
             for m in range(1, len(powers)):

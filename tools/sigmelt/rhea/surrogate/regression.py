@@ -4,9 +4,10 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.linalg import solve_triangular
 
 from libsigio.units import Floats, Ints
+from sigmelt.numerics.ridge import solve_ridge
 from sigmelt.potentials.linear.basis import Basis
 
 from .equations import Equations
@@ -45,11 +46,7 @@ def solve(equations: Equations, basis: Basis, penalty: float, pair_counts: Ints)
     for a, b in itertools.combinations_with_replacement(range(len(coupling)), 2):
         matrix[equations.span(a), equations.span(b)][diagonal, diagonal] += penalty * coupling[a, b] * scales
     matrix[-1, -1] += penalty * _BASE
-    # At one composition the elements' energies are one unknown, and rounding must not decide between them.
-    matrix[np.diag_indices_from(matrix)] *= 1 + 1e-11
-    # The transpose is in Fortran's order, so it is factored in place.
-    factor = cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
-    best = cho_solve((factor, True), equations.edge[1, :-1], check_finite=False)
+    best, factor = solve_ridge(matrix, equations.edge[1, :-1])
     noise = np.random.default_rng(0).normal(size=(len(best), N_DRAWS))
     columns = np.column_stack(
         [best, solve_triangular(factor, noise, lower=True, trans="T", check_finite=False)]

@@ -7,6 +7,7 @@ import numpy as np
 from libsigio.labelled import Labelled
 from libsigio.units import Floats, Ints
 from sigmelt.numerics.jit import kernel
+from sigmelt.numerics.splines import compiled_bspline_weights
 from sigmelt.potentials.neighbours import find_pairs
 
 from .form import N_DENSITY, N_EMBEDDING, N_PAIR, Form
@@ -71,16 +72,10 @@ def _splines(log_r: float, first: float, last: float, count: int, out: Floats) -
     per_log = count / (last - first)
     place = (log_r - first) * per_log
     interval = min(max(int(place), 0), count - 1)
-    t = place - interval
-    s = 1 - t
-    out[0, 0] = s**3 / 6
-    out[0, 1] = 2 / 3 - t * t * (1 - t / 2)
-    out[0, 2] = 2 / 3 - s * s * (1 - s / 2)
-    out[0, 3] = t**3 / 6
-    out[1, 0] = -s * s / 2 * per_log
-    out[1, 1] = t * (1.5 * t - 2) * per_log
-    out[1, 2] = s * (2 - 1.5 * s) * per_log
-    out[1, 3] = t * t / 2 * per_log
+    values, slopes = compiled_bspline_weights(place - interval)
+    for k in range(4):
+        out[0, k] = values[k]
+        out[1, k] = slopes[k] * per_log
     return interval
 
 

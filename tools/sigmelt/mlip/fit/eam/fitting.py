@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cho_factor, solve_triangular
+from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
 
 from libsigio.units import Floats
+from sigmelt.numerics.ridge import cholesky_factor
 
 from ..dataset import element_energies_eV
 from ..settings import Weights
@@ -22,6 +23,8 @@ _ENERGY_PER_A2, _VIRIAL_PER_A2 = 3000.0, 10.0
 _STIFFNESSES = (1e1, 1e-1, 1e-3)
 _MOST_STEPS = 25
 _LEAST_GAIN = 2e-3
+# A coefficient that neither the frames nor a penalty touch has no curvature. This holds it where it is.
+_LEAST_DAMPING = 1e-12
 # Pairs that the frames never bring close still need some room for their splines.
 _SHORTEST_SPAN = 1.25
 
@@ -187,9 +190,8 @@ def _bounded_step(quadratic: _Quadratic, coefficients: Floats, form: Form, dampi
     bounded = form.non_negative()
     order = np.argsort(bounded, kind="stable")
     n_free = int((~bounded).sum())
-    diagonal = np.diag(quadratic.curvature)
-    curvature = quadratic.curvature + np.diag(damping + 1e-11 * diagonal + 1e-12)
-    upper = np.triu(cho_factor(curvature[np.ix_(order, order)])[0])
+    curvature = quadratic.curvature + np.diag(damping + _LEAST_DAMPING)
+    upper = cholesky_factor(curvature[np.ix_(order, order)]).T
     # The quadratic is |upper·new - target|². The free coefficients come first, and can zero their rows.
     target = upper @ coefficients[order] - solve_triangular(upper, quadratic.slope[order], trans="T")
     new = np.empty(form.size)

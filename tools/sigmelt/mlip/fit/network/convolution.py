@@ -12,14 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sigmelt.numerics.splines import bspline_weights
+
 from . import kernels
 from .kernels import GROUP, Layout
 
 # Over the whole cutoff. The spline's error falls as the fourth power.
 INTERVALS = 192
-# The four cubic B-splines on an interval, by power of the position in it.
-_SPLINES = torch.tensor([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]], dtype=torch.float64) / 6
-_SLOPES = torch.diag(torch.tensor([1, 2, 3], dtype=torch.float64), 1) @ _SPLINES * INTERVALS
 
 
 @dataclass(frozen=True)
@@ -36,15 +35,15 @@ class Edges:
         place = reduced_length.detach().view(-1).double().mul(INTERVALS).clamp(max=INTERVALS + 3)
         interval = place.long()
         first = int(interval.min()) if len(place) else INTERVALS
-        powers = torch.linalg.vander(place - interval, N=4)
+        values, slopes = bspline_weights(place - interval)
         arrays = {
             "starts": torch.searchsorted(
                 edge_index[0].contiguous(), torch.arange(n_atoms + 1), out_int32=True
             ),
             "sources": edge_index[1].int(),
             "knots": (interval - first).int(),
-            "basis": (powers @ _SPLINES).float(),
-            "slopes": (powers @ _SLOPES).float(),
+            "basis": torch.stack(values, 1).float(),
+            "slopes": (torch.stack(slopes, 1) * INTERVALS).float(),
         }
         samples = torch.arange(first - 2, INTERVALS + 7, dtype=torch.float64).abs() / INTERVALS
         return cls(n_atoms, arrays, samples[:, None])

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from libsigio.units import Floats, Ints
+from sigmelt.numerics.splines import cubic
 
 from ...neighbours import Slab
 from ..convolution import EDGE_SIZE, GRADIENT_SIZE
@@ -87,6 +88,6 @@ def _cubics(pieces: Tensor, lengths_A: Tensor, steps_per_A: Tensor) -> tuple[Ten
     """Return the values and the slopes per Å, within the table."""
     position = lengths_A * steps_per_A
     interval = position.long().clamp_(0, len(pieces) - 1)
-    t = position - interval
-    (a, b, c, d) = pieces[interval].T
-    return a + t * (b + t * (c + t * d)), (b + t * (2 * c + 3 * t * d)) * steps_per_A
+    c0, c1, c2, c3 = pieces[interval].T
+    value, slope = cubic(c0, c1, c2, c3, position - interval)
+    return value, slope * steps_per_A
