@@ -10,6 +10,7 @@ import toy
 from commands import records_of, shell
 from crystals import rattled_fe, rattled_feo
 from libsigio.formats.sigma import coefficient_fields, coefficients_eV
+from libsigio.frames import parse_frames
 from sigmelt.sig.learn.model import read_model
 
 MANIFEST = '{"format": "holdout/1", "volume_A3_per_atom": [6.15, 6.85]}'
@@ -154,3 +155,27 @@ def test_a_prediction_never_becomes_a_donor(trained):
         "sig-predict new.extxyz --model model | sig-encode --include-unconverged -o b.h5", trained, ok=(1,)
     )
     assert "is a start" in done.stderr and not (trained / "b.h5").exists()
+
+
+def test_selection_by_a_model_takes_the_least_sure_cell_and_not_its_near_copies(trained, tmp_path):
+    near_copies = [rattled_feo(50, 20 + k / 20) for k in range(5)]
+    cells = [
+        rattled_feo(0, 11),
+        rattled_feo(51, 11.5),
+        rattled_feo(52, 14.5),
+        rattled_feo(53, 9),
+        *near_copies,
+    ]
+    toy.save(tmp_path / "all.extxyz", cells)
+
+    def chosen(count):
+        done = shell(f"sig-select all.extxyz --model {trained}/model -n {count}", tmp_path)
+        assert "1 are in the model's training set" in done.stderr
+        return [int(frame.id) for frame in parse_frames(done.stdout, "chosen")]
+
+    starts = records_of(f"sig-predict all.extxyz --model {trained}/model", tmp_path)
+    bounds_eV = [start["uncertainty"]["band_eV"] for start in starts]
+    assert min(bounds_eV[4:]) > max(bounds_eV[:4])
+    other, copy = chosen(2)
+    assert other == 3 and copy >= 4
+    assert chosen(20) == list(range(1, 9))

@@ -16,6 +16,12 @@ def main(
     archive: Annotated[
         Path | None, typer.Option(metavar="A.h5", help="Finished runs: choose what they cover least.")
     ] = None,
+    model: Annotated[
+        Path | None,
+        typer.Option(
+            "--model", metavar="MODEL", help="Choose where this model from sig-train is least sure."
+        ),
+    ] = None,
     like: Like = None,
     radius: Annotated[
         float, typer.Option(callback=cli.positive, help="Skip structures this near to one in the archive.")
@@ -25,27 +31,42 @@ def main(
     output: cli.Output = "-",
     version: cli.Version = False,
 ) -> Exit:
-    """Choose a diverse subset of structures by k-medoids, and print it as extended XYZ."""
+    """Choose a diverse subset of structures, by k-medoids or by a model's uncertainty, as extended XYZ."""
     from libsigio.codes.registry import read_like
     from libsigio.formats.frame_sets import open_frames
     from libsigio.frames import read_frames
     from libsigio.storage.files import check_outputs
     from sigmelt.sig.selection import select
 
-    check_outputs([output], [structures, archive, like])
+    check_outputs([output], [structures, archive, model, like])
     tally = cli.Tally()
     errors: list[InputError | OSError] = []
     frames = read_frames(structures, errors.append, partial)
     for error in errors:
         tally.fail(error)
     setup = read_like(like)
-    found = select(frames, count, archive=archive, like=setup, radius=radius, seed=seed, on_error=tally.fail)
+    trained = None
+    if model:
+        from sigmelt.sig.learn.model import read_model
+
+        trained = read_model(model)
+    found = select(
+        frames,
+        count,
+        archive=archive,
+        model=trained,
+        like=setup,
+        radius=radius,
+        seed=seed,
+        on_error=tally.fail,
+    )
     tally.good = len(found.frames) + found.covered
     tally.stop_if_none_good()
     with open_frames(output) as writer:
         writer.is_whole = not any(isinstance(error, CutOff) for error in errors)
         writer.write(frame.text for frame in found.frames)
-    skipped = f"; {found.covered} are covered by the archive" if archive else ""
+    known = "are covered by the archive" if archive else "are in the model's training set"
+    skipped = f"; {found.covered} {known}" if archive or model else ""
     cli.say(f"chose {len(found.frames)} of {len(frames)} structures{skipped}")
     return tally.exit_code()
 

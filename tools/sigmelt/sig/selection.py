@@ -1,9 +1,11 @@
 """Choosing which structures to calculate next."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,15 +22,29 @@ from .fingerprint import SAME, fingerprint
 from .geometry.medoids import choose_medoids, distance_matrix
 from .transfer.donors import NoDonorError, Searcher, eligible_groups
 
-# Medoids are chosen among so many structures, or five per medoid: the cost grows with the square.
+if TYPE_CHECKING:
+    from .learn.model import Model
+
+# The choice is among so many structures, or five for each one chosen: the cost grows with the square.
 POOL = 2000
+POOL_PER_CHOICE = 5
+# The matrix of distances then takes 3.2 GB.
 MAX_POOL = 20_000
 
 
 @dataclass(frozen=True)
 class Selection:
+    """What `select` chose."""
+
     frames: list[Frame]  # in the order of the input
-    covered: int  # skipped, because the archive has them
+    covered: int  # skipped, because the archive or the model's training set has them
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    position: int  # among the frames
+    fingerprint: Floats
+    to_archive: float  # the distance to the nearest finished run
 
 
 def select(
@@ -36,21 +52,31 @@ def select(
     count: int,
     *,
     archive: Path | None = None,
+    model: Model | None = None,
     like: Setup | None = None,
     radius: float = SAME,
     seed: int = 0,
     on_error: OnError = raise_error,
 ) -> Selection:
-    """Return `count` distinct frames that represent the rest, or all if there are no more than that."""
-    size = max(POOL, 5 * count)
-    pool = {}
-    covered = 0
-    seen = set()
+    """Return `count` distinct frames, or all if there are no more than that.
+
+    They represent the rest, as medoids. With a `model` they are those on which it is least sure.
+    Frames within the fingerprint distance `radius` of one in the `archive` are skipped.
+    """
+    size = max(POOL, POOL_PER_CHOICE * count)
     if min(size, len(frames)) > MAX_POOL and count < len(frames):
-        cause = f"choosing {count} of so many is beyond the limit of {MAX_POOL // 5}"
+        cause = f"choosing {count} of so many is beyond the limit of {MAX_POOL // POOL_PER_CHOICE}"
         raise InputError(frames[0].source, cause, "Split the file, and choose from each part")
-    with ExitStack() as stack:
-        searcher = Searcher(stack.enter_context(Archive(archive))) if archive else None
+    acquisition = None
+    if model:
+        from .learn.acquisition import Acquisition
+
+        acquisition = Acquisition(model, like)
+    covered = 0
+
+    def candidates(searcher: Searcher | None) -> Iterator[_Candidate]:
+        nonlocal covered
+        seen = set()
         for position in _fair_order(frames, np.random.default_rng(seed)):
             frame = frames[position]
             if (key := structure_hash(frame.structure)) in seen:
@@ -58,21 +84,24 @@ def select(
             seen.add(key)
             try:
                 values = fingerprint(frame.structure, frame.where)
+                gap = _distance_to_archive(searcher, frame, values, like) if searcher else np.inf
+                if gap <= radius or (acquisition and not acquisition.offer(position, frame)):
+                    covered += 1
+                else:
+                    yield _Candidate(position, values, gap)
             except InputError as error:
                 on_error(error)
-                continue
-            if (gap := _distance_to_archive(searcher, frame, values, like) if searcher else np.inf) <= radius:
-                covered += 1
-                continue
-            pool[position] = values, gap
-            if len(pool) == size:
-                break
-    positions = sorted(pool)
-    if len(positions) > count:
-        matrix = distance_matrix([frames[p].structure for p in positions], [pool[p][0] for p in positions])
-        positions = [
-            positions[k] for k in choose_medoids(matrix, count, np.array([pool[p][1] for p in positions]))
-        ]
+
+    with ExitStack() as stack:
+        searcher = Searcher(stack.enter_context(Archive(archive))) if archive else None
+        pool = sorted(islice(candidates(searcher), size), key=lambda one: one.position)
+    positions = [one.position for one in pool]
+    if len(pool) > count and acquisition:
+        positions = sorted(acquisition.least_sure(count))
+    elif len(pool) > count:
+        matrix = distance_matrix([frames[p].structure for p in positions], [one.fingerprint for one in pool])
+        medoids = choose_medoids(matrix, count, np.array([one.to_archive for one in pool]))
+        positions = [positions[k] for k in medoids]
     return Selection([frames[position] for position in positions], covered)
 
 

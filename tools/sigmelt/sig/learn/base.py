@@ -24,6 +24,11 @@ class Head:
     isotropic: Ridge
     traceless: Ridge | None = None
 
+    def variance(self, scalars: Floats, tensors: Floats) -> Floats:
+        """Return the predictive variance at each site in eV², given the columns of `Design`."""
+        variance = self.isotropic.variance(scalars)
+        return variance + self.traceless.variance(tensors).mean(axis=1) if self.traceless else variance
+
 
 @dataclass(frozen=True)
 class ShellFit:
@@ -86,7 +91,7 @@ class _Columns:
 
     def of_cells(self, designs: Mapping[str, Design]) -> tuple[Floats, Ints]:
         """Average the invariants over a cell's correlated sites, which makes μ intensive."""
-        counts = np.array([sum(map(len, cell.atoms.values())) for cell in self.cells])
+        counts = np.array([cell.n_sites for cell in self.cells])
         blocks = []
         groups = []
         for element, design in designs.items():
@@ -176,9 +181,7 @@ def estimate(base: Base, cells: Sequence[Described]) -> Estimates:
 
 
 def _apply(head: Head, scalars: Floats, tensors: Floats) -> Estimate:
-    variance = head.isotropic.variance(scalars)
     traceless = np.zeros((*tensors.shape[:2], len(head.mean)))
     if head.traceless:
-        variance += head.traceless.variance(tensors).mean(axis=1)
         traceless = tensors @ head.traceless.weights
-    return Estimate(head.mean + scalars @ head.isotropic.weights, traceless, variance)
+    return Estimate(head.mean + scalars @ head.isotropic.weights, traceless, head.variance(scalars, tensors))

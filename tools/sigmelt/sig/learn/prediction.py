@@ -10,9 +10,9 @@ from libsigio.structure import structure_hash
 
 from .assembly import assemble
 from .base import estimate
-from .descriptors.features import Described, describe
+from .descriptors.features import Described
 from .model import Model
-from .scope import check_frame, check_like
+from .scope import check_like, describe_frame
 
 # Atoms that are worked on at once: enough to spread NumPy's overhead, and few enough for the cache.
 _BATCH_ATOMS = 128
@@ -50,10 +50,7 @@ class Predictor:
         n_atoms = 0
         for frame in frames:
             try:
-                check_frame(self.scope, frame)
-                batch.append(
-                    (frame, describe(frame.structure, self.scope.elements, self.scope.momenta, frame.where))
-                )
+                batch.append((frame, describe_frame(self.scope, frame)))
             except InputError as error:
                 on_error(error)
             if (n_atoms := n_atoms + len(frame.structure.symbols)) >= _BATCH_ATOMS:

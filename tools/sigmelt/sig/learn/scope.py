@@ -20,6 +20,8 @@ from libsigio.state import (
 
 from ..geometry.alignment import Site
 from ..geometry.neighbours import surroundings
+from .descriptors import features
+from .descriptors.features import Described
 from .model import Scope, Shell
 
 MAX_ELEMENTS = 8
@@ -148,7 +150,9 @@ def check_like(scope: Scope, like: Setup) -> list[str]:
     )
 
 
-def check_frame(scope: Scope, frame: Frame) -> None:
+def describe_frame(scope: Scope, frame: Frame) -> Described:
+    """Return a frame as the model sees it. Raises InputError if the model does not answer for it."""
     if (elements := list(frame.structure.composition)) not in scope.systems:
         cause = f"the model knows {', '.join(map('-'.join, scope.systems))}, not {'-'.join(elements)}"
         raise InputError(frame.where, cause, "Train one on runs with these elements")
+    return features.describe(frame.structure, scope.elements, scope.momenta, frame.where)

@@ -47,12 +47,14 @@ class Coverage:
         return cls(designs, {element: pair[0] for element, pair in found.items()}, max(reach, 1e-3))
 
     def __call__(self, cells: Sequence[Described]) -> Floats:
-        worst = np.array(
-            [self.reach if cell.atoms.keys() <= self.designs.keys() else np.inf for cell in cells]
-        )
+        return np.asarray(self.reach / np.maximum(self.distances(cells), self.reach))
+
+    def distances(self, cells: Sequence[Described]) -> Floats:
+        """Return how far each cell's worst site is from the nearest training site, shape (n_cells,)."""
+        worst = np.array([0 if cell.atoms.keys() <= self.designs.keys() else np.inf for cell in cells], float)
         for element, (positions, owners) in site_positions(self.designs, cells).items():
             np.maximum.at(worst, owners, _nearest(positions, self.positions[element]))
-        return np.asarray(self.reach / worst)
+        return worst
 
 
 def _nearest(points: Floats, known: Floats) -> Floats:

@@ -39,7 +39,13 @@ class Described:
     matrices: Mapping[str, Floats]  # (n_sites, n_features, size²), over the Cartesian real harmonics
 
     @property
+    def n_sites(self) -> int:
+        """The number of correlated atoms."""
+        return sum(map(len, self.atoms.values()))
+
+    @property
     def system(self) -> str:
+        """The elements in alphabetical order, as in Fe-O."""
         return "-".join(self.structure.composition)
 
 
