@@ -64,6 +64,10 @@ EnergyTolerance = Annotated[
     float,
     typer.Option(callback=positive, help="Largest energy change between solves, in eV per correlated site."),
 ]
+LabelError = Annotated[
+    float,
+    typer.Option(callback=positive, help="The energy's standard error to reach, in eV per correlated site."),
+]
 FrameFiles = Annotated[
     list[str] | None,
     typer.Argument(

@@ -1,18 +1,28 @@
-"""When a DFT+DMFT run has converged, and when two converged runs are distinct branches."""
+"""When a DFT+DMFT run has converged, when to stop it, and when two converged runs are distinct branches."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Protocol
 
-from .defaults import ENERGY_TOLERANCE_EV_PER_SITE, TOLERANCE
+from .defaults import ENERGY_TOLERANCE_EV_PER_SITE, ERROR_EV_PER_SITE, TOLERANCE
+from .dmft.fixed_point import Estimate, estimate_fixed_point
 from .dmft.runs import GridSigma, History, Solve
+from .dmft.solve_quality import failed_solves
 from .dmft.stalls import mu_drift, repeated_results, unsolved
 
 # Two passes in a row count only with this much room, which Monte Carlo noise does not use up.
 MARGIN = 0.9
-# Of the energy tolerance, so 20 meV per solve. In cold FeO runs that meet the rule, μ creeps by up to 13.
+# Of the energy tolerance, so 20 meV per solve. In cold FeO runs, μ creeps by up to 13.
 MU_DRIFT_SHARE = 0.5
+# A residual is steady if it keeps within this share of the tolerance for so many solves. One that is falling
+# through the tolerance, as FeO's does by 3% a solve at a mixing of 0.3, moves more.
+PLATEAU_WIDTH = 0.2
+PLATEAU_SOLVES = 10
+# Hubbard I's residual is not expected to fall.
+HUBBARD_ONE_PLATEAU_SOLVES = 3
+# A solve under way is expected to shrink the error as the last one did, but by no more than this factor.
+BEST_GAIN = 0.7
 # Runs on one branch differ by up to about half of these. Published branches differ by more.
 BRANCH_ENERGY_EV_PER_SITE = 0.1
 BRANCH_MU_EV = 0.15
@@ -21,8 +31,16 @@ BRANCH_OCCUPANCY = 0.1
 
 @dataclass(frozen=True)
 class Rule:
+    """The largest |n_imp - n_lat|, the largest change of energy in a solve, and the error to stop at."""
+
     tolerance: float = TOLERANCE
     energy_tolerance_eV_per_site: float = ENERGY_TOLERANCE_EV_PER_SITE
+    error_eV_per_site: float = ERROR_EV_PER_SITE
+
+    @property
+    def largest_error_eV_per_site(self) -> float:
+        """The error that a run may have if its job is over."""
+        return max(self.error_eV_per_site, self.energy_tolerance_eV_per_site)
 
 
 @dataclass(frozen=True)
@@ -32,7 +50,8 @@ class Judgement:
     converged: bool | None
     reason: str
     sustained_from: int | None = None
-    rule_met_at: int | None = None
+    estimate: Estimate | None = None
+    rule_met_at: int | None = None  # the first solve after which a converged run could have stopped
 
 
 def residual(solve: Solve) -> float | None:
@@ -40,6 +59,141 @@ def residual(solve: Solve) -> float | None:
     if not (solve.n_imp and solve.n_lat):
         return None
     return max(abs(imp - lat) for imp, lat in zip(solve.n_imp, solve.n_lat, strict=True))
+
+
+def estimate_of(history: History) -> Estimate | None:
+    """Return the fixed point of a run's energy, or of μ if it logs none; None before its second solve."""
+    return estimate_fixed_point(history.solves, history.n_sites, history.mixing)
+
+
+def judge(history: History, rule: Rule = Rule(), final: GridSigma | None = None) -> Judgement:
+    """Return the verdict on a whole run, whose last self-energy is `final`."""
+    judgement = _judge(history, rule, final)
+    counts = range(1, len(history.solves) + 1) if judgement.converged else []
+    beginnings = (replace(history, solves=history.solves[:count]) for count in counts)
+    return replace(
+        judgement, rule_met_at=next((b.solves[-1].number for b in beginnings if may_stop(b, rule)), None)
+    )
+
+
+def _judge(history: History, rule: Rule, final: GridSigma | None) -> Judgement:
+    if not history.solves:
+        return Judgement(False, history.failure or "no impurity solve has finished")
+    first = _sustained_from(history.solves, rule.tolerance)
+    estimate = estimate_of(history)
+    fault = (
+        history.failure
+        or (final and unsolved(final, history.monte_carlo))
+        or repeated_results(history)
+        or _mu_drift(history.solves, rule)
+    )
+    if fault:
+        return Judgement(False, fault, first, estimate)
+    if all(residual(solve) is None for solve in history.solves):
+        return replace(_judge_without_occupancies(history, rule), estimate=estimate)
+    passed, occupancies = _judge_occupancies(history, rule)
+    if not passed:
+        return Judgement(False, occupancies, first, estimate)
+    passed, energy = _judge_energy(history, estimate, rule)
+    return Judgement(passed, f"{occupancies}, {'and' if passed else 'but'} {energy}", first, estimate)
+
+
+def may_stop(history: History, rule: Rule, final: GridSigma | None = None) -> bool:
+    """Say whether a run has converged to the error that is asked for, so that more solves are a waste."""
+    history = replace(history, ended=False, budget_spent=False)
+    # The estimate is the dearest part.
+    return _occupancies_pass(history, rule) and bool(_judge(history, rule, final).converged)
+
+
+def live_rule_met(solves: Sequence[Solve], n_sites: int, rule: Rule) -> bool:
+    """As `may_stop`, for solves of which nothing else is known."""
+    return may_stop(History(list(solves), n_sites=n_sites), rule)
+
+
+def worth_stopping(history: History, rule: Rule) -> bool:
+    """Say whether to ask a job to end: it may stop, or is expected to after the solve under way.
+
+    A code that looks for the request just as it logs an energy has to be asked before that energy is known.
+    """
+    solves = history.solves
+    if not (history.pending and solves):
+        return may_stop(history, rule)
+    # A density that is far from settled does not get there in one step.
+    pending = replace(history.pending, density_residual=solves[-1].density_residual)
+    with_pending = replace(history, solves=[*solves, pending])
+    if not _occupancies_pass(with_pending, rule) or _mu_drift(solves, rule):
+        return False
+    if pending.number in failed_solves(with_pending.solves, history.n_sites):
+        return False
+    now = estimate_of(history)
+    before = estimate_of(replace(history, solves=solves[:-1]))
+    if now is None:
+        return False
+    gain = min(max(now.error_eV / before.error_eV, BEST_GAIN), 1) if before else BEST_GAIN
+    return gain * now.error_eV_per_site <= MARGIN * rule.error_eV_per_site or may_stop(history, rule)
+
+
+def _passes(solve: Solve, tolerance: float) -> bool:
+    value = residual(solve)
+    return value is not None and value < tolerance
+
+
+def _sustained_from(solves: Sequence[Solve], tolerance: float) -> int | None:
+    first = None
+    for solve in solves:
+        if residual(solve) is not None:
+            first = (first or solve.number) if _passes(solve, tolerance) else None
+    return first
+
+
+def _occupancies_pass(history: History, rule: Rule) -> bool:
+    return any(residual(s) is not None for s in history.solves) and _judge_occupancies(history, rule)[0]
+
+
+def _judge_occupancies(history: History, rule: Rule) -> tuple[bool, str]:
+    """Return whether n_imp and n_lat agree as well as they will, and the words for it."""
+    solves = [solve for solve in history.solves if residual(solve) is not None]
+    residuals = [residual(solve) or 0 for solve in solves]
+    first = _sustained_from(solves, rule.tolerance)
+    density = solves[-1].density_residual
+    settled = density is not None and density <= 1
+    if (len(solves) >= 3 and max(residuals[-3:]) < rule.tolerance) or (
+        len(solves) >= 2 and settled and max(residuals[-2:]) < MARGIN * rule.tolerance
+    ):
+        return True, f"below {rule.tolerance:g} from solve {first}"
+    length = HUBBARD_ONE_PLATEAU_SOLVES if history.hubbard_one else PLATEAU_SOLVES
+    last = residuals[-length:]
+    if len(last) == length and max(last) - min(last) <= PLATEAU_WIDTH * rule.tolerance:
+        return True, f"the residual is steady at {residuals[-1]:.3f}"
+    if first is None:
+        return False, f"the last residual, {residuals[-1]:.3f}, is not below {rule.tolerance:g}"
+    return False, f"below {rule.tolerance:g} from solve {first}, but too few passing solves to tell"
+
+
+def _judge_energy(history: History, estimate: Estimate | None, rule: Rule) -> tuple[bool, str]:
+    """Return whether the energy, or else μ, is stationary and known well enough, and the words for it."""
+    if estimate is None:
+        return False, "too few solves log an energy or μ"
+    if history.solves[-1].number in estimate.failed:
+        return False, "the last solve failed"
+    name = "the energy" if estimate.is_energy else "μ (no energy logged)"
+    error_eV = estimate.error_eV_per_site
+    error = f"{1e3 * error_eV:.1f} meV" + " per site" * estimate.is_energy
+    # Steps of any size are noise or alternation if their mean is known this well.
+    averaged = error_eV <= rule.energy_tolerance_eV_per_site / 2
+    change_eV = _change_eV(history.solves[-2], history.solves[-1], history.n_sites) or 0
+    if change_eV > rule.energy_tolerance_eV_per_site and not averaged:
+        if swing_eV := estimate.alternation_eV_per_site:
+            return False, f"{name} alternates by ±{swing_eV:.3f} eV: lower the mixing"
+        return False, f"{name} is still moving"
+    known = f"{name} is known to {error}"
+    if error_eV > rule.error_eV_per_site:
+        known = f"{name} is known only to {error}, where {1e3 * rule.error_eV_per_site:g} is asked for"
+        if not (history.ended or history.budget_spent) or error_eV > rule.largest_error_eV_per_site:
+            return False, known
+    if estimate.failed:
+        known += f"; left out as failed: solve {', '.join(map(str, estimate.failed))}"
+    return True, known
 
 
 def _change_eV(first: Solve, second: Solve, n_sites: int) -> float | None:
@@ -51,88 +205,13 @@ def _change_eV(first: Solve, second: Solve, n_sites: int) -> float | None:
     return None
 
 
-def _passes(solve: Solve, tolerance: float) -> bool:
-    value = residual(solve)
-    return value is not None and value < tolerance
-
-
-def live_rule_met(solves: Sequence[Solve], n_sites: int, rule: Rule) -> bool:
-    """Say whether a run may stop after the last of `solves`, knowing nothing of later ones.
-
-    The energy must be stationary, and either the last three solves pass, or the last two pass with a
-    margin and the density has settled.
-    """
-    if len(solves) < 2:
-        return False
-    change_eV = _change_eV(solves[-2], solves[-1], n_sites)
-    density = solves[-1].density_residual
-    if change_eV is None or change_eV > rule.energy_tolerance_eV_per_site:
-        return False
-    if density is not None and density <= 1 and all(_passes(s, MARGIN * rule.tolerance) for s in solves[-2:]):
-        return True
-    return len(solves) >= 3 and all(_passes(solve, rule.tolerance) for solve in solves[-3:])
-
-
-def judge(history: History, rule: Rule = Rule(), final: GridSigma | None = None) -> Judgement:
-    """Apply the sustained criterion and the live rule to a whole run, whose last self-energy is `final`."""
-    judgement = _judge_series(history, rule)
-    if history.failure or not history.solves:
-        return judgement
-    if reason := (final and unsolved(final, history.monte_carlo)) or repeated_results(history):
-        return Judgement(False, reason, judgement.sustained_from)
-    if judgement.converged is not False and (reason := _mu_drift(history.solves, rule)):
-        return replace(judgement, converged=False, reason=reason)
-    return judgement
-
-
 def _mu_drift(solves: Sequence[Solve], rule: Rule) -> str | None:
     return mu_drift(solves, MU_DRIFT_SHARE * rule.energy_tolerance_eV_per_site)
-
-
-def _judge_series(history: History, rule: Rule) -> Judgement:
-    solves = history.solves
-    n_sites = history.n_sites
-    if not solves:
-        return Judgement(False, history.failure or "no impurity solve has finished")
-    if all(residual(solve) is None for solve in solves):
-        return _judge_without_occupancies(history, rule)
-    solves = [solve for solve in solves if residual(solve) is not None]
-    start = 1 + max((k for k, solve in enumerate(solves) if not _passes(solve, rule.tolerance)), default=-1)
-    if start == len(solves):
-        reason = f"the last residual, {residual(solves[-1]):.3f}, is not below {rule.tolerance:g}"
-        return Judgement(False, history.failure or reason)
-    streak = solves[start:]
-    met = [
-        solve for k, solve in enumerate(streak) if live_rule_met(streak[max(k - 2, 0) : k + 1], n_sites, rule)
-    ]
-    first = streak[0].number
-    settled = (s for s in met if not _mu_drift(solves[: solves.index(s) + 1], rule))
-    met_at = next((solve.number for solve in settled), None)
-    if history.failure:
-        return Judgement(False, history.failure, first)
-    if not met:
-        moving = len(streak) > 1 and not _stationary(streak[-2], streak[-1], n_sites, rule)
-        reason = "the energy is still moving" if moving else "too few passing solves to tell"
-        return Judgement(False, f"below {rule.tolerance:g} from solve {first}, but {reason}", first)
-    # One noisy energy does not undo convergence; a drift away does.
-    if not _stationary(met[-1], streak[-1], n_sites, rule, slack=2):
-        return Judgement(False, f"the energy has moved again since solve {met[-1].number}", first, met_at)
-    steady = (
-        "energy is stationary" if streak[-1].energy_eV is not None else "μ is stationary (no energy logged)"
-    )
-    return Judgement(True, f"below {rule.tolerance:g} from solve {first}, and the {steady}", first, met_at)
-
-
-def _stationary(first: Solve, second: Solve, n_sites: int, rule: Rule, slack: float = 1) -> bool:
-    change_eV = _change_eV(first, second, n_sites)
-    return change_eV is not None and change_eV <= slack * rule.energy_tolerance_eV_per_site
 
 
 def _judge_without_occupancies(history: History, rule: Rule) -> Judgement:
     reason = "the lattice and impurity occupancies are not both logged, so the criterion cannot be applied"
     changes_eV = [_change_eV(*pair, history.n_sites) for pair in pairwise(history.solves[-2:])]
-    if history.failure:
-        return Judgement(False, history.failure)
     if history.solves[-1].number < 3:
         return Judgement(False, f"{reason}; and there are too few solves to tell")
     if any((change_eV or 0) > 2 * rule.energy_tolerance_eV_per_site for change_eV in changes_eV):
@@ -140,24 +219,9 @@ def _judge_without_occupancies(history: History, rule: Rule) -> Judgement:
     return Judgement(None, reason)
 
 
-def worth_stopping(history: History, rule: Rule) -> bool:
-    """Say whether to ask a job to end: it has converged, or will have if the solve under way holds steady.
-
-    A code that looks for the request just as it logs an energy has to be asked before that energy is known.
-    """
-    if history.pending and history.solves:
-        if _mu_drift(history.solves, rule):
-            return False
-        steady = replace(
-            history.pending, energy_eV=history.solves[-1].energy_eV, mu_eV=history.solves[-1].mu_eV
-        )
-        # A density that is far from settled does not get there in one step.
-        density = history.solves[-1].density_residual
-        history = replace(history, solves=[*history.solves, replace(steady, density_residual=density)])
-    return bool(judge(history, rule).converged)
-
-
 class Outcome(Protocol):
+    """A verdict or a record: its energy per cell, its μ, and its occupancy per impurity."""
+
     @property
     def energy_eV(self) -> float | None: ...
     @property

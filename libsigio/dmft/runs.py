@@ -45,6 +45,7 @@ class Solve:
     energy_eV: float | None = None  # per cell
     mu_eV: float | None = None
     density_residual: float | None = None  # in units of the largest value at which the density is settled
+    solver_error_eV: float | None = None  # the solver's own error of the interaction energy, per cell
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,9 @@ class History:
     pending: Solve | None = None  # a solve whose occupancies are logged and whose energy is not yet
     launches: int | None = None  # the jobs that the log shows; None if it does not tell them apart
     monte_carlo: bool = False  # the solver is known to be one whose results cannot repeat
+    budget_spent: bool = False  # the input allows no more solves; for a code that does not say `ended`
+    hubbard_one: bool = False  # the solver ignores the bath, so n_imp need not reach n_lat
+    mixing: float | None = None  # the fraction of the new self-energy that each solve keeps
 
 
 @dataclass(frozen=True)

@@ -110,6 +110,14 @@ class TrainingMean(Struct, frozen=True):
     orbitals: dict[str, MeanOrbital]
 
 
+class EnergyEstimate(Struct, frozen=True):
+    """The fixed point of a run's energy per cell, with its standard error, from so many solves."""
+
+    energy_eV: float
+    error_eV: Annotated[float, Meta(ge=0)]
+    solves: Annotated[int, Meta(ge=1)]
+
+
 class Sigma(Setup, kw_only=True):
     """One self-energy: Σ(iω_n) = Σ(∞) + Σ_l T_nl S_l per component, with its chemical potential."""
 
@@ -123,6 +131,7 @@ class Sigma(Setup, kw_only=True):
     mu_eV: float | None
     mu_method: str | None = None
     energy_eV: float | None = None
+    estimate: EnergyEstimate | None = None
     occupancies: list[float] | None = None
     reconstruction_error: float | None = None
     noise_level: float | None = None

@@ -1,7 +1,7 @@
 """Finding and reading the files of an ABINIT run."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from glob import escape
 from pathlib import Path
@@ -20,7 +20,7 @@ from .log import BANNER, LogReader, echoed_input, energies_only
 from .selfenergy import HEADER, SelfFile, read_self_file
 from .settings import setup_of, shell_block, sigma_names, template_setup
 from .support import LATER
-from .variables import Input, stages_of
+from .variables import Input, mixing_of, stages_of
 
 
 def _kind(path: Path) -> str | None:
@@ -89,6 +89,9 @@ class Run:
         if self.log_path and not (history.solves or history.failure) and self._has_steps(self.log_path):
             cause = "it has the energies of DMFT steps, and does not word their solves as ABINIT 10.0 does"
             raise InputError(self.log_path, cause, LATER.remedy)
+        # A log that was cut down may lack the echo of its input.
+        with suppress(InputError):
+            history = replace(history, mixing=mixing_of(self.variables))
         return history
 
     def _energies(self, path: Path) -> History:

@@ -20,7 +20,7 @@ from .folder import find_run, read_self_files
 from .log import LogReader
 from .settings import frequencies_eV, pseudo_paths, setup_of, sigma_names
 from .start import WARM_MARK, input_links, start_datasets, start_names, warm_input
-from .variables import is_one_shot, stages_of
+from .variables import is_one_shot, mixing_of, stages_of
 
 
 def find_program() -> str | None:
@@ -148,7 +148,7 @@ class AbinitJob:
             stream.seek(self._offset)
             self._reader.feed(stream.read())
             self._offset = stream.tell()
-        history = self._reader.history()
+        history = replace(self._reader.history(), mixing=mixing_of(self.variables))
         if len(history.solves) > self._saved:
             self._saved = len(history.solves)
             self._save_checkpoint()

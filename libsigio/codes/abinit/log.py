@@ -1,5 +1,6 @@
 """ABINIT's log (its standard output), read in one go or as it grows."""
 
+import math
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -25,6 +26,8 @@ _EVENTS = {
     "dataset": re.compile(rb"== DATASET"),
     "occupancy": re.compile(rb"Nb of Corr\. elec\. from G\(\w+\) is: *(\S+) *\r?\n"),
     "solve": re.compile(rb"=  Solve impurity model"),
+    "solver error": re.compile(rb"<Epot> +\[U\] :" + _NUMBER + rb" \+/-" + _NUMBER),
+    "hubbard": re.compile(rb"Hubbard I: Energies"),
     "mu": re.compile(rb"Final  value for Fermi level" + _NUMBER),
     "energy": re.compile(rb"\n ETOT *\d+" + _NUMBER * 4 + rb"(?:[^\n]*(?=\n)|(?<=E[-+]\d\d)\Z)"),
     "self": re.compile(rb"Self file does not exist or is incomplete"),
@@ -48,6 +51,7 @@ class LogReader:
         self._unread = b""
         self._done = 0
         self._launches = 0
+        self._hubbard_one = False
         self.new_job()
 
     def new_job(self) -> None:
@@ -62,6 +66,7 @@ class LogReader:
         self._n_imp: dict[int, float] = {}
         self._mu_eV: float | None = None
         self._in_step = 0
+        self._solver_errors_Ha: list[float] = []
 
     def feed(self, content: bytes, *, last: bool = False) -> None:
         text = self._unread + content
@@ -94,7 +99,16 @@ class LogReader:
             if self._in_step:
                 self._n_imp.setdefault(int(site[1]), self._latest[int(site[1])])
         elif name == "solve":
-            self._n_lat, self._n_imp, self._in_step = dict(self._latest), {}, self._in_step + 1
+            self._n_lat = dict(self._latest)
+            self._n_imp = {}
+            self._solver_errors_Ha = []
+            self._in_step += 1
+        elif name == "solver error":
+            # It is labelled [U] and is in hartree. A fit to few samples can make it NaN.
+            with suppress(ValueError):
+                self._solver_errors_Ha.append(to_float(match[2].decode()))
+        elif name == "hubbard":
+            self._hubbard_one = True
         elif name == "mu":
             self._mu_eV = self._finite(match[1]) * HARTREE_EV
         elif name == "energy":
@@ -130,12 +144,25 @@ class LogReader:
         if not (self._in_step and self._n_lat and self._n_imp.keys() == self._n_lat.keys()):
             return None
         number = self._in_step + (self.solves[-1].number if self.solves else 0)
-        return Solve(number, tuple(self._n_imp.values()), tuple(self._n_lat.values()), mu_eV=self._mu_eV)
+        return Solve(
+            number,
+            tuple(self._n_imp.values()),
+            tuple(self._n_lat.values()),
+            mu_eV=self._mu_eV,
+            solver_error_eV=math.hypot(*self._solver_errors_Ha) * HARTREE_EV or None,
+        )
 
     def history(self) -> History:
-        n_sites = len(self.solves[-1].n_imp) if self.solves else 1
+        """Return the solves that have been read. The mixing is left to whoever knows the input."""
         return History(
-            list(self.solves), self.logs, n_sites, self.ended, self._failure, self._pending(), self._launches
+            list(self.solves),
+            self.logs,
+            n_sites=len(self.solves[-1].n_imp) if self.solves else 1,
+            ended=self.ended,
+            failure=self._failure,
+            pending=self._pending(),
+            launches=self._launches,
+            hubbard_one=self._hubbard_one,
         )
 
 

@@ -145,6 +145,11 @@ def stages_of(variables: Input) -> Stages:
     return Stages(solving[-1], earlier[-1] if earlier and earlier[-1] not in solving else None)
 
 
+def mixing_of(variables: Input) -> float:
+    """Return the fraction of the new self-energy that each solve keeps (`dmft_mxsf`, 0.3 by default)."""
+    return float(variables.numbers("dmft_mxsf", stages_of(variables).solving, 1, 0.3)[0])
+
+
 def is_one_shot(variables: Input) -> bool:
     """Say whether all solves are on one density. A budget of one solve is only a short run."""
     dataset = stages_of(variables).solving

@@ -88,7 +88,21 @@ def history_of(jobs: list[Cycles], params: Params | None, logs: list[Path], n_si
                     solves.append(Solve(number, row.n_imp, row.n_lat, row.energies_eV[0], row.mu_eV))
     n_sites = n_sites or (len(solves[0].n_imp) if solves else 1)
     monte_carlo = params is None or str(params.values.get("solver", "CTQMC")).upper() == "CTQMC"
-    return History(solves, logs, n_sites, failure=failure, launches=len(jobs), monte_carlo=monte_carlo)
+    mixing = params.values.get("mix_sigma", 1) if params else None
+    return History(
+        solves,
+        logs,
+        n_sites,
+        failure=failure,
+        launches=len(jobs),
+        monte_carlo=monte_carlo,
+        mixing=mixing if isinstance(mixing, int | float) and mixing > 0 else None,
+        budget_spent=bool(jobs) and _has_all_cycles(jobs[-1], params),
+    )
+
+
+def _has_all_cycles(cycles: Cycles, params: Params | None) -> bool:
+    return params is not None and max(cycles, default=-1) + 1 >= params.count("finish")
 
 
 def find_log(path: Path) -> Path:

@@ -93,6 +93,7 @@ def _saved_history(archive: Group, file: Path, iterations: dict[int, Iteration])
         solves.append(
             Solve(number, n_imp, n_lat if len(n_lat) == len(n_imp) else (), row.energy_eV, row.mu_eV)
         )
+    solvers = _solver_types(archive)
     return History(
         solves,
         [file],
@@ -100,16 +101,23 @@ def _saved_history(archive: Group, file: Path, iterations: dict[int, Iteration])
         # Only the first job records its budget, so the end of a later one cannot be told.
         ended=count == load(archive.get("DMFT_input/general_params/n_iter_dmft")),
         failure=failure,
-        monte_carlo=_is_monte_carlo(archive),
+        monte_carlo=all(kind in ("cthyb", "ctseg", "ctint") for kind in solvers),
+        hubbard_one="hubbardI" in solvers,
+        mixing=_mixing(archive),
     )
 
 
-def _is_monte_carlo(archive: Group) -> bool:
+def _solver_types(archive: Group) -> list[object]:
     # Since 3.3 each impurity may have a solver of its own.
-    kinds = [load(archive.get("DMFT_input/general_params/solver_type"))]
     if isinstance(solvers := load(archive.get("DMFT_input/solver_params")), list):
-        kinds = [solver.get("type") for solver in solvers]
-    return all(kind in ("cthyb", "ctseg", "ctint") for kind in kinds)
+        return [solver.get("type") for solver in solvers]
+    return [load(archive.get("DMFT_input/general_params/solver_type"))]
+
+
+def _mixing(archive: Group) -> float | None:
+    """Either the self-energy or the Weiss field is mixed, and the other's fraction is 1."""
+    fractions = [load(archive.get(f"DMFT_input/general_params/{name}")) for name in ("sigma_mix", "g0_mix")]
+    return min((value for value in fractions if isinstance(value, float) and value > 0), default=None)
 
 
 def _traces(group: Group, key: str) -> tuple[float, ...]:

@@ -44,11 +44,14 @@ def test_exit_codes_tell_no_from_not_yet_from_unreadable(tmp_path):
         assert records_of("dmft-converged short", tmp_path, ok=(4,))[0]["running"]
 
 
-def test_an_abinit_label_is_the_last_internal_energy_without_forces():
+def test_an_abinit_label_is_the_estimated_internal_energy_without_forces():
     run = EXAMPLE / "done/feo-12.6"
     last = gzip.decompress((run / "run.log.gz").read_bytes()).rpartition(b" ETOT ")[2].split()[1]
     (atoms,) = labels(f"dmft-labels {run}")
-    assert atoms.calc.results == {"energy": pytest.approx(float(last) * 2 * RYDBERG_EV)}
+    assert atoms.info["last_solve_eV"] == pytest.approx(float(last) * 2 * RYDBERG_EV, abs=1e-4)
+    # The mean of the last ten solves, which scatter by 8 meV.
+    assert atoms.calc.results == {"energy": pytest.approx(-1035.093, abs=4 * atoms.info["energy_error_eV"])}
+    assert 0.002 < atoms.info["energy_error_eV"] < 0.01
     assert (atoms.info["energy_kind"], atoms.get_volume()) == ("internal", pytest.approx(12.6, abs=1e-4))
 
 

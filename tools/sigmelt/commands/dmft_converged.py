@@ -14,6 +14,7 @@ def main(
         list[Path] | None,
         typer.Argument(metavar="RUN_OR_LOG", help="Run folders or logs; else read from stdin."),
     ] = None,
+    error: cli.LabelError = defaults.ERROR_EV_PER_SITE,
     tolerance: cli.Tolerance = defaults.TOLERANCE,
     energy_tolerance: cli.EnergyTolerance = defaults.ENERGY_TOLERANCE_EV_PER_SITE,
     plot: Annotated[
@@ -38,7 +39,7 @@ def main(
     found = []
     for path in cli.progress(paths, "run"):
         with tally.item():
-            found.append(assess(path, Rule(tolerance, energy_tolerance)))
+            found.append(assess(path, Rule(tolerance, energy_tolerance, error)))
     code = report(found, output, runs, tally)
     if plot:
         from sigmelt.dmft.plot import plot_runs

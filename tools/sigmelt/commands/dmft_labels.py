@@ -1,5 +1,6 @@
 """dmft-labels"""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,51 +10,44 @@ from libsigio.errors import Exit, InputError
 
 
 def main(
-    runs: cli.Runs = None,
+    runs: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="RUN_OR_ARCHIVE", help="Run folders, archives or records; else names are read from stdin."
+        ),
+    ] = None,
     structure: cli.StructureFile = None,
     include_unconverged: Annotated[
         bool, typer.Option("--include-unconverged", help="Label those too; their frames say converged=F.")
     ] = False,
+    error: cli.LabelError = defaults.ERROR_EV_PER_SITE,
     tolerance: cli.Tolerance = defaults.TOLERANCE,
     energy_tolerance: cli.EnergyTolerance = defaults.ENERGY_TOLERANCE_EV_PER_SITE,
     output: cli.Output = "-",
     version: cli.Version = False,
 ) -> Exit:
-    """Print the energies of converged runs, with complete forces where there are any, as extended XYZ."""
+    """Print the energies of converged runs, with their errors and any complete forces, as extended XYZ."""
     from libsigio.convergence import Rule
     from libsigio.formats.frame_sets import open_frames
     from libsigio.frames import read_one_structure
     from libsigio.storage.files import check_outputs
-    from sigmelt.dmft.harvest import labelled_frame
-    from sigmelt.dmft.verdicts import assess, mark_branches, overall, summary
+    from sigmelt.dmft.collection import Collection
 
     paths = cli.paths_or_stdin(runs)
-    tally = cli.Tally()
     check_outputs([output], [*paths, structure])
     if structure and len(paths) > 1:
         raise InputError(
             structure, "one structure cannot be that of several runs", "Label them one at a time"
         )
     supplied = read_one_structure(structure) if structure else None
-    kept = []
-    withheld = []
+    labels = Collection(Rule(tolerance, energy_tolerance, error), include_unconverged, supplied)
     for path in cli.progress(paths, "run"):
-        with tally.item():
-            found = assess(path, Rule(tolerance, energy_tolerance))
-            # The files of a running job may be from different steps.
-            if found.verdict.running or not (found.verdict.converged or include_unconverged):
-                cli.say(f"withheld {summary(found.verdict)}")
-                found.verdict.converged = False
-                withheld.append(found.verdict)
-            else:
-                kept.append((found, labelled_frame(path, found, supplied)))
-    tally.stop_if_none_good()
-    for message in mark_branches([found for found, _ in kept]):
-        cli.say(message)
-    if kept:
+        labels.add(path)
+    code = labels.finish()
+    if labels.frames:
         with open_frames(output) as writer:
-            writer.write(text for _, text in kept)
-    return tally.exit_code(overall(withheld))
+            writer.write(labels.frames)
+    return code
 
 
 def run() -> None:

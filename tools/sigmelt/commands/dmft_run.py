@@ -18,13 +18,14 @@ def main(
     ] = None,
     jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, help="Runs at a time.")] = 1,
     fixed: Annotated[bool, typer.Option("--fixed", help="Spend the input's whole budget of solves.")] = False,
+    error: cli.LabelError = defaults.ERROR_EV_PER_SITE,
     tolerance: cli.Tolerance = defaults.TOLERANCE,
     energy_tolerance: cli.EnergyTolerance = defaults.ENERGY_TOLERANCE_EV_PER_SITE,
     assume_idle: cli.AssumeIdle = False,
     output: cli.Output = "-",
     version: cli.Version = False,
 ) -> Exit:
-    """Run each folder's solver, and stop it cleanly once it has converged.
+    """Run each folder's solver, and stop it cleanly once its energy is known to --error.
 
     After an interruption the exit status is 75, and the same command resumes.
     """
@@ -38,13 +39,13 @@ def main(
 
     try:
         words = shlex.split(command or "") or None
-    except ValueError as error:
-        raise InputError("--command", str(error).lower(), "Quote it as for a shell") from None
+    except ValueError as fault:
+        raise InputError("--command", str(fault).lower(), "Quote it as for a shell") from None
     folders = list({path.resolve(): path for path in cli.paths_or_stdin(runs)}.values())
     check_text_name(output)
     check_outputs([output], folders)
     plan = Plan(
-        Rule(tolerance, energy_tolerance), words, fixed, assume_idle, cli.USER_ENVIRONMENT, say=cli.say
+        Rule(tolerance, energy_tolerance, error), words, fixed, assume_idle, cli.USER_ENVIRONMENT, say=cli.say
     )
     cli.on_stop_signal(plan.interrupt.set)
 

@@ -1,10 +1,14 @@
-"""A finished run as a labelled frame (`dmft-labels/1`)."""
+"""A finished run, or its record in an archive, as a labelled frame (`dmft-labels/2`)."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from libsigio.codes.registry import load_code
+from libsigio.convergence import Rule
 from libsigio.dmft.dft_settings import DftSettings, join_state
+from libsigio.dmft.runs import Labels
 from libsigio.errors import InputError
+from libsigio.formats.sigma import Setup, Sigma
 from libsigio.frames import format_frame
 from libsigio.state import describe, state_of, temperature_K
 from libsigio.structure import Structure, structure_hash
@@ -12,38 +16,90 @@ from libsigio.version import VERSION
 
 from .verdicts import Assessed
 
-LABELS_FORMAT = "dmft-labels/1"
+LABELS_FORMAT = "dmft-labels/2"
+NO_ERROR_IN_RECORD = "the record holds only its last solve's energy, as do all from before sigmelt 0.5.0"
+_NO_ERROR_IN_RUN = "the run logs only one energy"
 
 
 def labelled_frame(path: Path, run: Assessed, supplied: Structure | None = None) -> str:
-    """Return extended XYZ. `supplied` is the structure for a code that stores none."""
+    """Return a run's frame as extended XYZ. `supplied` is the structure for a code that stores none."""
     verdict = run.verdict
-    setup = run.setup
     labels = load_code(verdict.code).read_labels(path)
-    if labels.structure and supplied and structure_hash(labels.structure) != structure_hash(supplied):
-        raise InputError(
-            path, "the run has its own structure, and it is not the one given", "Leave out --structure"
-        )
-    if (structure := labels.structure or supplied) is None:
-        raise InputError(path, "the run does not store its structure", "Give it with --structure")
-    dft = (setup and setup.dft) or DftSettings()
-    keys = {
-        "format": LABELS_FORMAT,
+    has_error = verdict.fixed_point_error_eV is not None
+    results = {
         "id": verdict.id,
         "source": verdict.source,
-        "structure_hash": structure_hash(structure),
-        "energy": labels.energy_eV,
-        "energy_kind": labels.energy_kind,
-        **labels.other_energies_eV,
-        "electronic_temperature_K": round(temperature_K(setup.beta_per_eV), 2)
-        if setup and setup.beta_per_eV
-        else None,
-        "labelled_by": f"{verdict.code} DFT+DMFT",
-        "state": join_state(describe(state_of(setup)), dft.values) if setup else None,
-        "kpoint_spacing_per_A": dft.kpoint_spacing_per_A,
+        "energy": verdict.fixed_point_eV if has_error else labels.energy_eV,
+        "energy_error_eV": verdict.fixed_point_error_eV,
+        "error_note": None if has_error else _NO_ERROR_IN_RUN,
+        "failed_solves": ",".join(map(str, verdict.failed_solves)) or None,
         "mu_eV": verdict.mu_eV,
         "converged": "T" if verdict.converged else "F",
         "solves": verdict.solves,
+    }
+    return _frame(path, verdict.code, run.setup, labels, results, supplied)
+
+
+def objection_to(record: Sigma, rule: Rule) -> str | None:
+    """Say why an archived run does not count as converged, or return None."""
+    if not record.converged:
+        return record.convergence_reason or "it was not judged when it was archived"
+    n_sites = len({atom for block in record.blocks for atom in block.atoms}) or 1
+    if record.estimate and record.estimate.error_eV > n_sites * rule.largest_error_eV_per_site:
+        return f"the energy is known only to {1e3 * record.estimate.error_eV / n_sites:.1f} meV per site"
+    return None
+
+
+def archived_frame(record: Sigma, rule: Rule, supplied: Structure | None = None) -> str:
+    """Return the frame of an archived run as extended XYZ. It has no forces."""
+    if record.is_start or record.energy_eV is None:
+        cause = "it is a start, not a result" if record.is_start else "it holds no energy"
+        raise InputError(record.where, cause, "Archive finished runs with their logs")
+    if record.code == "solid_dmft":
+        cause = "the record does not say whether its energy includes the DFT part"
+        raise InputError(record.where, cause, "Label the run itself")
+    estimate = record.estimate
+    labels = Labels(record.structure, record.energy_eV, "internal", forces_note="an archive holds no forces")
+    results = {
+        "id": record.id,
+        "source": record.source,
+        "energy": estimate.energy_eV if estimate else record.energy_eV,
+        "energy_error_eV": estimate and estimate.error_eV,
+        "error_note": None if estimate else NO_ERROR_IN_RECORD,
+        "mu_eV": record.mu_eV,
+        "converged": "F" if objection_to(record, rule) else "T",
+        "solves": estimate and estimate.solves,
+    }
+    return _frame(record.where, record.code, record, labels, results, supplied)
+
+
+def _frame(
+    where: str | Path,
+    code: str,
+    setup: Setup | None,
+    labels: Labels,
+    results: Mapping[str, object],
+    supplied: Structure | None,
+) -> str:
+    if labels.structure and supplied and structure_hash(labels.structure) != structure_hash(supplied):
+        raise InputError(
+            where, "the run has its own structure, and it is not the one given", "Leave out --structure"
+        )
+    if (structure := labels.structure or supplied) is None:
+        raise InputError(where, "the run does not store its structure", "Give it with --structure")
+    dft = (setup and setup.dft) or DftSettings()
+    beta_per_eV = setup.beta_per_eV if setup else None
+    keys = {
+        "format": LABELS_FORMAT,
+        **results,
+        "structure_hash": structure_hash(structure),
+        "last_solve_eV": labels.energy_eV,
+        "energy_kind": labels.energy_kind,
+        **labels.other_energies_eV,
+        "electronic_temperature_K": round(temperature_K(beta_per_eV), 2) if beta_per_eV else None,
+        "labelled_by": f"{code} DFT+DMFT",
+        "state": join_state(describe(state_of(setup)), dft.values) if setup else None,
+        "kpoint_spacing_per_A": dft.kpoint_spacing_per_A,
         "forces_note": labels.forces_note,
         "written_by": f"dmft-labels {VERSION}",
     }

@@ -4,13 +4,13 @@ import os
 import signal
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event
 
 from libsigio.cli import STOP_SIGNALS
 from libsigio.codes.registry import Code, code_of
-from libsigio.convergence import Rule, judge, residual, worth_stopping
+from libsigio.convergence import Rule, may_stop, residual, worth_stopping
 from libsigio.dmft.runs import History, Job
 from libsigio.errors import InputError
 from libsigio.storage.activity import require_idle, require_quiet, solver_lock
@@ -21,6 +21,10 @@ from .process import Solver, solving, supervising
 from .verdicts import final_sigma
 
 _KILLED = {-number for number in (*STOP_SIGNALS, signal.SIGKILL, signal.SIGHUP)}
+# ABINIT is asked to stop before its last energy is known, so it can end with a slightly larger error.
+# Up to these factors that is not worth another launch: in a later call, and in the same one.
+_NOT_RESUMED = 1.25
+_NOT_RELAUNCHED = 2
 _SOLVER_DEFAULTS = {
     # Otherwise each job, and each of its MPI ranks, would start a thread on every processor.
     "OMP_NUM_THREADS": "1",
@@ -31,6 +35,8 @@ _SOLVER_DEFAULTS = {
 
 @dataclass(frozen=True)
 class Plan:
+    """How to run a folder: the options of `dmft-run`, and where its messages go."""
+
     rule: Rule = field(default_factory=Rule)
     command: list[str] | None = None
     fixed: bool = False  # spend the whole budget
@@ -42,6 +48,8 @@ class Plan:
 
 @dataclass
 class Outcome:
+    """What one call of `supervise` spent, and whether it was cut short."""
+
     cpu_s: float = 0.0  # of the jobs that this call started
     interrupted: bool = False
     failure: str | None = None
@@ -56,7 +64,7 @@ def supervise(folder: Path, plan: Plan) -> Outcome:
     outcome = Outcome()
     # An earlier dmft-run may have died before it took back its request to stop.
     ours = solver_lock(folder).exists() and os.access(folder, os.W_OK)
-    if not (ours or is_locked(solver_lock(folder))) and _finished(folder, code, plan):
+    if not (ours or is_locked(solver_lock(folder))) and _finished(folder, code, plan, _NOT_RESUMED):
         return outcome
     with supervising(folder, lambda: require_quiet(folder, code.read_history(folder), plan.assume_idle)):
         # This waits for a sig-init that is at work. A later one sees our lock.
@@ -71,22 +79,27 @@ def supervise(folder: Path, plan: Plan) -> Outcome:
             require_idle(folder, code.read_history(folder), plan.assume_idle)
         if not (plan.interrupt.is_set() or outcome.failure):
             job.finish()
-            again = True
-            while again and not _finished(folder, code, plan) and _has_work(folder, code, job, plan):
-                again = _launch(folder, job, plan, outcome)
+            again = not _finished(folder, code, plan, _NOT_RESUMED)
+            while again and _has_work(folder, code, job, plan):
+                # A run is launched again only if it went wrong after it was asked to stop.
+                again = _launch(folder, job, plan, outcome) and not _finished(
+                    folder, code, plan, _NOT_RELAUNCHED
+                )
     outcome.interrupted |= plan.interrupt.is_set()
     return outcome
 
 
-def _finished(folder: Path, code: Code, plan: Plan) -> bool:
+def _finished(folder: Path, code: Code, plan: Plan, overshoot: float) -> bool:
+    """Say whether the run has converged, to within `overshoot` times the error that is asked for."""
+    rule = replace(plan.rule, error_eV_per_site=overshoot * plan.rule.error_eV_per_site)
     final = None if plan.fixed else final_sigma(folder, code)
-    return final is not None and bool(judge(code.read_history(folder), plan.rule, final).converged)
+    return final is not None and may_stop(code.read_history(folder), rule, final)
 
 
 def _has_work(folder: Path, code: Code, job: Job, plan: Plan) -> bool:
     if job.solves_left() > 0:
         return True
-    if not judge(code.read_history(folder), plan.rule).converged:
+    if not may_stop(code.read_history(folder), plan.rule):
         plan.say(f"{folder}: the input's budget of solves is spent; raise it to go on")
     return False
 
@@ -141,7 +154,8 @@ def _watch(
             if running and wanted != asked:
                 job.request_stop(wanted)
             # A job that is ending may not see that the request was taken back.
-            seen, asked = history, wanted
+            seen = history
+            asked = wanted
             ever = asked or ever
         # Often enough to act within the step that follows a solve, which grows with the job.
         if not running or plan.interrupt.wait(min(0.02 + (time.monotonic() - began) / 1000, 2)):

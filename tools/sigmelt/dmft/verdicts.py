@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from msgspec import structs
+
 from libsigio.codes.registry import Code, code_of
 from libsigio.convergence import Rule, branch_difference, judge, residual
 from libsigio.dmft.dft_settings import settings_difference
@@ -21,6 +23,8 @@ from libsigio.structure import structure_hash
 
 @dataclass(frozen=True)
 class Assessed:
+    """A verdict, with what is needed to compare it with others."""
+
     verdict: Verdict
     setup: Setup | None  # None for a log that stands alone
     n_sites: int
@@ -47,6 +51,8 @@ def assess(path: Path, rule: Rule = Rule(), failure: str | None = None) -> Asses
     solves = history.solves
     if not solves and not (running or history.failure):
         raise InputError(path, "there are no results: no impurity solve is logged", "Run the job first")
+    last_eV = solves[-1].energy_eV if solves else None
+    estimate = judgement.estimate if last_eV is not None else None
     verdict = Verdict(
         id=display_name(
             path.resolve().name if path.is_dir() else f"{path.resolve().parent.name}/{path.name}"
@@ -64,11 +70,15 @@ def assess(path: Path, rule: Rule = Rule(), failure: str | None = None) -> Asses
         residuals=[residual(solve) for solve in solves],
         solve_numbers=[solve.number for solve in solves],
         energies_eV=[solve.energy_eV for solve in solves],
-        energy_eV=solves[-1].energy_eV if solves else None,
+        energy_eV=last_eV,
+        fixed_point_eV=estimate.value_eV if estimate else None,
+        fixed_point_error_eV=estimate.error_eV if estimate else None,
+        failed_solves=list(estimate.failed) if estimate else [],
         mu_eV=solves[-1].mu_eV if solves else None,
         occupancies=(list(solves[-1].n_imp) or None) if solves else None,
         tolerance=rule.tolerance,
         energy_tolerance_eV_per_site=rule.energy_tolerance_eV_per_site,
+        error_eV_per_site=rule.error_eV_per_site,
     )
     return Assessed(verdict, setup, history.n_sites)
 
@@ -88,7 +98,10 @@ def mark_branches(runs: Sequence[Assessed]) -> list[str]:
             for other, setup in known
             if same_state(state_of(setup), state) and not settings_difference(setup.dft, run.setup.dft)
         ]
-        differences = [branch_difference(other, verdict, run.n_sites) for other in peers]
+        differences = [
+            branch_difference(_at_fixed_point(other), _at_fixed_point(verdict), run.n_sites)
+            for other in peers
+        ]
         verdict.branch = 1 + [*differences, None].index(None)
         if verdict.branch > len(peers):
             known.append((verdict, run.setup))
@@ -98,13 +111,26 @@ def mark_branches(runs: Sequence[Assessed]) -> list[str]:
     return messages
 
 
+def _at_fixed_point(verdict: Verdict) -> Verdict:
+    """The last energies of two runs that alternate about one fixed point can be far apart."""
+    return structs.replace(verdict, energy_eV=verdict.fixed_point_eV or verdict.energy_eV)
+
+
 def summary(verdict: Verdict) -> str:
+    """Return the verdict as one line for people."""
     word = {True: "converged", False: "not converged", None: "cannot be judged"}[verdict.converged]
-    state = ", still running" if verdict.running else ""
-    return f"{verdict.source}: {word} after {verdict.solves} solves{state}: {verdict.reason}"
+    facts = [f"{verdict.source}: {word} after {verdict.solves} solves"]
+    if verdict.running:
+        facts.append("still running")
+    if verdict.cpu_s:
+        facts.append(f"{verdict.cpu_s:.1f} CPU s")
+    if verdict.fixed_point_error_eV is not None:
+        facts.append(f"{verdict.fixed_point_eV:.4f} ± {verdict.fixed_point_error_eV:.4f} eV")
+    return f"{', '.join(facts)}: {verdict.reason}"
 
 
 def overall(verdicts: Sequence[Verdict]) -> Exit:
+    """Return the exit code: done if all have converged, running if the rest still may, and otherwise no."""
     open_runs = [verdict for verdict in verdicts if not verdict.converged]
     if not open_runs:
         return Exit.DONE

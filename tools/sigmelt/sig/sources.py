@@ -1,5 +1,7 @@
 """From run folders, self-energy files, labelled structures and earlier records to sigma records."""
 
+import dataclasses
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -15,7 +17,7 @@ from libsigio.dmft.stalls import unsolved
 from libsigio.errors import InputError
 from libsigio.formats.extxyz import looks_like_xyz
 from libsigio.formats.jsonl import OnError, raise_error
-from libsigio.formats.sigma import Setup, Sigma, check_beta, coefficient_fields
+from libsigio.formats.sigma import EnergyEstimate, Setup, Sigma, check_beta, coefficient_fields
 from libsigio.formats.tables import to_float
 from libsigio.frames import Frame, parse_frames
 from libsigio.legendre import pack_hermitian
@@ -186,12 +188,15 @@ def _read_run(path: Path, options: Options) -> _Draft:
     )
     if run:
         history = code.read_history(run)
-        verdict = judge(history, options.rule, grid)
+        # A self-energy is a good donor long before its energy is precise.
+        verdict = judge(history, dataclasses.replace(options.rule, error_eV_per_site=math.inf), grid)
         record.converged = verdict.converged
         record.convergence_reason = verdict.reason
         if history.solves:
             record.energy_eV = history.solves[-1].energy_eV
             record.occupancies = list(history.solves[-1].n_imp) or None
+        if (found := verdict.estimate) and found.is_energy:
+            record.estimate = EnergyEstimate(found.value_eV, found.error_eV, history.solves[-1].number)
     if record.converged is None and (reason := unsolved(grid)):
         record.converged = False
         record.convergence_reason = reason

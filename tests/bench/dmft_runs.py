@@ -1,0 +1,135 @@
+"""The ABINIT runs behind `bench.dmft_errors`, or those that patterns name. Resumable; 90 minutes.
+
+Each system has three cells. Cell 0 was used to design the stopping rule, and cells 1 and 2 only to score it.
+Cerium needs 58ce.paw, from Debian's abinit-data, in $ABI_PSPDIR.
+"""
+
+import gzip
+import os
+import re
+import shutil
+import sys
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+
+from bench.common import workdir
+from commands import shell
+from crystals import FCC, rattled_feo
+from libsigio.frames import format_frame
+from libsigio.structure import Structure
+
+TEMPLATES = Path(__file__).parent / "dmft"
+VOLUME_FACTORS = (1, 0.98, 1.02)
+# Vectors in units of the lattice constant, the constant in Å, the atoms and their reduced positions.
+CRYSTALS = {
+    "Fe": (0.5 - np.eye(3), 2.86, ["Fe"], [[0, 0, 0]]),
+    "Ce": (FCC[1:], 5.16, ["Ce"], [[0, 0, 0]]),
+    "NiO": (
+        FCC[1:] * [[1], [1], [2]],
+        4.195,
+        ["Ni", "Ni", "O", "O"],
+        [[0, 0, 0], [0, 0, 0.5], [0.5, 0.5, 0.25], [0.5, 0.5, 0.75]],
+    ),
+    "SrVO3": (np.eye(3), 3.9, ["V", "Sr", "O", "O", "O"], [[0, 0, 0], [0.5] * 3, *np.eye(3) / 2]),
+}
+REFERENCE_SOLVES = {"FeO": 50, "Fe": 24, "Ce": 36, "NiO": 32, "SrVO3": 20}
+
+
+@dataclass(frozen=True)
+class Run:
+    """One job. A `reference` and a `design` run have a fixed length; a `label` is stopped by the rule."""
+
+    system: str
+    cell: int
+    role: str
+    warm: bool
+    mixing: float
+    solves: int
+    sweeps: int = 1  # times those of the template
+
+    @property
+    def name(self):
+        start = "warm" if self.warm else "cold"
+        return f"{self.system}-{self.cell}-{self.role}-{start}-{self.mixing:g}-x{self.sweeps}"
+
+
+def structure(system, cell):
+    if system == "FeO":
+        return rattled_feo(201 + cell, 13.05 * VOLUME_FACTORS[cell])
+    vectors, constant_A, symbols, reduced = CRYSTALS[system]
+    vectors_A = vectors * constant_A * VOLUME_FACTORS[cell] ** (1 / 3)
+    return Structure.of(symbols, vectors_A, np.array(reduced) @ vectors_A)
+
+
+def planned():
+    """Return the runs, each after those that it starts from."""
+    runs = []
+    for system, solves in REFERENCE_SOLVES.items():
+        # Above a mixing of 0.5, iron's moment flips from solve to solve.
+        mixing = 0.3 if system == "Fe" else 0.7
+        runs += [Run(system, cell, "reference", False, mixing, solves) for cell in (1, 2)]
+        runs += [Run(system, 0, "design", True, mixing, 10 if system == "Fe" else 14)]
+    runs += [
+        Run("FeO", 0, "design", False, 0.3, 40),
+        Run("FeO", 0, "design", True, 1.0, 30),
+        Run("FeO", 0, "design", True, 0.3, 14),
+        Run("Fe", 0, "design", False, 1.0, 14),
+        Run("Fe", 1, "design", False, 0.7, 30),
+        Run("Fe", 2, "design", False, 0.7, 30),
+        Run("Ce", 0, "design", False, 1.0, 20),
+        Run("SrVO3", 0, "design", False, 0.3, 16),
+    ]
+    return runs
+
+
+def copy_paw_files(template, folder):
+    for name in re.search(r'pseudos "(.*)"', template)[1].split(", "):
+        if name.endswith(".xml"):
+            packed = files("gpaw_data") / "setups" / name.replace(".xml", ".LDA.gz")
+            (folder / name).write_bytes(gzip.decompress(packed.read_bytes()))
+        else:
+            shutil.copy(Path(os.environ["ABI_PSPDIR"]) / name, folder)
+
+
+def execute(run, root):
+    """Prepare and run one job. A warm one starts from the reference runs of the other cells."""
+    folder = root / run.name
+    # One that was cut off starts again, so that its CPU time is whole.
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    template = (TEMPLATES / f"{run.system}.abi").read_text()
+    template = re.sub(r"nstep2 +\d+", f"nstep2 {run.solves}", template)
+    template = re.sub(r"dmft_mxsf +\S+", f"dmft_mxsf {run.mixing}", template)
+    template = re.sub(r"dmftqmc_n +(\S+)", lambda n: f"dmftqmc_n {float(n[1]) * run.sweeps:.0f}", template)
+    (folder / "run.abi").write_text(template)
+    copy_paw_files(template, folder)
+    (folder / "cell.extxyz").write_text(format_frame(structure(run.system, run.cell), {"id": "run"}))
+    start = "sig-init --cold cell.extxyz"
+    if run.warm:
+        donors = [
+            f"../{other.name}/run"
+            for other in planned()
+            if (other.system, other.role) == (run.system, "reference") and other.cell != run.cell
+        ]
+        shell(f"sig-encode --include-unconverged {' '.join(donors)} -o donors.h5", folder)
+        start = "sig-retrieve cell.extxyz --archive donors.h5 | sig-init"
+    shell(f"{start} --template run.abi --into '{{id}}' 2> start.txt", folder)
+    fixed = "" if run.role == "label" else "--fixed"
+    shell(f"dmft-run {fixed} run -o verdict.jsonl", folder, ok=(0, 1))
+
+
+def main():
+    root = workdir("dmft")
+    for pattern in sys.argv[1:] or ["*"]:
+        for run in planned():
+            if fnmatch(run.name, pattern) and not (root / run.name / "verdict.jsonl").exists():
+                execute(run, root)
+                print(run.name, flush=True)
+
+
+if __name__ == "__main__":
+    main()
