@@ -10,6 +10,7 @@ from sigmelt.fep import estimators
 from sigmelt.fep.ensembles import Ensemble
 from sigmelt.fep.shifts import calibration_fields, measure_both
 from sigmelt.fep.survey import above_envelope
+from sigmelt.numerics.series import block_bootstrap
 
 KT_EV = 0.5
 
@@ -40,7 +41,7 @@ def test_the_estimators_agree_with_pymbar(seed, mean_eV, spread_eV):
 def test_the_bootstrap_has_the_width_of_repeated_experiments(memory):
     rng = np.random.default_rng(2)
     sets_eV = lfilter([np.sqrt(1 - memory**2)], [1, -memory], rng.normal(0, 0.25, (400, 400)))
-    widths = [estimators.exponential_eV(g[estimators.resampled(g, rng)], KT_EV).std() for g in sets_eV[:12]]
+    widths = [estimators.exponential_eV(g[block_bootstrap(g, rng)], KT_EV).std() for g in sets_eV[:12]]
     assert np.mean(widths) == pytest.approx(estimators.exponential_eV(sets_eV, KT_EV).std(), rel=0.2)
 
 

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from sigmelt.md.cells import Cell, equal_axes, named_lattice, supercell, upright
 from sigmelt.md.order import DEGREES, bond_order, layering
-from sigmelt.numerics.series import inefficiency
+from sigmelt.numerics.series import statistical_inefficiency
 
 
 def rattled(crystal, n_atoms=200, size=0.06, seed=0):
@@ -85,4 +85,4 @@ def test_symmetry_says_which_axes_expand_alike():
 @pytest.mark.parametrize("memory", [0, 0.5, 0.9])
 def test_the_inefficiency_of_an_autoregression(memory):
     values = lfilter([1], [1, -memory], np.random.default_rng(0).normal(size=(2, 200_000)))
-    assert inefficiency(values) == pytest.approx((1 + memory) / (1 - memory), rel=0.12)
+    assert statistical_inefficiency(values) == pytest.approx((1 + memory) / (1 - memory), rel=0.12)

@@ -1,1 +1,1 @@
-"""The free-energy audit of a melting point."""
+"""Free-energy perturbation (FEP): the shift of a melting point from one potential to another."""

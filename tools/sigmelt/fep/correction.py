@@ -9,25 +9,29 @@ from ase.calculators.calculator import BaseCalculator
 
 from libsigio.formats.melting_point import Point
 from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3
-from sigmelt.numerics.series import standard_error
+from sigmelt.md.cells import PHASES
+from sigmelt.numerics.series import mean_difference
 
-from . import balance, checks, screening
+from . import checks, equilibrium, screening
 from .electrons import Electrons, electrons_of
 from .ensembles import Ensemble, energies_eV
 from .phase import LARGEST_STRAIN, Phase
 from .response import bulk_modulus, configurational_temperature_K, virials_eV
 from .shifts import Measured, calibration_fields, difference_fields, measure_both
 
-PHASES = "solid", "liquid"
 # A hot metal's shear modulus over its bulk modulus.
 _SHEAR_SHARE = 1 / 8
 # Where there are no stresses: the shear stress that the target may have, over its excess pressure.
 _USUAL_SHEAR = 0.1
 # The phases' heat capacities differ by up to about this share of the entropy of melting.
 _CAPACITY_SHARE = 0.5
+# How far the configurational temperature may be from the stated one, relatively and beyond three errors.
+_TEMPERATURE_TOLERANCE = 0.05
 
 
-class Heat(NamedTuple):
+class LatentHeat(NamedTuple):
+    """Per atom, with its standard error. `origin` is coex or ensembles."""
+
     latent_eV: float
     error_eV: float
     origin: str
@@ -43,6 +47,7 @@ class State:
 
     @property
     def kt_eV(self) -> float:
+        """The thermal energy at which the frames were sampled."""
         return BOLTZMANN_EV_PER_K * self.temperature_K
 
 
@@ -53,38 +58,41 @@ class _Withheld(Exception):
 def audit(
     ensembles: Sequence[Ensemble], state: State, objections: Sequence[str], rng: np.random.Generator
 ) -> dict[str, Any]:
-    """Return the fields of an audit of a solid and a liquid. `objections` are those already known."""
+    """Return the fields of `fep-audit/1` for a solid and a liquid, in that order.
+
+    `objections` are reasons to withhold the shift that are already known.
+    """
     measured = measure_both(ensembles, state.kt_eV, rng)
-    against = list[str]()
+    reasons = list[str]()
     for name, ensemble, one in zip(PHASES, ensembles, measured, strict=True):
-        against += checks.phase_objections(ensemble, one.record, name == "liquid")
-    if not against and state.point:
-        against += checks.lattice_objections(ensembles[0], state.point.lattice)
-    against += objections
+        reasons += checks.phase_objections(ensemble, one.record, name == "liquid")
+    if not reasons and state.point:
+        reasons += checks.lattice_objections(ensembles[0], state.point.lattice)
+    reasons += objections
     electrons = electrons_of(ensembles, state.kt_eV)
-    if electrons and not objections and not electrons.reach(state.temperature_K):
-        against.append(
+    if electrons and not objections and not electrons.is_near(state.temperature_K):
+        reasons.append(
             f"the target's electrons are at {electrons.temperature_K:.0f} K, and the ions at"
             f" {state.temperature_K:.0f} K"
         )
     for name, ensemble, one in zip(PHASES, ensembles, measured, strict=True):
-        against += checks.count_objections(one.record, name)
-        against += _sampling_objections(ensemble, one, name, state, rng)
-        against += checks.stress_objections(ensemble, name)
+        reasons += checks.count_objections(one.record, name)
+        reasons += _sampling_objections(ensemble, one, name, state, rng)
+        reasons += checks.stress_objections(ensemble, name)
     pressure = _pressure(ensembles, state)
     fields = calibration_fields(*measured) | {"temperature_K": state.temperature_K}
     fields["pressure_GPa"] = None if pressure is None else round(pressure / GPA_EV_PER_A3, 4)
     if pressure is None:
-        against.append("the pressure is unknown; pass --coex")
-    elif not against:
+        reasons.append("the pressure is unknown; pass --coex")
+    elif not reasons:
         try:
             return fields | _correction(ensembles, measured, state, pressure, electrons, rng)
         except _Withheld as withheld:
-            against += withheld.args
+            reasons += withheld.args
     for name, one in zip(PHASES, measured, strict=True):
         if one.record.scaled_gap_spread_kT is None and not any(checks.count_objections(one.record, name)):
-            against += checks.overlap_objections(one.record, name)
-    return fields | {"kind": "calibration", "withheld_reason": "; ".join(against)}
+            reasons += checks.overlap_objections(one.record, name)
+    return fields | {"kind": "calibration", "withheld_reason": "; ".join(reasons)}
 
 
 def _correction(
@@ -99,18 +107,20 @@ def _correction(
     phases = [_phase(*each, state, pressure) for each in zip(PHASES, ensembles, measured, strict=True)]
     heat, own_heat = _latent_heats(phases, state.point)
     if not heat.latent_eV > 5 * heat.error_eV:
-        raise _Withheld("these frames give no latent heat that is sure to 20%; pass --coex")
-    ratio = balance.melting_ratio(phases, heat.latent_eV)
-    against = list[str]()
+        raise _Withheld("these frames give no latent heat with an error under 20%; pass --coex")
+    ratio = equilibrium.melting_ratio(phases, heat.latent_eV)
+    reasons = list[str]()
     for name, phase, one in zip(PHASES, phases, measured, strict=True):
-        against += _reach_objections(name, phase, one, ratio)
-    if against or ratio is None:
-        too_far = f"the shift is over {balance.LARGEST_SHIFT:.0%} of the temperature, too far for one step"
-        raise _Withheld(*against or [too_far])
-    unseen_eV = np.linalg.norm([_shear_eV(ensembles[0], measured[0]), *(m.noise_doubt_eV for m in measured)])
+        reasons += _target_objections(name, phase, one, ratio)
+    if reasons or ratio is None:
+        too_far = (
+            f"the shift is over {equilibrium.LARGEST_SHIFT:.0%} of the temperature, too far for one step"
+        )
+        raise _Withheld(*reasons or [too_far])
+    others_eV = np.linalg.norm([_shear_eV(ensembles[0], measured[0]), *(m.noise_error_eV for m in measured)])
     at_own, at_target = (
-        found._replace(doubt_eV=float(np.hypot(found.doubt_eV, unseen_eV)))
-        for found in (balance.difference_at(phases, factor * state.kt_eV, rng) for factor in (1, ratio))
+        found._replace(systematic_eV=float(np.hypot(found.systematic_eV, others_eV)))
+        for found in (equilibrium.difference_at(phases, factor * state.kt_eV, rng) for factor in (1, ratio))
     )
     errors_eV = [
         at_target.error_eV,
@@ -119,7 +129,7 @@ def _correction(
         (own_heat.latent_eV - heat.latent_eV) * (ratio - 1),
         _CAPACITY_SHARE * heat.latent_eV * (ratio - 1) ** 2 / 2,
     ]
-    slope_eV = balance.target_latent_eV(phases, heat.latent_eV, ratio)
+    slope_eV = equilibrium.target_latent_eV(phases, heat.latent_eV, ratio)
     if not slope_eV > heat.latent_eV / 2:
         raise _Withheld("the target's entropy of melting is under half the sampled one, too far for one step")
     shift_K, error_K = state.temperature_K * np.array([ratio - 1, np.linalg.norm(errors_eV) / slope_eV])
@@ -128,22 +138,22 @@ def _correction(
 
 
 def _phase(name: str, ensemble: Ensemble, measured: Measured, state: State, pressure: float) -> Phase:
-    """Also fills in the record's pressure term."""
+    """Return the model of one phase, or raise _Withheld. It fills in the record's pressure term."""
     kt_eV = state.kt_eV
     volumes_A3 = ensemble.volumes_A3
     record = measured.record
     virials = virials_eV(ensemble, state.calculator) if ensemble.has_fixed_volume else None
     modulus = bulk_modulus(ensemble, virials, kt_eV)
-    if against := list(checks.pressure_objections(ensemble, name, kt_eV, pressure, modulus)):
-        raise _Withheld(*against)
-    enthalpies_eV = ensemble.levelled(energies_eV(ensemble.sampled) + pressure * volumes_A3)
+    if reasons := list(checks.pressure_objections(ensemble, name, kt_eV, pressure, modulus)):
+        raise _Withheld(*reasons)
+    enthalpies_eV = ensemble.at_mean_volume(energies_eV(ensemble.sampled) + pressure * volumes_A3)
     phase = Phase(ensemble.n_atoms, kt_eV, enthalpies_eV, ensemble.noise.means_eV, measured.noise_eV2)
     if virials is None or modulus is None:
         return phase
     phase = replace(phase, virials_eV=virials, pv_eV=pressure * float(volumes_A3.mean()))
     if (gaps := ensemble.pressure_gaps()) is not None:
         screening.check_stresses(ensemble)
-        phase = replace(phase, virial_gaps_eV=ensemble.levelled(gaps * volumes_A3))
+        phase = replace(phase, virial_gaps_eV=ensemble.at_mean_volume(gaps * volumes_A3))
     elif slope := ensemble.gap_slope_eV():
         # The mean gap changes with the volume by its own virial, and because the ensemble does.
         mean_eV = float(np.cov(phase.gaps_eV, virials[0])[0, 1]) / kt_eV - slope[0]
@@ -155,12 +165,12 @@ def _phase(name: str, ensemble: Ensemble, measured: Measured, state: State, pres
     return phase
 
 
-def _reach_objections(name: str, phase: Phase, measured: Measured, ratio: float | None) -> Iterator[str]:
-    """Also fills in the record's state of the target, if it has a melting point."""
+def _target_objections(name: str, phase: Phase, measured: Measured, ratio: float | None) -> Iterator[str]:
+    """Yield why the target is too far from the frames, and fill in the record's state of the target."""
     target, own = (model.relaxed((ratio or 1) * phase.kt_eV) for model in (phase, phase.sampled))
     record = measured.record
     if max(abs(target.strain), abs(own.strain)) > LARGEST_STRAIN:
-        yield (f"the target's {name} differs by over {LARGEST_STRAIN:.0%} in volume, too far for one step")
+        yield f"the target's {name} differs by over {LARGEST_STRAIN:.0%} in volume, too far for one step"
     elif ratio:
         record.target_volume_change = round(float(np.expm1(target.strain)), 5)
         record.scaled_gap_spread_kT = round(float(target.reduced_gaps.std(ddof=1)), 4)
@@ -180,13 +190,13 @@ def _shear_eV(solid: Ensemble, measured: Measured) -> float:
 def _sampling_objections(
     ensemble: Ensemble, measured: Measured, name: str, state: State, rng: np.random.Generator
 ) -> Iterator[str]:
-    """Also fills in the record's temperature and pressure."""
+    """Yield a reason if the frames have another temperature, and record that and their pressure."""
     if (pressures := ensemble.pressures(state.kt_eV)) is not None:
         measured.record.pressure_GPa = round(float(pressures.mean()) / GPA_EV_PER_A3, 4)
     if found := configurational_temperature_K(ensemble, state.calculator, rng):
         found_K, error_K = found
         measured.record.configurational_temperature_K = round(found_K, 1)
-        if abs(found_K - state.temperature_K) > 0.05 * state.temperature_K + 3 * error_K:
+        if abs(found_K - state.temperature_K) > _TEMPERATURE_TOLERANCE * state.temperature_K + 3 * error_K:
             yield (
                 f"the {name} frames are no ensemble of the sampled potential at {state.temperature_K:.0f} K:"
                 f" its forces in them are those of {found_K:.0f} ± {error_K:.0f} K"
@@ -194,38 +204,39 @@ def _sampling_objections(
 
 
 def _pressure(ensembles: Sequence[Ensemble], state: State) -> float | None:
-    """In eV/Å³."""
+    """Return the pressure of the melting point, or else the mean of the two phases', in eV/Å³."""
     if state.point:
         return state.point.pressure_GPa * GPA_EV_PER_A3
     solid, liquid = (ensemble.pressures(state.kt_eV) for ensemble in ensembles)
     return None if solid is None or liquid is None else float(solid.mean() + liquid.mean()) / 2
 
 
-def _latent_heats(phases: Sequence[Phase], point: Point | None) -> tuple[Heat, Heat]:
+def _latent_heats(phases: Sequence[Phase], point: Point | None) -> tuple[LatentHeat, LatentHeat]:
     """Return the sampled potential's latent heat, which is the point's if it has one, and the frames' own."""
     solid, liquid = (phase.enthalpies_eV / phase.n_atoms for phase in phases)
-    error_eV = float(np.hypot(standard_error(solid), standard_error(liquid)))
-    own = Heat(float(liquid.mean() - solid.mean()), error_eV, "ensembles")
+    own = LatentHeat(*mean_difference(solid, liquid), "ensembles")
     if point and point.latent_heat_eV_per_atom:
-        return Heat(point.latent_heat_eV_per_atom, point.latent_heat_error_eV_per_atom or 0, "coex"), own
+        return LatentHeat(
+            point.latent_heat_eV_per_atom, point.latent_heat_error_eV_per_atom or 0, "coex"
+        ), own
     return own, own
 
 
 def _shift_fields(
-    shift_K: float, error_K: float, heat: Heat, state: State, electrons: Electrons | None
+    shift_K: float, error_K: float, heat: LatentHeat, state: State, electrons: Electrons | None
 ) -> dict[str, Any]:
     point = state.point
     entropy_kB = heat.latent_eV / state.kt_eV
     electronic = {}
     if electrons:
-        carried = electrons.carry(((point and point.tm_K) or state.temperature_K) + shift_K, entropy_kB)
-        shift_K = shift_K + carried.shift_K
-        error_K = float(np.hypot(error_K, carried.error_K))
+        found = electrons.shift(((point and point.tm_K) or state.temperature_K) + shift_K, entropy_kB)
+        shift_K += found.shift_K
+        error_K = float(np.hypot(error_K, found.error_K))
         electronic = {
             "electronic_temperature_K": electrons.temperature_K,
             "electronic_entropy_of_melting_kB": electrons.entropy_kB and round(electrons.entropy_kB, 4),
-            "electronic_shift_K": round(carried.shift_K, 2),
-            "electronic_shift_error_K": round(carried.error_K, 2),
+            "electronic_shift_K": round(found.shift_K, 2),
+            "electronic_shift_error_K": round(found.error_K, 2),
         }
     return electronic | {
         "delta_tm_K": round(shift_K, 2),

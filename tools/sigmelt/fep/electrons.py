@@ -11,47 +11,52 @@ from libsigio.units import BOLTZMANN_EV_PER_K
 from .ensembles import Ensemble
 
 # How far the electrons' temperature may be from the ions', where their entropy is not known.
-_REACH_WITHOUT_ENTROPY = 0.05
+_TOLERANCE_WITHOUT_ENTROPY = 0.05
 # Where it is not known: the electronic entropy of melting over the ionic, as one standard error.
 _USUAL_RATIO = 0.15
 
 
-class Carried(NamedTuple):
+class ElectronicShift(NamedTuple):
+    """A shift of the melting point, with its standard error."""
+
     shift_K: float
     error_K: float
 
 
 class Electrons(NamedTuple):
+    """The target's electrons, which its Fermi-Dirac smearing holds at one temperature."""
+
     temperature_K: float
     # The liquid's electronic entropy less the solid's, per atom, at that temperature.
     entropy_kB: float | None = None
     entropy_error_kB: float = 0.0
 
-    def reach(self, ions_K: float) -> bool:
+    def is_near(self, ions_K: float) -> bool:
+        """Tell whether the ions' temperature is close enough for `shift` to apply."""
         if self.entropy_kB is None:
-            return abs(self.temperature_K / ions_K - 1) <= _REACH_WITHOUT_ENTROPY
+            return abs(self.temperature_K / ions_K - 1) <= _TOLERANCE_WITHOUT_ENTROPY
         return is_within_reach(self.temperature_K, ions_K)
 
-    def carry(self, tm_K: float, ionic_entropy_kB: float) -> Carried:
-        """Return what moves the melting point `tm_K` when the electrons take the ions' temperature.
+    def shift(self, tm_K: float, ionic_entropy_kB: float) -> ElectronicShift:
+        """Return the shift of the melting point `tm_K` when the electrons take the ions' temperature.
 
         Mermin's free energy has ∂F/∂Tₑ = −Sₑ. With Sₑ in proportion to Tₑ (Sommerfeld), the phases are in
-        balance where ΔS_ion (T − tm) + ΔSₑ (T² − Tₑ²) / 2Tₑ = 0.
+        equilibrium where ΔS_ion (T − tm) + ΔSₑ (T² − Tₑ²) / 2Tₑ = 0. The entropies are per atom.
         """
         held_K = self.temperature_K
         if self.entropy_kB is None:
-            return Carried(0.0, _USUAL_RATIO * abs(tm_K - held_K))
+            return ElectronicShift(0.0, _USUAL_RATIO * abs(tm_K - held_K))
         ratio = self.entropy_kB / ionic_entropy_kB
         constant_K = tm_K + ratio * held_K / 2
         shift_K = 2 * constant_K / (1 + np.sqrt(max(1 + 2 * ratio * constant_K / held_K, 0))) - tm_K
         per_ratio_K = (held_K - tm_K) / (1 + ratio)
         # An entropy that did not change with Tₑ would give ratio × per_ratio_K.
         errors_K = per_ratio_K * self.entropy_error_kB / ionic_entropy_kB, ratio * per_ratio_K - shift_K
-        return Carried(float(shift_K), float(np.hypot(*errors_K)))
+        return ElectronicShift(float(shift_K), float(np.hypot(*errors_K)))
 
 
 def electrons_of(ensembles: Sequence[Ensemble], kt_eV: float) -> Electrons | None:
-    """Return None if the target has no electronic temperature. `ensembles` are the solid and the liquid."""
+    """Return the target's electrons, from the solid and the liquid. None if they have no temperature."""
     if not (temperature_K := smearing_of(ensembles[0].targets[0]).temperature_K):
         return None
     means_kB = []

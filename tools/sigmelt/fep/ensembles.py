@@ -12,13 +12,14 @@ from libsigio.errors import InputError
 from libsigio.labelled import LabelKeys, Labelled, Unusable, read_labelled
 from libsigio.storage.files import display_name
 from libsigio.units import Floats, Ints
+from sigmelt.numerics.series import group_means, significant_inefficiency
 from sigmelt.potentials.labelling import relabelled
 
-from .estimators import Noise, frames_per_sample, merged_replicas
+from .estimators import Noise, merged_replicas
 
 MAX_FRAMES = 10_000
 MAX_ATOMS = 20_000
-_PROBED = 20
+_SUBSAMPLE_FRAMES = 20
 # Of the volume. Runs that are closer count as one ensemble, at their mean volume.
 JOINED_RANGE = 0.015
 # The RMS spread of ln V from which the slope of the gap is worth having.
@@ -29,6 +30,8 @@ _SAME_EV_PER_ATOM = 2e-5
 
 @dataclass(frozen=True)
 class Ensemble:
+    """The frames of one phase. A gap is the target's value less the sampled potential's."""
+
     source: str
     # One for each distinct structure, in the file's order.
     sampled: list[Labelled]
@@ -38,62 +41,64 @@ class Ensemble:
 
     @property
     def n_atoms(self) -> int:
+        """The number of atoms in each frame."""
         return len(self.sampled[0].numbers)
 
     @property
-    def probed(self) -> list[Labelled]:
+    def subsample(self) -> list[Labelled]:
         """A few structures, evenly spread, for what is costly and needs no precision."""
-        return self.sampled[:: -(-len(self.sampled) // _PROBED)]
+        return self.sampled[:: -(-len(self.sampled) // _SUBSAMPLE_FRAMES)]
 
     @cached_property
     def volumes_A3(self) -> Floats:
+        """Each structure's whole volume, shape (n_structures,)."""
         return np.array([frame.volume_A3 for frame in self.sampled])
 
     @cached_property
-    def boxes(self) -> Ints:
-        """For each structure, which of the distinct volumes it has."""
+    def runs(self) -> Ints:
+        """For each structure, which of the distinct volumes it has, counted from the smallest."""
         order = np.argsort(volumes_A3 := self.volumes_A3)
         steps = np.diff(volumes_A3[order], prepend=volumes_A3.min()) > 1e-7 * volumes_A3.min()
         return np.cumsum(steps)[np.argsort(order)]
 
     @property
     def has_fixed_volume(self) -> bool:
-        """Also true of several runs joined, each at its own. Else the pressure is taken to be fixed."""
-        return bool(self.boxes.max() < len(self.boxes) / 2)
+        """Whether the frames are from NVT runs, one or several. If not, they are taken to be NPT."""
+        return bool(self.runs.max() < len(self.runs) / 2)
 
     @cached_property
     def gaps_eV(self) -> Floats:
+        """The energy gap of each label, for a whole cell, shape (n_targets,)."""
         return energies_eV(self.targets) - energies_eV(self.sampled)[self.structures]
 
     @cached_property
     def noise(self) -> Noise:
+        """Each structure's gap, averaged over its replicas and moved to the mean volume, and their noise."""
         noise = merged_replicas(self.gaps_eV, self.structures)
-        return noise._replace(means_eV=self.levelled(noise.means_eV))
+        return noise._replace(means_eV=self.at_mean_volume(noise.means_eV))
 
     @property
     def is_joined(self) -> bool:
         """Whether these are several runs, at fixed volumes that are close."""
         is_close = np.ptp(self.volumes_A3) <= JOINED_RANGE * self.volumes_A3.mean()
-        return bool(self.has_fixed_volume and self.boxes.max() and is_close)
+        return bool(self.has_fixed_volume and self.runs.max() and is_close)
 
-    def levelled(self, values: Floats) -> Floats:
-        """Return one value of each structure as if joined runs all had their mean volume."""
+    def at_mean_volume(self, values: Floats) -> Floats:
+        """Return values of shape (n_structures,) as if joined runs all had their mean volume."""
         if not self.is_joined:
             return values
-        counts = np.bincount(self.boxes)
-        deviations = values - (np.bincount(self.boxes, values) / counts)[self.boxes]
-        return np.asarray(
-            values.mean() + deviations * np.sqrt((len(values) - 1) / (len(values) - len(counts)))
-        )
+        means = group_means(values, self.runs)
+        widening = np.sqrt((len(values) - 1) / (len(values) - len(means)))
+        return np.asarray(values.mean() + (values - means[self.runs]) * widening)
 
     def gap_slope_eV(self) -> tuple[float, float] | None:
         """Return the derivative of the mean gap by ln V and its error, if the runs are far enough apart."""
         strains = np.log(self.volumes_A3) - np.log(self.volumes_A3).mean()
         if not self.is_joined or strains.std() < _LEAST_SPREAD:
             return None
-        gaps_eV = merged_replicas(self.gaps_eV, self.structures).means_eV
-        levelled_eV = self.noise.means_eV
-        variance_eV2 = levelled_eV.var(ddof=1) * frames_per_sample(levelled_eV) / (strains @ strains)
+        gaps_eV = group_means(self.gaps_eV, self.structures)
+        centred_eV = self.noise.means_eV
+        variance_eV2 = centred_eV.var(ddof=1) * significant_inefficiency(centred_eV) / (strains @ strains)
         return float(strains @ (gaps_eV - gaps_eV.mean()) / (strains @ strains)), float(np.sqrt(variance_eV2))
 
     def pressure_gaps(self) -> Floats | None:
@@ -102,7 +107,7 @@ class Ensemble:
         target = virial_pressures(self.targets)
         if sampled is None or target is None:
             return None
-        return np.asarray(np.bincount(self.structures, target) / np.bincount(self.structures) - sampled)
+        return np.asarray(group_means(target, self.structures) - sampled)
 
     def shear_gap(self) -> float:
         """Return the norm of the traceless part of the mean stress gap, in eV/Å³. Needs stresses."""
@@ -111,22 +116,24 @@ class Ensemble:
         return float(np.linalg.norm(gap - np.trace(gap) / 3 * np.eye(3)))
 
     def pressures(self, kt_eV: float) -> Floats | None:
-        """Return the sampled pressures in eV/Å³, with the kinetic part."""
+        """Return each structure's sampled pressure in eV/Å³ with the kinetic part; None without stresses."""
         virial = virial_pressures(self.sampled)
         return None if virial is None else virial + self.n_atoms * kt_eV / self.volumes_A3
 
 
 def energies_eV(frames: Sequence[Labelled]) -> Floats:
+    """Return each frame's energy, shape (n_frames,)."""
     return np.array([frame.energy_eV for frame in frames], float)
 
 
 def virial_pressures(frames: Sequence[Labelled]) -> Floats | None:
+    """Return each frame's pressure in eV/Å³ without the kinetic part, or None if one has no stress."""
     stresses = [frame.stress_eV_per_A3 for frame in frames if frame.stress_eV_per_A3 is not None]
     return np.trace(stresses, axis1=1, axis2=2) / -3 if len(stresses) == len(frames) else None
 
 
 def read_frames(path: str, keys: LabelKeys, needs_energies: bool) -> list[Labelled]:
-    """Every frame must be sound: leaving out those that failed would bias the average."""
+    """Return all frames of a file, or raise InputError: leaving out a failed one would bias the average."""
     frames: list[Labelled] = []
     for frame in read_labelled(path, keys):
         if isinstance(frame, Unusable):
@@ -147,6 +154,7 @@ def read_frames(path: str, keys: LabelKeys, needs_energies: bool) -> list[Labell
 def ensemble_of(
     path: str, frames: list[Labelled], sampled: BaseCalculator, target: BaseCalculator | None
 ) -> Ensemble:
+    """Return the frames labelled by both potentials. With no `target`, their own labels stand for it."""
     distinct: dict[str, Labelled] = {}
     labels: dict[tuple[str, float | None], Labelled] = {}
     for frame in frames:

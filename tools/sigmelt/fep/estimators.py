@@ -1,4 +1,4 @@
-"""Free-energy perturbation from one ensemble. A gap is U_target − U_sampled of a whole cell."""
+"""Estimators of free-energy perturbation. A gap is U_target − U_sampled of a whole cell."""
 
 from typing import NamedTuple
 
@@ -6,72 +6,59 @@ import numpy as np
 from scipy.special import lambertw, logsumexp
 
 from libsigio.units import Floats, Ints
-from sigmelt.numerics.series import inefficiency, lagged_products
-
-RESAMPLES = 2000
-_ROUNDING_EV = 1e-6
+from sigmelt.numerics.series import group_means, pooled_variance
 
 
 def exponential_eV(gaps_eV: Floats, kt_eV: float) -> Floats:
-    """Return F_target − F_sampled (Zwanzig 1954), along the last axis."""
+    """Return F_target − F_sampled of a cell, −kT ln⟨exp(−gap/kT)⟩, from gaps of shape (..., n_frames).
+
+    This is exponential averaging: Zwanzig, J. Chem. Phys. 22, 1420 (1954), and pymbar's `exp`.
+    """
     return np.asarray(-kt_eV * (logsumexp(-gaps_eV / kt_eV, axis=-1) - np.log(gaps_eV.shape[-1])))
 
 
 def cumulant_eV(gaps_eV: Floats, kt_eV: float) -> Floats:
-    """The same to second order, which is exact for Gaussian gaps."""
+    """Return F_target − F_sampled to second order, ⟨gap⟩ − var(gap)/2kT, from gaps of shape (..., n_frames).
+
+    It is exact for Gaussian gaps. pymbar's `exp_gauss` is the same, with a variance that divides by n.
+    """
     return np.asarray(gaps_eV.mean(axis=-1) - gaps_eV.var(axis=-1, ddof=1) / (2 * kt_eV))
 
 
-def weights_of(gaps_eV: Floats, kt_eV: float) -> Floats:
-    """Return the frames' weights in the target's ensemble, which sum to 1 along the last axis."""
-    weights = np.exp((gaps_eV.min(axis=-1, keepdims=True) - gaps_eV) / kt_eV)
-    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
-
-
 def effective_samples(gaps_eV: Floats, kt_eV: float) -> float:
-    """Kish's measure."""
-    return float(1 / (weights_of(gaps_eV, kt_eV) ** 2).sum())
+    """Return the effective sample size (Σw)² / Σw² of the frames' weights w = exp(−gap/kT) in the target.
+
+    gaps_eV: (n_frames,). The formula is that of Kish, Survey Sampling (1965), as in pymbar.
+    """
+    weights = np.exp((gaps_eV.min() - gaps_eV) / kt_eV)
+    return float(weights.sum() ** 2 / (weights**2).sum())
 
 
 def widest_spread_kt(n_independent: float) -> float:
-    """Return the largest spread of Gaussian gaps at which so many frames reach the tail that matters.
+    """Return the largest standard deviation of Gaussian gaps, in kT, that so many frames can average.
 
-    This is the bias measure of Wu and Kofke (2005) at 0.5. Kish's measure cannot see an unsampled tail.
+    That is where the bias measure Π = √W((n − 1)²/2π) − spread falls to 0.5, with Lambert's W: Wu and Kofke,
+    J. Chem. Phys. 123, 054103 (2005). The effective sample size cannot see a tail that was never sampled.
     """
     return float(np.sqrt(lambertw((n_independent - 1) ** 2 / (2 * np.pi)).real) - 0.5)
-
-
-def frames_per_sample(gaps_eV: Floats) -> float:
-    """Return the inefficiency, if successive frames are alike beyond chance. Else it is only noise."""
-    if np.ptp(gaps_eV) < _ROUNDING_EV:
-        return 1.0
-    products = lagged_products(gaps_eV[None] - gaps_eV.mean())
-    return inefficiency(gaps_eV) if products[1] > 2 * products[0] / len(gaps_eV) ** 0.5 else 1.0
-
-
-def resampled(gaps_eV: Floats, rng: np.random.Generator) -> Ints:
-    """Return bootstrap draws, shape (RESAMPLES, n_frames). Correlated frames are drawn in runs."""
-    n = len(gaps_eV)
-    length = int(np.clip(round(3 * (frames_per_sample(gaps_eV) - 1)), 1, max(1, n // 5)))
-    starts = rng.integers(n, size=(RESAMPLES, -(-n // length), 1))
-    return ((starts + np.arange(length)) % n).reshape(RESAMPLES, -1)[:, :n]
 
 
 class Difference(NamedTuple):
     """The liquid's shift of Gibbs energy less the solid's, per atom."""
 
     value_eV: float
-    draws_eV: Floats
-    # What the bootstrap cannot see.
-    doubt_eV: float
+    draws_eV: Floats  # (n_draws,), of the bootstrap
+    # The standard error from all that the bootstrap cannot see.
+    systematic_eV: float
 
     @property
     def error_eV(self) -> float:
-        return float(np.hypot(self.draws_eV.std(), self.doubt_eV))
+        """The total standard error."""
+        return float(np.hypot(self.draws_eV.std(), self.systematic_eV))
 
 
 class Noise(NamedTuple):
-    """What repeated labels of one structure say."""
+    """The noise of the labels, from replicas: repeated labels of one structure."""
 
     means_eV: Floats  # (n_structures,)
     # Of one label; zero without repeats.
@@ -82,9 +69,9 @@ class Noise(NamedTuple):
 
 
 def merged_replicas(gaps_eV: Floats, structures: Ints) -> Noise:
-    """structures: (n_labels,), each label's structure, counted from 0."""
-    counts = np.bincount(structures)
-    means_eV = np.bincount(structures, gaps_eV) / counts
-    freedoms = len(gaps_eV) - len(counts)
-    variance_eV2 = float(((gaps_eV - means_eV[structures]) ** 2).sum() / max(freedoms, 1))
-    return Noise(means_eV, variance_eV2, freedoms, float(np.mean(1 / counts)))
+    """Return each structure's mean gap, and the variance of the labels about those means.
+
+    gaps_eV and structures: (n_labels,). The second has each label's structure, counted from 0.
+    """
+    share_kept = float(np.mean(1 / np.bincount(structures)))
+    return Noise(group_means(gaps_eV, structures), *pooled_variance(gaps_eV, structures), share_kept)

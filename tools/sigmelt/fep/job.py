@@ -11,11 +11,12 @@ from libsigio.formats.melting_point import Point, read_one_point
 from libsigio.labelled import LabelKeys, Labelled
 from libsigio.reading.label_sources import check_one_source
 from libsigio.units import BOLTZMANN_EV_PER_K
+from sigmelt.md.cells import PHASES
 from sigmelt.potentials.loading import load_potential, potential_identity, potential_name
 from sigmelt.potentials.programs import own_folder
 
 from . import checks, screening
-from .correction import PHASES, State, audit
+from .correction import State, audit
 from .ensembles import ensemble_of, read_frames
 from .records import Audit
 
@@ -25,6 +26,8 @@ _SAME_TEMPERATURE = 0.02
 
 @dataclass(frozen=True)
 class Job:
+    """The options of fep-audit. `paths` are the solid and the liquid, or the one pool of a survey."""
+
     paths: list[str]
     keys: LabelKeys
     sampled: str
@@ -34,10 +37,11 @@ class Job:
     energy_kind: str | None
 
     def run(self, temperature_K: float | None, coex: Path | None, seed: int) -> Audit:
+        """Return the audit at that temperature, or else at the melting point in `coex`."""
         point = read_one_point(coex) if coex else None
         identity = potential_identity(self.sampled)
         if not (temperature_K := temperature_K or (point.tm_K if point else None)):
-            raise InputError("--temperature", "it is missing", "Give that of the frames, or --coex")
+            raise InputError("--temperature", "it is missing", "Give the frames' temperature, or --coex")
         sets = [read_frames(path, self.keys, needs_energies=not self.target) for path in self.paths]
         frames = [frame for frames in sets for frame in frames]
         rng = np.random.default_rng(seed)
@@ -102,15 +106,15 @@ def _check_point(path: Path, point: Point, frame: Labelled, identity: str, tempe
 
 
 def summary(record: Audit) -> list[str]:
+    """Return the lines that tell a person the result."""
     lines = []
     like = "-like" if record.kind == "proxy" else ""
     for name, shift in zip(PHASES, (record.solid, record.liquid), strict=True):
+        low, high = shift.exponential_interval_meV_per_atom
         lines.append(
-            "{}: {:.2f} meV/atom (95%: {:.2f} to {:.2f};".format(
-                name + like, shift.exponential_meV_per_atom, *shift.exponential_interval_meV_per_atom
-            )
-            + f" cumulant {shift.cumulant_meV_per_atom:.2f}), from {shift.effective_samples:.0f} effective"
-            f" of {shift.n_frames} frames"
+            f"the {name}{like} frames' free energy shifts by {shift.exponential_meV_per_atom:.2f} meV/atom"
+            f" (95% interval {low:.2f} to {high:.2f}; to second order {shift.cumulant_meV_per_atom:.2f}),"
+            f" with {shift.effective_samples:.0f} effective samples in {shift.n_frames} frames"
         )
     difference = f"{record.difference_meV_per_atom:.2f} ± {record.difference_error_meV_per_atom:.2f} meV/atom"
     if record.delta_tm_K is None:
@@ -121,7 +125,7 @@ def summary(record: Audit) -> list[str]:
     else:
         to = f", to {record.tm_K:.0f} ± {record.tm_error_K:.0f} K" if record.tm_error_K else ""
         shift_K = f"{record.delta_tm_K:+.1f} ± {record.delta_tm_error_K:.1f} K"
-        lines.append(f"{difference} moves the melting point by {shift_K}{to}")
+        lines.append(f"their difference of {difference} moves the melting point by {shift_K}{to}")
         if record.electronic_shift_K is not None:
             lines.append(
                 f"of that, {record.electronic_shift_K:+.1f} ± {record.electronic_shift_error_K:.1f} K"

@@ -22,7 +22,7 @@ USUAL_POWER = 3.0
 
 
 class Relaxed(NamedTuple):
-    """A model at the volume where it bears the pressure."""
+    """A model at one volume and temperature. From `Phase.relaxed`, it has the frames' pressure there."""
 
     strain: float
     # (n_frames,): its enthalpy over its kT in each scaled frame, less the sampled one's and the Jacobian.
@@ -33,7 +33,7 @@ class Relaxed(NamedTuple):
 
 @dataclass(frozen=True)
 class Phase:
-    """Arrays have one entry for each frame, and energies are those of a cell."""
+    """One phase's frames. Arrays have one entry for each frame, and energies are those of a whole cell."""
 
     n_atoms: int
     kt_eV: float
@@ -62,7 +62,10 @@ class Phase:
         return np.asarray(self.virial_gaps_eV + self.power * (self.gaps_eV - self.gaps_eV.mean()))
 
     def at(self, strain: float, kt_eV: float) -> Relaxed:
-        """Return the target at that volume and temperature, whatever its pressure there."""
+        """Return the target at that volume and temperature, whatever its pressure there.
+
+        At T₁ its G/kT₁ is ⟨u⟩ − var(u)/2 and a third cumulant, with u = H_target(ε)/kT₁ − H_sampled/kT − Nε.
+        """
         target_eV = self.enthalpies_eV + self.gaps_eV + self.noise_eV2 / (2 * kt_eV)
         if self.virials_eV is not None:
             work_eV = np.array([strain, strain**2 / 2, strain**3 / 6]) @ self.virials_eV

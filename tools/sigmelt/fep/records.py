@@ -6,6 +6,8 @@ from msgspec import Struct
 
 
 class Shift(Struct, kw_only=True):
+    """One phase's shift of free energy, and what was measured on its frames."""
+
     source: str
     n_frames: int
     n_atoms: int
@@ -36,6 +38,8 @@ class Shift(Struct, kw_only=True):
 
 
 class Audit(Struct, kw_only=True):
+    """The shift of the melting point, or why it is withheld. formats/fep-audit.md describes each field."""
+
     format: Literal["fep-audit/1"] = "fep-audit/1"
     kind: Literal["correction", "calibration", "proxy"]
     delta_tm_K: float | None = None

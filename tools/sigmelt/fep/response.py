@@ -1,4 +1,4 @@
-"""How the sampled potential answers small changes to its frames."""
+"""The sampled potential's response to small displacements and strains of its frames."""
 
 from dataclasses import replace
 
@@ -10,7 +10,8 @@ from sigmelt.potentials.labelling import relabelled
 
 from .ensembles import Ensemble, virial_pressures
 
-_NUDGE_A = 2e-3
+# The step of the finite difference of the forces: about 1% of a hot atom's vibration.
+_DISPLACEMENT_A = 2e-3
 # In ln V: about as far as an audit scales its frames, and far above a network's rounding.
 _STRAIN = 0.02
 
@@ -18,15 +19,20 @@ _STRAIN = 0.02
 def configurational_temperature_K(
     ensemble: Ensemble, calculator: BaseCalculator, rng: np.random.Generator
 ) -> tuple[float, float] | None:
-    """Return <|F|²> / <∇²U> over k, with its error. If this potential made the frames, it is their T."""
+    """Return ⟨|F|²⟩ / k⟨∇²U⟩ and its standard error, or None if the potential gives no forces.
+
+    In the potential's own canonical ensemble that is the temperature, by partial integration.
+    """
     ratios = []
-    for frame in ensemble.probed:
-        # Random signs estimate the trace of the Hessian (Hutchinson 1990).
+    for frame in ensemble.subsample:
+        # For random signs s, the mean of s·Hs is the trace of the Hessian H (Hutchinson's estimator).
         signs = rng.choice([-1.0, 1.0], frame.positions_A.shape)
-        moved = relabelled(replace(frame, positions_A=frame.positions_A + _NUDGE_A * signs), calculator)
+        moved = relabelled(
+            replace(frame, positions_A=frame.positions_A + _DISPLACEMENT_A * signs), calculator
+        )
         if frame.forces_eV_per_A is None or moved.forces_eV_per_A is None:
             return None
-        laplacian = np.vdot(frame.forces_eV_per_A - moved.forces_eV_per_A, signs) / _NUDGE_A
+        laplacian = np.vdot(frame.forces_eV_per_A - moved.forces_eV_per_A, signs) / _DISPLACEMENT_A
         ratios.append([(frame.forces_eV_per_A**2).sum(), laplacian])
     squares, laplacians = np.transpose(ratios)
     kt_eV = squares.mean() / laplacians.mean()
@@ -45,19 +51,20 @@ def virials_eV(ensemble: Ensemble, calculator: BaseCalculator) -> Floats | None:
             frames = [relabelled(frame, calculator) for frame in moved]
         if (pressures := virial_pressures(frames)) is None:
             return None
-        rows.append(ensemble.levelled(pressures * ensemble.volumes_A3 * scale**3))
+        rows.append(ensemble.at_mean_volume(pressures * ensemble.volumes_A3 * scale**3))
     below, own, above = rows
     return np.array([own, (above - below) / (2 * _STRAIN), (above - 2 * own + below) / _STRAIN**2])
 
 
 def bulk_modulus(ensemble: Ensemble, virials_eV: Floats | None, kt_eV: float) -> float | None:
-    """Return the isothermal one in eV/Å³, if it is positive. At constant pressure there are no virials."""
+    """Return the isothermal bulk modulus in eV/Å³, or None if it is not positive.
+
+    At fixed volume K V = ⟨W − dW/d ln V⟩ + NkT − var(W)/kT, with the virials W of `virials_eV`. At constant
+    pressure those are None, and K = kT ⟨V⟩ / var(V).
+    """
     volume_A3 = float(ensemble.volumes_A3.mean())
     if virials_eV is None:
         return kt_eV * volume_A3 / float(ensemble.volumes_A3.var())
     own_eV, slopes_eV, _ = virials_eV
-    # The response to a squeeze, less what the fluctuations give back.
-    modulus = (
-        (own_eV - slopes_eV).mean() + ensemble.n_atoms * kt_eV - own_eV.var(ddof=1) / kt_eV
-    ) / volume_A3
-    return float(modulus) if modulus > 0 else None
+    stiffness_eV = (own_eV - slopes_eV).mean() + ensemble.n_atoms * kt_eV - own_eV.var(ddof=1) / kt_eV
+    return float(stiffness_eV / volume_A3) if stiffness_eV > 0 else None

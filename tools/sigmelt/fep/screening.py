@@ -1,4 +1,4 @@
-"""Labels that cannot be the target's. They refuse an audit, which would be biased without those frames."""
+"""Outliers among the target's labels. They stop an audit, which would be biased without those frames."""
 
 import numpy as np
 
@@ -9,12 +9,15 @@ from .ensembles import Ensemble, energies_eV, virial_pressures
 
 # An outlier is this many robust standard deviations from the median, and its energy as many kT.
 _FAR = 10
+# A Gaussian's standard deviation over its median absolute deviation.
 _MAD_TO_DEVIATION = 1.4826
 # The frames of a pool are of many states, whose gaps may differ by this much.
 _POOL_EV_PER_ATOM = 0.3
 # Two models that overlap have pressures which fluctuate alike. Beyond this ratio, or below this correlation,
 # they do not. Twelve frames show a true correlation of 0.9 as under 0.3 once in some thousands.
-_LARGEST_RATIO, _LEAST_CORRELATION, _FEWEST_COMPARED = 3.0, 0.3, 10
+_LARGEST_RATIO = 3.0
+_LEAST_CORRELATION = 0.3
+_FEWEST_COMPARED = 10
 # How large a stress of 1 eV/Å³ looks in other units.
 _UNITS = {"GPa": 1 / GPA_EV_PER_A3, "kbar": 10 / GPA_EV_PER_A3, "bar": 1e4 / GPA_EV_PER_A3}
 _AGAIN = "Label such frames again; an audit that left them out would be biased"
@@ -68,10 +71,10 @@ def _outliers(ensemble: Ensemble, values: Floats, floor: float) -> tuple[Floats,
     """Return each label's distance from its run's median, and which are too far. values: (n_targets,)."""
     offsets = values - np.median(values)
     if ensemble.has_fixed_volume:
-        boxes = ensemble.boxes[ensemble.structures]
+        runs = ensemble.runs[ensemble.structures]
         # One or two frames would be their own median.
-        for box in np.flatnonzero(np.bincount(boxes) > 2):
-            offsets[boxes == box] -= np.median(offsets[boxes == box])
+        for run in np.flatnonzero(np.bincount(runs) > 2):
+            offsets[runs == run] -= np.median(offsets[runs == run])
     return offsets, abs(offsets) > max(_FAR * _MAD_TO_DEVIATION * np.median(abs(offsets)), floor)
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from libsigio.units import Floats
+from sigmelt.numerics.series import block_bootstrap, significant_inefficiency
 
 from . import estimators
 from .ensembles import Ensemble
@@ -14,38 +15,51 @@ from .records import Shift
 
 
 class Measured(NamedTuple):
+    """One phase's record, with the exponential average that it rounds and the errors of that."""
+
     record: Shift
     # Per atom.
     shift_eV: float
-    draws_eV: Floats
-    # What the bootstrap cannot see.
-    doubt_eV: float
+    draws_eV: Floats  # (n_draws,), of the bootstrap
+    # The standard error from all that the bootstrap cannot see.
+    systematic_eV: float
     # The part of that which is the noise's, and the variance that noise adds to a cell's gap.
-    noise_doubt_eV: float
+    noise_error_eV: float
     noise_eV2: float
 
 
+def rounded_meV(value_eV: Floats | float) -> float:
+    """Return an energy in meV, with the digits that a record keeps."""
+    return round(1000 * float(value_eV), 4)
+
+
 def interval_meV(draws_eV: Floats) -> list[float]:
-    return [round(1000 * float(value), 4) for value in np.percentile(draws_eV, [2.5, 97.5])]
+    """Return the ends of the central 95% of the bootstrap's draws."""
+    return [rounded_meV(value) for value in np.percentile(draws_eV, [2.5, 97.5])]
 
 
 def difference_fields(difference: Difference) -> dict[str, Any]:
+    """Return the fields of `fep-audit/1` that hold the difference of the two shifts."""
     return {
-        "difference_meV_per_atom": round(1000 * difference.value_eV, 4),
-        "difference_error_meV_per_atom": round(1000 * difference.error_eV, 4),
+        "difference_meV_per_atom": rounded_meV(difference.value_eV),
+        "difference_error_meV_per_atom": rounded_meV(difference.error_eV),
         "difference_interval_meV_per_atom": interval_meV(difference.draws_eV),
     }
 
 
 def calibration_fields(solid: Measured, liquid: Measured) -> dict[str, Any]:
     """Return the records of two sets, and the difference of their shifts at their own volumes."""
-    doubt_eV = float(np.hypot(solid.doubt_eV, liquid.doubt_eV))
-    difference = Difference(liquid.shift_eV - solid.shift_eV, liquid.draws_eV - solid.draws_eV, doubt_eV)
+    systematic_eV = float(np.hypot(solid.systematic_eV, liquid.systematic_eV))
+    difference = Difference(liquid.shift_eV - solid.shift_eV, liquid.draws_eV - solid.draws_eV, systematic_eV)
     return difference_fields(difference) | {"solid": solid.record, "liquid": liquid.record}
 
 
 def measure_both(ensembles: Sequence[Ensemble], kt_eV: float, rng: np.random.Generator) -> list[Measured]:
-    """A set without replicas borrows the other's noise. Correcting one alone would bias their difference."""
+    """Return the shift of each of two sets.
+
+    A set without replicas borrows the other's noise per atom, which adds 50% to the relative error of that.
+    Correcting one set alone would bias their difference.
+    """
     known = [(e.noise.variance_eV2 / e.n_atoms, e.noise.freedoms) for e in ensembles if e.noise.freedoms]
     borrowed_eV2, freedoms = known[0] if known else (0.0, 1)
     return [
@@ -57,13 +71,13 @@ def measure_both(ensembles: Sequence[Ensemble], kt_eV: float, rng: np.random.Gen
 
 
 def _measure(
-    ensemble: Ensemble, label_eV2: float, relative_doubt: float, kt_eV: float, rng: np.random.Generator
+    ensemble: Ensemble, label_eV2: float, relative_error: float, kt_eV: float, rng: np.random.Generator
 ) -> Measured:
-    """`label_eV2` is the variance of one label's noise, known to within `relative_doubt`."""
+    """`label_eV2` is the variance of one label's noise, known to within `relative_error`."""
     noise = ensemble.noise
     n_atoms = ensemble.n_atoms
     gaps_eV = noise.means_eV
-    picks = estimators.resampled(noise.means_eV, rng)
+    picks = block_bootstrap(noise.means_eV, rng)
     # Noise widens the gaps, and width lowers both estimates. It cannot be more than the whole width.
     noise_eV2 = min(label_eV2 * noise.share_kept, float(gaps_eV.var(ddof=1)))
     bias_eV = noise_eV2 / (2 * kt_eV)
@@ -75,29 +89,28 @@ def _measure(
     spread_eV = float(gaps_eV.std(ddof=1))
     effective = estimators.effective_samples(gaps_eV, kt_eV)
 
-    def meV(value_eV: Floats | float) -> float:
-        return round(1000 * float(value_eV), 4)
-
     record = Shift(
         source=ensemble.source,
         n_frames=len(gaps_eV),
         n_atoms=n_atoms,
         volume_A3_per_atom=round(float(ensemble.volumes_A3.mean()) / n_atoms, 5),
-        mean_gap_meV_per_atom=meV(float(gaps_eV.mean()) / n_atoms),
-        gap_spread_meV_per_atom=meV(spread_eV / n_atoms),
+        mean_gap_meV_per_atom=rounded_meV(float(gaps_eV.mean()) / n_atoms),
+        gap_spread_meV_per_atom=rounded_meV(spread_eV / n_atoms),
         gap_spread_kT=round(spread_eV / kt_eV, 4),
-        exponential_meV_per_atom=meV(exponential_eV),
+        exponential_meV_per_atom=rounded_meV(exponential_eV),
         exponential_interval_meV_per_atom=interval_meV(exponential_draws),
-        cumulant_meV_per_atom=meV(cumulant_eV),
+        cumulant_meV_per_atom=rounded_meV(cumulant_eV),
         cumulant_interval_meV_per_atom=interval_meV(cumulant_draws),
-        independent_frames=round(len(gaps_eV) / estimators.frames_per_sample(gaps_eV), 1),
+        independent_frames=round(len(gaps_eV) / significant_inefficiency(gaps_eV), 1),
         effective_samples=round(effective, 2),
         effective_sample_fraction=round(effective / len(gaps_eV), 4),
         replicas=len(ensemble.targets) - len(gaps_eV),
     )
     if noise.freedoms:
-        record.label_noise_meV_per_atom = meV(label_eV2**0.5 / n_atoms)
+        record.label_noise_meV_per_atom = rounded_meV(label_eV2**0.5 / n_atoms)
         record.label_noise_share = round(noise_eV2 / (spread_eV**2 or 1), 6)
-    noise_doubt_eV = relative_doubt * bias_eV / n_atoms
-    doubt_eV = float(np.hypot(exponential_eV - cumulant_eV, noise_doubt_eV))
-    return Measured(record, float(exponential_eV), exponential_draws, doubt_eV, noise_doubt_eV, noise_eV2)
+    noise_error_eV = relative_error * bias_eV / n_atoms
+    systematic_eV = float(np.hypot(exponential_eV - cumulant_eV, noise_error_eV))
+    return Measured(
+        record, float(exponential_eV), exponential_draws, systematic_eV, noise_error_eV, noise_eV2
+    )

@@ -11,10 +11,15 @@ from libsigio.units import BOLTZMANN_EV_PER_K, Floats
 from .ensembles import Ensemble, energies_eV
 from .shifts import calibration_fields, measure_both
 
+# Frames in each cluster.
 _FEWEST = 3
+# Volumes within this ratio are one point of the hull. A hot frame must not count as cold merely because it
+# is a little larger than any other.
+_SAME_VOLUME = 1.005
 
 
 def survey(pool: Ensemble, temperature_K: float, rng: np.random.Generator) -> dict[str, Any]:
+    """Return the fields of `fep-audit/1` for the solid-like and the liquid-like cluster of a pool."""
     hot = is_liquid_like(pool, rng)
     if min(hot.sum(), (~hot).sum()) < _FEWEST:
         cause = f"it does not split into two clusters of {_FEWEST} frames or more"
@@ -29,7 +34,10 @@ def survey(pool: Ensemble, temperature_K: float, rng: np.random.Generator) -> di
 
 
 def is_liquid_like(pool: Ensemble, rng: np.random.Generator) -> np.ndarray:
-    """Split the structures by k-means on RMS force and on the energy above the pool's cold envelope."""
+    """Return which structures are in the hotter of two clusters, shape (n_structures,).
+
+    The clusters are by k-means on the RMS force, and on the energy above the pool's lower convex hull.
+    """
     firsts = [pool.targets[n] for n in np.unique(pool.structures, return_index=True)[1]]
     # Many DMFT labels have no forces.
     forces = [
@@ -44,11 +52,10 @@ def is_liquid_like(pool: Ensemble, rng: np.random.Generator) -> np.ndarray:
 
 
 def above_envelope(volumes: Floats, energies: Floats) -> Floats:
-    """Return each point's height above the lower convex hull."""
+    """Return each energy's height above the lower convex hull of energy against volume, shape (n_points,)."""
     hull: list[tuple[float, float]] = []
     for volume, energy in sorted(zip(volumes, energies, strict=True)):
-        # A hot frame must not count as cold merely because it is a little larger than any other.
-        if hull and volume < 1.005 * hull[-1][0]:
+        if hull and volume < _SAME_VOLUME * hull[-1][0]:
             hull[-1] = hull[-1][0], min(hull[-1][1], energy)
             continue
         while (

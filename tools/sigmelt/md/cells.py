@@ -11,6 +11,8 @@ from ase.geometry import cell_to_cellpar, cellpar_to_cell
 
 from libsigio.units import Floats
 
+PHASES = "solid", "liquid"
+# A smaller periodic cell stays ordered, however hot it is.
 FEWEST_LIQUID_ATOMS = 32
 # Edges in units of the bond, and sites. The third axis is normal to the interfaces of a coexistence cell.
 # For hcp those are prism planes: a basal plane grows with stacking faults, and more slowly.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from libsigio.units import Floats
-from sigmelt.numerics.series import inefficiency
+from sigmelt.numerics.series import statistical_inefficiency
 
 from .cells import FEWEST_LIQUID_ATOMS, Cell, equal_axes, supercell
 from .dynamics import Conditions, Piston, State
@@ -138,7 +138,7 @@ def _frames(leg: Leg, request: Request) -> Iterator[tuple[Cell, int]]:
 
 def _stride(run: Block, request: Request) -> int:
     """Return the blocks after which the energy is forgotten, and a liquid's atoms have moved on."""
-    blocks = max(2, 1.5 * inefficiency(run.potential_eV))
+    blocks = max(2, 1.5 * statistical_inefficiency(run.potential_eV))
     if request.liquid:
         rate = (run.wandered[-1] - run.wandered[0]) / (len(run.wandered) - 1)
         if not rate * _LONGEST_STRIDE > _RENEWAL:

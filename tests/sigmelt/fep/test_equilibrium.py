@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import brentq
 
-from sigmelt.fep import balance
+from sigmelt.fep import equilibrium
 from sigmelt.fep.phase import Phase
 
 N_ATOMS, KT_EV, LATENT_EV = 100, 0.5, 0.45
@@ -30,8 +30,8 @@ def test_at_constant_pressure_a_scaled_enthalpy_scales_the_melting_point(strengt
     heats_eV = KT_EV * np.random.default_rng(seed).gamma(MODES, size=30)
     enthalpies_eV = heats_eV, heats_eV + N_ATOMS * LATENT_EV
     phases = [Phase(N_ATOMS, KT_EV, each, (strength - 1) * each) for each in enthalpies_eV]
-    assert balance.melting_ratio(phases, LATENT_EV) == pytest.approx(strength, abs=1e-7)
-    assert balance.target_latent_eV(phases, LATENT_EV, strength) == pytest.approx(LATENT_EV, rel=1e-3)
+    assert equilibrium.melting_ratio(phases, LATENT_EV) == pytest.approx(strength, abs=1e-7)
+    assert equilibrium.target_latent_eV(phases, LATENT_EV, strength) == pytest.approx(LATENT_EV, rel=1e-3)
 
 
 @pytest.mark.parametrize("pressure_eV", [-2.5, 2.5])
@@ -50,17 +50,17 @@ def test_the_error_is_that_of_repeated_experiments_with_a_dozen_frames():
             - (pressure_eV + 4 * KT_EV * (ratio - 1)) ** 2 / modulus_eV / 2
         )
 
-    def imbalance_eV(ratio):
+    def gibbs_of_melting_eV(ratio):
         solid, liquid = (gibbs_eV(ratio, *own) - gibbs_eV(ratio, own[0], 1, 0) for own in settings)
         return liquid - solid - LATENT_EV * (ratio - 1)
 
     settings, rng, misses = [(50, 1.0, 0.3), (40, 0.95, 0.5)], np.random.default_rng(1), []
-    true = brentq(imbalance_eV, 0.8, 1.2)
+    true = brentq(gibbs_of_melting_eV, 0.8, 1.2)
     for _ in range(60):
         phases = [harmonic(rng, 12, *own) for own in settings]
-        ratio = balance.melting_ratio(phases, LATENT_EV)
-        error_eV = balance.difference_at(phases, ratio * KT_EV, rng).error_eV
-        misses.append((ratio - true) * balance.target_latent_eV(phases, LATENT_EV, ratio) / error_eV)
+        ratio = equilibrium.melting_ratio(phases, LATENT_EV)
+        error_eV = equilibrium.difference_at(phases, ratio * KT_EV, rng).error_eV
+        misses.append((ratio - true) * equilibrium.target_latent_eV(phases, LATENT_EV, ratio) / error_eV)
     assert true < 0.93 and 0.6 < np.sqrt(np.mean(np.square(misses))) < 1.25
 
 
@@ -69,4 +69,4 @@ def test_a_shift_beyond_the_limit_has_no_ratio():
         Phase(N_ATOMS, KT_EV, np.arange(9.0), np.full(9, gap_eV))
         for gap_eV in (0, 0.25 * N_ATOMS * LATENT_EV)
     ]
-    assert balance.melting_ratio(phases, LATENT_EV) is None
+    assert equilibrium.melting_ratio(phases, LATENT_EV) is None
