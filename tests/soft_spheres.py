@@ -5,7 +5,7 @@ import numpy as np
 from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3
 from sigmelt.md.cells import named_lattice
 from sigmelt.md.material import material_at
-from sigmelt.md.simulation import Lab
+from sigmelt.md.simulation import Simulation
 from sigmelt.potentials.eam import EamCalculator
 from sigmelt.potentials.eam_table import EamTable, write_eam_table
 
@@ -30,6 +30,6 @@ def write(path, strength=1.0):
     return path
 
 
-def lab(lattice="fcc", **options):
+def simulation(lattice="fcc", **options):
     material = material_at("Al", EamCalculator(table()), named_lattice(lattice, "Al"), MELTING_GPA)
-    return Lab(material, 0, **options)
+    return Simulation(material, 0, **options)

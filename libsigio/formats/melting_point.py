@@ -23,7 +23,7 @@ Error = Annotated[float, Meta(ge=0, le=1e9)]
 
 
 class BudgetLine(Struct):
-    """The first line's shift is the melting point that the others move."""
+    """One line of an error budget. The first line's shift is the melting point that the others move."""
 
     name: str
     shift_K: float
@@ -32,6 +32,8 @@ class BudgetLine(Struct):
 
 
 class Point(Struct, kw_only=True):
+    """A melting point, or why there is none. formats/melting-point.md describes each field."""
+
     format: Literal["melting-point/1"] = "melting-point/1"
     status: str = "ok"
     reason: str | None = None
@@ -88,7 +90,7 @@ def _names_an_error(key: str) -> bool:
 
 
 def point_from_dict(fields: Any, where: str) -> Point:
-    """A point that was typed by hand need not name its format, and its keys may have any letter case."""
+    """Return the point in a decoded line. One typed by hand needs no format, nor exact letter case."""
     if isinstance(fields, dict):
         fields = {_NAMES.get(key.strip().lower(), key): value for key, value in fields.items()}
         odd = [key for key in fields if key.lower() not in _NAMES and _names_an_error(key.lower())]
@@ -101,7 +103,7 @@ def point_from_dict(fields: Any, where: str) -> Point:
 
 
 def read_points(path: str | Path, on_error: OnError = raise_error) -> Iterator[Point]:
-    """`path` is `-`, a folder of coex-run, or a file: JSON Lines, JSON, or a table with a header."""
+    """Yield the points in stdin (`-`), a folder of coex-run, or a file of JSON Lines, JSON or a table."""
     path = Path(path) / POINT_FILE if Path(path).is_dir() else path
     lines = list(read_lines(path))
     name = display_name(path)
@@ -144,7 +146,7 @@ def _table_as_json(lines: list[str], name: str) -> list[str]:
 
 
 def read_one_point(path: Path) -> Point:
-    """Its tm_K is never None."""
+    """Return the only point in `path`, whose tm_K is not None, or raise InputError."""
     point, *others = read_points(path)
     if others:
         raise InputError(path, f"it holds {len(others) + 1} melting points", "Give a file with just one")

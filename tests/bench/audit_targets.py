@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3
+from sigmelt.md.barostat import Barostat
 from sigmelt.md.cells import named_lattice, supercell
-from sigmelt.md.dynamics import Conditions, Piston
-from sigmelt.md.material import attached, material_at
-from sigmelt.md.phases import MOLTEN, WHOLE, liquid_cube, settle
-from sigmelt.md.simulation import Lab
+from sigmelt.md.dynamics import Conditions
+from sigmelt.md.material import atoms_with, material_at
+from sigmelt.md.phases import LIQUID_BELOW, SOLID_ABOVE, equilibrate, liquid_cube
+from sigmelt.md.simulation import Simulation
 from sigmelt.numerics.series import standard_error
 from sigmelt.potentials.eam import EamCalculator
 from sigmelt.potentials.eam_table import EamTable
@@ -60,34 +61,41 @@ class Coexistence:
         self.table, self.point = table, point
         lattice = named_lattice(point["lattice"], point["element"])
         self.material = material_at(point["element"], EamCalculator(table), lattice, point["pressure_GPa"])
-        lab = Lab(self.material, 0)
+        simulation = Simulation(self.material, 0)
         self.starts = [
             supercell(self.material.crystal, ATOMS),
-            liquid_cube(lab, "melt", ATOMS, point["tm_K"]),
+            liquid_cube(simulation, "melt", ATOMS, point["tm_K"]),
         ]
         self.first, self.starts = self._run("start", table, point["tm_K"])
 
     def _run(self, name, table, temperature_K):
         """Return each phase's cells with their mean enthalpy per atom, and its last state."""
-        lab, phases, ends = Lab(replace(self.material, calculator=EamCalculator(table)), 0), [], []
+        simulation, phases, ends = (
+            Simulation(replace(self.material, calculator=EamCalculator(table)), 0),
+            [],
+            [],
+        )
         pressure_GPa = self.point["pressure_GPa"]
-        for piston, start in zip((Piston.LENGTHS, Piston.VOLUME), self.starts, strict=True):
-            leg = lab.leg(f"{name} {piston.name}", start)
-            settle(leg, conditions := Conditions(temperature_K, piston, pressure_GPa))
-            leg.run(conditions, 10)
-            blocks = [leg.advance(conditions, keep=True) for _ in range(BLOCKS)]
-            solid = np.mean([block.solid for block in blocks])
-            assert solid > WHOLE if piston is Piston.LENGTHS else solid < MOLTEN, f"{name} left its phase"
+        barostats = {"LENGTHS": Barostat.ANISOTROPIC, "VOLUME": Barostat.ISOTROPIC}
+        for (coupled, barostat), start in zip(barostats.items(), self.starts, strict=True):
+            stage = simulation.stage(f"{name} {coupled}", start)
+            equilibrate(stage, conditions := Conditions(temperature_K, barostat, pressure_GPa))
+            stage.run(conditions, 10)
+            blocks = [stage.advance(conditions, keep=True) for _ in range(BLOCKS)]
+            solid = np.mean([block.solid_fraction for block in blocks])
+            assert solid > SOLID_ABOVE if barostat is Barostat.ANISOTROPIC else solid < LIQUID_BELOW, (
+                f"{name} left its phase"
+            )
             heats_eV = [b.potential_eV + pressure_GPa * GPA_EV_PER_A3 * b.volume_A3 for b in blocks]
-            phases.append((list(leg.log.kept.values()), np.array(heats_eV)))
-            ends.append(leg.state)
+            phases.append((list(stage.log.kept.values()), np.array(heats_eV)))
+            ends.append(stage.state)
         return phases, ends
 
     def _slope(self, phases, target):
         calculators, element = [EamCalculator(target), EamCalculator(self.table)], self.point["element"]
 
         def gap_eV(cell):
-            after, before = (attached(cell, element, c).get_potential_energy() for c in calculators)
+            after, before = (atoms_with(cell, element, c).get_potential_energy() for c in calculators)
             return (after - before) / len(cell)
 
         gaps_eV = [np.array([gap_eV(cell) for cell in cells]) for cells, _ in phases]

@@ -12,10 +12,11 @@ from scipy.stats import chi2
 
 from bench.common import SHARED, run_parts, table, workdir
 from commands import read_records, shell
+from sigmelt.md.barostat import Barostat
 from sigmelt.md.cells import named_lattice, supercell
-from sigmelt.md.dynamics import Conditions, Piston
+from sigmelt.md.dynamics import Conditions
 from sigmelt.md.material import material_at
-from sigmelt.md.simulation import Lab
+from sigmelt.md.simulation import Simulation
 from sigmelt.potentials.loading import load_potential
 
 FOLDER, POTENTIALS = workdir("melting"), SHARED / "potentials"
@@ -106,14 +107,16 @@ def step(blocks=4):
     """The released cell's cost per step on one core, with its bond order, beside LAMMPS's `fix nph`."""
     calculator, rows = load_potential(str(CORE)), []
     calculator.neighbours.threads = 1
-    lab = Lab(material_at("Fe", calculator, named_lattice("hcp", "Fe"), 323), 0)
+    simulation = Simulation(material_at("Fe", calculator, named_lattice("hcp", "Fe"), 323), 0)
     for n_atoms, count in ((144, 30 * blocks), (1000, 8 * blocks), (9216, blocks)):
-        leg = lab.leg(str(n_atoms), supercell(lab.material.crystal, n_atoms, 3 if n_atoms > 500 else 1))
-        leg.run(Conditions(5900, Piston.LENGTHS, 323), 6)
-        atoms, steps = leg.state.cell.atoms("Fe"), count * lab.steps_of(2.2)
-        atoms.set_momenta(leg.state.momenta)
+        stage = simulation.stage(
+            str(n_atoms), supercell(simulation.material.crystal, n_atoms, 3 if n_atoms > 500 else 1)
+        )
+        stage.run(Conditions(5900, Barostat.ANISOTROPIC, 323), 6)
+        atoms, steps = stage.state.cell.atoms("Fe"), count * simulation.steps_of(2.2)
+        atoms.set_momenta(stage.state.momenta)
         start = time.process_time()
-        leg.run(Conditions(None, Piston.LENGTHS, 323, step_fs=2.2), count)
+        stage.run(Conditions(None, Barostat.ANISOTROPIC, 323, step_fs=2.2), count)
         ours = time.process_time() - start
         ase.io.write(FOLDER / "start.data", atoms, "lammps-data", velocities=True, masses=True)
         script = f"""units metal

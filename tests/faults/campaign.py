@@ -18,7 +18,7 @@ from pathlib import Path
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 os.environ.setdefault("SIGMELT_CACHE", str(Path(__file__).resolve().parents[2] / "build" / "cache"))
 
-from sigmelt.md import simulation as lab
+from sigmelt.md import simulation
 from sigmelt.overview import TOOLS
 
 from . import disks, kills, pipes, writers
@@ -75,7 +75,7 @@ def main():
     }:
         sys.exit(f"there is no case for {', '.join(missing)}")
     # So that runs this short are killed between checkpoints, and during them.
-    lab._SAVE_EVERY_S = 0.2
+    simulation._SAVE_EVERY_S = 0.2
 
     def cases(root):
         for name in filter(chosen, CASES if set(options.parts) - {"pipes"} else []):

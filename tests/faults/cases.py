@@ -119,7 +119,7 @@ def subject_of(name, root):
     return (SolverSubject if name == "dmft-run eDMFT" else Subject)(CASES[name], root)
 
 
-_BLOCK = "sigmelt.md.simulation:Leg._compute"
+_BLOCK = "sigmelt.md.simulation:Stage._compute"
 _FRAME = "sigmelt.rhea.correction.job.complete"
 _TINY = "--cutoff 3.2 --layers 1 --features 4 --l-max 0 --epochs 3"
 _SOLVER = shlex.quote(shlex.join([*FAKE_COMMAND, "0.02"]))

@@ -12,7 +12,7 @@ from libsigio.errors import InputError
 from libsigio.formats.melting_point import Point
 from libsigio.labelled import Labelled
 from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3
-from sigmelt.abinitio import budget, first_cells, stopping
+from sigmelt.abinitio import budget, first_cells, label_counts
 from sigmelt.md.cells import named_lattice, supercell
 
 
@@ -43,7 +43,7 @@ def test_rattled_cells_have_their_volume_and_no_atoms_too_close(lattice):
 
 def test_the_spread_leaves_out_each_phases_mean():
     labelled = [frame(*pair) for pair in [("solid", 5), ("solid", 5.2), ("liquid", -1), ("liquid", -1.2)]]
-    spread_kT = stopping.gap_spread_kT(labelled, [frame()] * 4, 1000)
+    spread_kT = label_counts.gap_spread_kT(labelled, [frame()] * 4, 1000)
     assert spread_kT * BOLTZMANN_EV_PER_K * 1000 == pytest.approx(0.02**0.5)
 
 
@@ -52,7 +52,7 @@ def test_the_spread_leaves_out_each_phases_mean():
     [([0.5], 32, True), ([0.85], 32, False), ([0.88, 0.85], 40, True), ([2, 2], 40, False), ([2], 75, True)],
 )
 def test_training_ends_when_labels_do_more_in_the_audit(spreads_kT, spent, is_trained):
-    assert stopping.is_trained(spreads_kT, 48, 0.005, spent, 150) == is_trained
+    assert label_counts.is_trained(spreads_kT, 48, 0.005, spent, 150) == is_trained
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_training_ends_when_labels_do_more_in_the_audit(spreads_kT, spent, is_tr
 def test_the_audit_grows_only_where_that_helps(error_K, reason, needed):
     errors = {"tm_error_K": error_K, "delta_tm_error_K": error_K, "withheld_reason": reason}
     assert (
-        stopping.frames_needed({"solid": {"n_frames": 12}, "tm_K": error_K and 1e3, **errors}, 10, 0)
+        label_counts.frames_needed({"solid": {"n_frames": 12}, "tm_K": error_K and 1e3, **errors}, 10, 0)
         == needed
     )
 

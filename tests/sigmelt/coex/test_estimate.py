@@ -20,20 +20,22 @@ def test_the_error_is_right_although_it_decides_when_to_stop():
     for _ in range(150):
         temperatures_K = sides(rng, 25)
         found = (estimate(temperatures_K[:, :n], N_ATOMS) for n in range(100, 1500, 20))
-        first = next(e for e in found if not e.doubt and e.error_K < 3)
+        first = next(e for e in found if not e.unconverged and e.error_K < 3)
         misses.append((first.tm_K - 1000) / first.error_K)
     # The RMS of 150 normal values is 1 ± 0.06. The plain autocorrelation estimate gives 1.3 or more.
     assert 0.75 < np.sqrt(np.mean(np.square(misses))) < 1.15 and abs(np.mean(misses)) < 0.25
 
 
 @pytest.mark.parametrize(
-    ("offsets_K", "doubt"),
+    ("offsets_K", "reason"),
     [(np.array([[90], [-90]]), "not met"), (np.linspace(0, 60, 1500), "short|drifts")],
 )
-def test_sides_that_stay_apart_or_drift_are_doubted(offsets_K, doubt):
+def test_sides_that_stay_apart_or_drift_are_not_converged(offsets_K, reason):
     temperatures_K = sides(np.random.default_rng(0), 10)
-    assert estimate(temperatures_K, N_ATOMS).doubt is None
-    assert any(word in estimate(temperatures_K + offsets_K, N_ATOMS).doubt for word in doubt.split("|"))
+    assert estimate(temperatures_K, N_ATOMS).unconverged is None
+    assert any(
+        word in estimate(temperatures_K + offsets_K, N_ATOMS).unconverged for word in reason.split("|")
+    )
 
 
 @pytest.mark.parametrize("relaxation", [10, 50, 100])

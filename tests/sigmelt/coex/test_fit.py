@@ -15,7 +15,7 @@ from libsigio.errors import InputError
 from libsigio.formats.melting_point import read_one_point, read_points
 from schemas import schema_of
 from sigmelt.coex.curve import CurvePoint, Data, curve_of, data_of, record_at
-from sigmelt.coex.simon import fit_curve
+from sigmelt.coex.simon import fit_simon
 
 PAPERS_GPA, WIDE_GPA = np.array([307.9, 322.9, 337.2, 352.4]), np.linspace(60, 400, 7)
 
@@ -50,7 +50,7 @@ def test_the_errors_are_those_of_scipy_in_the_usual_parameters():
     errors_K = np.linspace(20, 50, 7)
     tm_K = simon_K(WIDE_GPA) + 0.5 * np.random.default_rng(0).normal(0, errors_K)
     values, covariance = curve_fit(simon_K, WIDE_GPA, tm_K, [6000, 300, 2.4], errors_K, absolute_sigma=True)
-    ours, errors = fit_curve(WIDE_GPA, tm_K, errors_K, 323.1).constants()
+    ours, errors = fit_simon(WIDE_GPA, tm_K, errors_K, 323.1).constants()
     assert ours == pytest.approx(values, rel=1e-5) and errors == pytest.approx(
         covariance.diagonal() ** 0.5, rel=1e-3
     )
@@ -58,14 +58,14 @@ def test_the_errors_are_those_of_scipy_in_the_usual_parameters():
 
 def test_the_error_matches_the_scatter_where_the_exponent_is_open():
     rng, at_GPa, errors_K = np.random.default_rng(1), np.array([330.0]), np.full(4, 42.0)
-    curves = [fit_curve(PAPERS_GPA, rng.normal(simon_K(PAPERS_GPA), 42), errors_K, 323) for _ in range(150)]
+    curves = [fit_simon(PAPERS_GPA, rng.normal(simon_K(PAPERS_GPA), 42), errors_K, 323) for _ in range(150)]
     misses = [(curve.temperatures_K(at_GPa) - simon_K(330)) / curve.errors_K(at_GPa) for curve in curves]
     assert 0.6 < np.sqrt(np.mean(np.square(misses))) < 1.15
 
 
 @given(st.floats(300, 3000) | st.floats(-3000, -100), st.floats(0.5, 8))
 def test_any_rising_or_falling_curve_is_recovered(a_GPa, c):
-    curve = fit_curve(WIDE_GPA, simon_K(WIDE_GPA, 2000, a_GPa, c), np.ones(7), 100)
+    curve = fit_simon(WIDE_GPA, simon_K(WIDE_GPA, 2000, a_GPa, c), np.ones(7), 100)
     assert curve.temperatures_K(np.array([323.1])) == pytest.approx(2000, rel=1e-5)
 
 
@@ -124,7 +124,7 @@ def test_tables_and_json_give_what_json_lines_do(separator):
 
 
 @pytest.mark.parametrize(("row", "status"), [("#DIV/0!;5900", 3), ("280;5.900", 2), ("#280;5900", 0)])
-def test_a_doubtful_row_is_not_passed_over_in_silence(row, status):
+def test_an_ambiguous_row_is_not_passed_over_in_silence(row, status):
     table = f"pressure_GPa;tm_K\n{row}\n300;6000\n330;6300\n360;6550\n"
     assert ("<stdin>:2" in shell("coex-fit --at 330", stdin=table, ok=(status,)).stderr) == bool(status)
 

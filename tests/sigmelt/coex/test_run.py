@@ -11,12 +11,12 @@ from in_process import records_of, shell
 from libsigio.formats.melting_point import Point
 from libsigio.units import BOLTZMANN_EV_PER_K
 from schemas import schema_of
+from sigmelt.coex.pilot import pilot_run
 from sigmelt.coex.protocol import Plan, coexist
-from sigmelt.coex.scouting import survey
 from sigmelt.md.cells import named_lattice
 from sigmelt.md.material import NoResult, material_at
 from sigmelt.md.order import bond_order
-from sigmelt.md.simulation import Lab
+from sigmelt.md.simulation import Simulation
 from sigmelt.potentials.eam import EamCalculator
 from sigmelt.potentials.eam_table import EamTable, write_eam_table
 
@@ -75,25 +75,25 @@ def test_lennard_jones_melts_where_it_should_through_a_stop_and_a_time_limit(fol
 
 def test_a_bad_guess_is_made_good_and_the_papers_run_keeps_its_volume():
     said = []
-    lab = Lab(
+    simulation = Simulation(
         material_at("Al", EamCalculator(lennard_jones()), named_lattice("fcc", "Al"), 0),
         0,
         tell=said.append,
         step_fs=14,
     )
-    scouted = survey(lab, 0)
-    assert scouted.step_fs < 14 and scouted.guess_K == pytest.approx(MELTING_K, rel=0.15)
-    release = coexist(lab, Plan(0, 750, True, True), scouted._replace(guess_K=1.4 * MELTING_K))
+    pilot = pilot_run(simulation, 0)
+    assert pilot.step_fs < 14 and pilot.guess_K == pytest.approx(MELTING_K, rel=0.15)
+    release = coexist(simulation, Plan(0, 750, True, True), pilot._replace(guess_K=1.4 * MELTING_K))
     assert any("the solid vanished" in line for line in said)
-    assert release.kept.volume_A3.std() < 1e-12 and abs(release.kept.gain_eV.mean()) < 1e-4
+    assert release.kept.volume_A3.std() < 1e-12 and abs(release.kept.drift_eV.mean()) < 1e-4
     assert release.estimate.tm_K == pytest.approx(MELTING_K, abs=4 * release.estimate.error_K)
     assert release.estimate.error_K < 0.06 * MELTING_K
-    assert len(release.legs[0].blocks) * lab.block_fs == pytest.approx(25_000, rel=0.01)
+    assert len(release.stages[0].blocks) * simulation.block_fs == pytest.approx(25_000, rel=0.01)
     # To a judge that expects hcp, this solid has changed.
-    lab = Lab(lab.material, 0)
-    lab.crystal_order = bond_order(named_lattice("hcp", "Al"))
+    simulation = Simulation(simulation.material, 0)
+    simulation.crystal_order = bond_order(named_lattice("hcp", "Al"))
     with pytest.raises(NoResult, match="another structure"):
-        coexist(lab, Plan(0, 400), scouted)
+        coexist(simulation, Plan(0, 400), pilot)
 
 
 def test_a_given_crystal_that_collapses_gets_no_temperature(folder):

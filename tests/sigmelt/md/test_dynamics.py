@@ -11,15 +11,16 @@ from ase.calculators.lj import LennardJones
 import soft_spheres
 from libsigio.errors import InputError
 from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3
+from sigmelt.md.barostat import Barostat
 from sigmelt.md.cells import Cell, named_lattice, supercell
-from sigmelt.md.dynamics import Conditions, Pace, Piston, State, advance
-from sigmelt.md.material import NoResult, attached, material_at
-from sigmelt.md.simulation import Lab, Storage
+from sigmelt.md.dynamics import Conditions, State, Timing, advance
+from sigmelt.md.material import NoResult, atoms_with, material_at
+from sigmelt.md.simulation import Simulation, Storage
 from sigmelt.numerics.series import standard_error
 from sigmelt.potentials.eam import EamCalculator
 from soft_spheres import MELTING_GPA
 
-HOT = Conditions(900, Piston.LENGTHS, MELTING_GPA)
+HOT = Conditions(900, Barostat.ANISOTROPIC, MELTING_GPA)
 
 
 class Springs(BaseCalculator):
@@ -43,26 +44,26 @@ class Springs(BaseCalculator):
         }
 
 
-def blocks(state, calculator, conditions, pace, count):
+def blocks(state, calculator, conditions, timing, count):
     rng, means = np.random.default_rng(0), []
     for _ in range(count):
-        state, block = advance(attached(state.cell, "Al", calculator), state, conditions, pace, rng)
+        state, block = advance(atoms_with(state.cell, "Al", calculator), state, conditions, timing, rng)
         means.append(block)
     return state, means
 
 
 def warm_crystal():
-    lab = soft_spheres.lab()
-    leg = lab.leg("warm", supercell(lab.material.crystal, 108))
-    leg.run(HOT, 3)
-    return lab, leg.state
+    simulation = soft_spheres.simulation()
+    stage = simulation.stage("warm", supercell(simulation.material.crystal, 108))
+    stage.run(HOT, 3)
+    return simulation, stage.state
 
 
-@pytest.mark.parametrize("piston", [Piston.VOLUME, Piston.LENGTHS])
-def test_an_ideal_gas_has_the_volume_n_kt_over_p(piston):
-    # With four atoms, leaving out the piston's own term would cost a quarter.
+@pytest.mark.parametrize("barostat", [Barostat.ISOTROPIC, Barostat.ANISOTROPIC])
+def test_an_ideal_gas_has_the_volume_n_kt_over_p(barostat):
+    # With four atoms, leaving out the barostat's own term would cost a quarter.
     state, kt_eV = State.at_rest(Cell(8 * np.eye(3), np.zeros((4, 3)))), BOLTZMANN_EV_PER_K * 1000
-    _, means = blocks(state, Springs(0), Conditions(1000, piston, 0.1), Pace(5, 20, 100, 500), 900)
+    _, means = blocks(state, Springs(0), Conditions(1000, barostat, 0.1), Timing(5, 20, 100, 500), 900)
     volumes_A3 = np.array([block.cell.volume_A3_per_atom for block in means])
     assert standard_error(volumes_A3) < 0.04 * volumes_A3.mean()
     assert volumes_A3.mean() == pytest.approx(kt_eV / (0.1 * GPA_EV_PER_A3), rel=0.11)
@@ -74,7 +75,7 @@ def test_the_temperature_is_free_of_the_step_to_second_order():
     cell, momenta = Cell(9 * np.eye(3), rng.normal(0, 0.1, (50, 3))), rng.normal(0, 1, (50, 3))
     step_fs, stiffness = x / np.sqrt(2 / mass) / units.fs, 2
     _, (means,) = blocks(
-        State(cell, momenta, np.zeros(3)), Springs(stiffness), Conditions(), Pace(800, step_fs, 1, 1), 1
+        State(cell, momenta, np.zeros(3)), Springs(stiffness), Conditions(), Timing(800, step_fs, 1, 1), 1
     )
     shadow_eV = ((momenta**2).sum() / mass + stiffness * (1 - x**2 / 4) * (cell.positions_A**2).sum()) / 2
     exact_eV = shadow_eV / np.sqrt(1 - x**2 / 4) * 2 * np.arcsin(x / 2) / x / (3 * 49)
@@ -84,39 +85,39 @@ def test_the_temperature_is_free_of_the_step_to_second_order():
 
 
 def test_constant_enthalpy_runs_backwards_and_is_of_second_order():
-    lab, start = warm_crystal()
-    free, calculator = replace(HOT, temperature_K=None), lab.material.calculator
-    end, _ = blocks(start, calculator, free, Pace(30, 3, 1, 5e4), 1)
+    simulation, start = warm_crystal()
+    free, calculator = replace(HOT, temperature_K=None), simulation.material.calculator
+    end, _ = blocks(start, calculator, free, Timing(30, 3, 1, 5e4), 1)
     back, _ = blocks(
-        State(end.cell, -end.momenta, -end.strain_rates), calculator, free, Pace(30, 3, 1, 5e4), 1
+        State(end.cell, -end.momenta, -end.strain_rates), calculator, free, Timing(30, 3, 1, 5e4), 1
     )
     assert abs(end.cell.vectors_A - start.cell.vectors_A).max() > 0.01
     np.testing.assert_allclose(back.cell.positions_A, start.cell.positions_A, atol=1e-9)
     np.testing.assert_allclose(back.cell.vectors_A, start.cell.vectors_A, atol=1e-9)
     gains = [
-        [b.gain_eV for b in blocks(start, calculator, free, Pace(4 * n, 2 / n, 1, 5e4), 12)[1]]
+        [b.drift_eV for b in blocks(start, calculator, free, Timing(4 * n, 2 / n, 1, 5e4), 12)[1]]
         for n in (1, 2)
     ]
     assert np.linalg.norm(gains[0]) / np.linalg.norm(gains[1]) == pytest.approx(4, rel=0.1)
 
 
-def test_frozen_atoms_stay_and_a_shape_piston_keeps_the_volume():
-    lab, start = warm_crystal()
-    frozen, shaped = lab.leg("frozen", start), lab.leg("shaped", start)
+def test_frozen_atoms_stay_and_a_shape_barostat_keeps_the_volume():
+    simulation, start = warm_crystal()
+    frozen, shaped = simulation.stage("frozen", start), simulation.stage("shaped", start)
     frozen.advance(Conditions(2000, frozen=np.arange(50)))
     moved = abs(frozen.state.cell.positions_A - start.cell.positions_A).max(axis=1) > 0
     assert moved.tolist() == [False] * 50 + [True] * 58
-    shaped.advance(Conditions(900, Piston.SHAPE))
+    shaped.advance(Conditions(900, Barostat.SHAPE))
     assert shaped.state.cell.volume_A3_per_atom == pytest.approx(start.cell.volume_A3_per_atom, rel=1e-12)
     assert abs(shaped.state.cell.extents_A - start.cell.extents_A).max() > 1e-3
 
 
-def test_a_stopped_leg_resumes_to_the_last_digit_and_only_as_the_same_run(tmp_path):
+def test_a_stopped_stage_resumes_to_the_last_digit_and_only_as_the_same_run(tmp_path):
     def run(count, path=None, stop=None, seed=0):
-        with soft_spheres.lab(storage=Storage(path, {"seed": seed}), stop=stop) as lab:
-            leg = lab.leg("leg", supercell(lab.material.crystal, 32))
-            leg.run(HOT, count)
-        return leg
+        with soft_spheres.simulation(storage=Storage(path, {"seed": seed}), stop=stop) as simulation:
+            stage = simulation.stage("stage", supercell(simulation.material.crystal, 32))
+            stage.run(HOT, count)
+        return stage
 
     path, stop = tmp_path / "checkpoint", Event()
     run(2, path)
@@ -131,19 +132,21 @@ def test_a_stopped_leg_resumes_to_the_last_digit_and_only_as_the_same_run(tmp_pa
         "Al", EamCalculator(soft_spheres.table(1.01)), named_lattice("fcc", "Al"), MELTING_GPA
     )
     with pytest.raises(InputError, match="other forces"):
-        Lab(edited, 0, Storage(path, {"seed": 0}))
+        Simulation(edited, 0, Storage(path, {"seed": 0}))
 
 
 def test_a_step_that_is_too_long_is_named():
-    lab = soft_spheres.lab()
+    simulation = soft_spheres.simulation()
     with pytest.raises(NoResult, match="time step is too long"):
-        lab.leg("leg", supercell(lab.material.crystal, 32)).run(Conditions(2000, step_fs=60), 20)
+        simulation.stage("stage", supercell(simulation.material.crystal, 32)).run(
+            Conditions(2000, step_fs=60), 20
+        )
 
 
 @pytest.mark.parametrize("lattice", ["fcc", "bcc", "hcp"])
 def test_the_static_crystal_bears_the_pressure_along_each_axis(lattice):
-    material = soft_spheres.lab(lattice).material
-    stress = attached(material.crystal, "Al", material.calculator).get_stress() / GPA_EV_PER_A3
+    material = soft_spheres.simulation(lattice).material
+    stress = atoms_with(material.crystal, "Al", material.calculator).get_stress() / GPA_EV_PER_A3
     np.testing.assert_allclose(stress, [-MELTING_GPA] * 3 + [0] * 3, atol=0.03)
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.signal import lfilter
 from scipy.spatial.transform import Rotation
 
-from sigmelt.md.cells import Cell, equal_axes, named_lattice, supercell, upright
+from sigmelt.md.cells import Cell, equal_axes, named_lattice, standard_cell, supercell
 from sigmelt.md.order import DEGREES, bond_order, layering
 from sigmelt.numerics.series import statistical_inefficiency
 
@@ -20,7 +20,7 @@ def rattled(crystal, n_atoms=200, size=0.06, seed=0):
 
 
 def from_ase(atoms):
-    return upright(atoms.cell.array, atoms.positions)
+    return standard_cell(atoms.cell.array, atoms.positions)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_order_and_layering_do_not_depend_on_the_axes(seed):
 def test_a_hot_crystal_is_solid_and_is_itself(lattice):
     crystal = from_ase(bulk("Fe", lattice, a=3))
     order = bond_order(rattled(crystal, size=0.05))
-    assert order.is_solid.mean() > 0.95 and order.foreign_share(bond_order(crystal)) < 0.1
+    assert order.is_solid.mean() > 0.95 and order.foreign_fraction(bond_order(crystal)) < 0.1
     assert layering(rattled(crystal)) > 0.55
 
 
@@ -59,7 +59,7 @@ def test_another_stacking_or_lattice_is_foreign():
         (Cell(vectors_A, stacked @ vectors_A), hcp),
         (bcc.stretched(np.array([1, 1, 2**0.5])), bcc),
     ):
-        assert bond_order(rattled(new, size=0.03)).foreign_share(bond_order(old)) > 0.9
+        assert bond_order(rattled(new, size=0.03)).foreign_fraction(bond_order(old)) > 0.9
 
 
 def test_layering_is_the_largest_amplitude_and_a_gas_has_none():

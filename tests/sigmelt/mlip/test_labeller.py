@@ -20,7 +20,7 @@ from in_process import shell
 from libsigio.labelled import LabelKeys, read_labelled
 from libsigio.reading.label_sources import energy_settings
 from sigmelt.md.cells import Cell
-from sigmelt.md.dynamics import Conditions, Pace, State, advance
+from sigmelt.md.dynamics import Conditions, State, Timing, advance
 from sigmelt.potentials.loading import load_potential
 
 FACTORY = '''
@@ -130,9 +130,9 @@ def test_dynamics_conserves_the_free_energy(folder):
     atoms = ase.io.read(folder / "in.xyz", 0)
     state = State.at_rest(Cell(atoms.cell.array.copy(), atoms.get_positions()))
     atoms.calc = load_potential(f"{folder}/mine.py:Smeared")
-    _, means = advance(atoms, state, Conditions(), Pace(30, 1.0, 100, 1), np.random.default_rng(0))
+    _, means = advance(atoms, state, Conditions(), Timing(30, 1.0, 100, 1), np.random.default_rng(0))
     # The other energy would gain some 0.1 eV per atom.
-    assert abs(means.gain_eV) < 1e-3 and means.temperature_K > 100
+    assert abs(means.drift_eV) < 1e-3 and means.temperature_K > 100
 
 
 @pytest.mark.parametrize("n_shards", [2, 7])

@@ -12,15 +12,17 @@ from libsigio.formats.melting_point import BudgetLine, Point
 from libsigio.labelled import Labelled
 from libsigio.reading.label_sources import check_one_source
 from libsigio.units import BOLTZMANN_EV_PER_K
-
-from .steps import PHASES
+from sigmelt.md.cells import PHASES
+from sigmelt.numerics.series import group_means, pooled_variance
 
 
 def line(name: str, shift_K: float, error_K: float, statistical: bool) -> BudgetLine:
+    """Return a line of the budget, rounded as a record keeps it."""
     return BudgetLine(name, round(shift_K, 2) + 0.0, round(error_K, 2), statistical)
 
 
 def total_error_K(lines: Sequence[BudgetLine]) -> float:
+    """Return the lines' errors, summed in quadrature."""
     return round(math.hypot(*(one.error_K for one in lines)), 2)
 
 
@@ -58,29 +60,32 @@ def size_line(bulk: Mapping[str, Any], small: Mapping[str, Any]) -> BudgetLine:
 def check_line(
     name: str, checked: Sequence[Labelled], audited: Sequence[Labelled], entropy_kB: float
 ) -> BudgetLine:
-    """Return the shift to another setup, to first order, from frames that it and the auditor labelled."""
+    """Return the shift to another DFT setup, from frames that both it and the auditor labelled.
+
+    To first order, ΔTm is the liquid's mean energy gap less the solid's, over the entropy of melting per
+    atom.
+    """
     check_one_source(checked)
     for key in ("energy_kind", "electronic_temperature_K"):
         if checked[0].key(key) != audited[0].key(key):
             cause = f"its {key} is {checked[0].key(key)}, and the audit's is {audited[0].key(key)}"
             raise InputError(checked[0].where, cause, "Give a check the auditor's smearing")
     twins = {frame.structure_hash: frame for frame in audited}
-    gaps_eV: dict[str | None, list[float]] = {phase: [] for phase in PHASES}
-    for frame in checked:
+    gaps_eV = np.zeros(len(checked))
+    phases = np.zeros(len(checked), np.int64)
+    for n, frame in enumerate(checked):
         twin = twins.get(frame.structure_hash)
         if twin is None or twin.energy_eV is None or frame.energy_eV is None:
             raise InputError(
                 frame.where, "it is no labelled frame of the audit", "Label the audit's own frames"
             )
-        gaps_eV[twin.key("phase")].append((frame.energy_eV - twin.energy_eV) / len(frame.numbers))
-    solid_eV, liquid_eV = (np.array(gaps_eV[phase]) for phase in PHASES)
-    if min(len(solid_eV), len(liquid_eV)) < 2:
+        gaps_eV[n] = (frame.energy_eV - twin.energy_eV) / len(frame.numbers)
+        phases[n] = PHASES.index(twin.key("phase"))
+    if (counts := np.bincount(phases, minlength=2)).min() < 2:
         raise InputError(checked[0].source, "a phase has fewer than two frames", "Label two or more of each")
-    freedoms = len(checked) - 2
-    variance_eV2 = (len(solid_eV) * solid_eV.var() + len(liquid_eV) * liquid_eV.var()) / freedoms
+    solid_eV, liquid_eV = group_means(gaps_eV, phases)
+    variance_eV2, freedoms = pooled_variance(gaps_eV, phases)
     # A few frames give only a rough variance. Student's t widens the error so that it still covers 68%.
-    error_eV = t.ppf(norm.cdf(1), freedoms) * math.sqrt(
-        variance_eV2 * (1 / len(solid_eV) + 1 / len(liquid_eV))
-    )
+    error_eV = t.ppf(norm.cdf(1), freedoms) * math.sqrt(variance_eV2 * (1 / counts).sum())
     per_eV_K = 1 / (entropy_kB * BOLTZMANN_EV_PER_K)
-    return line(name, float(liquid_eV.mean() - solid_eV.mean()) * per_eV_K, float(error_eV) * per_eV_K, False)
+    return line(name, float(liquid_eV - solid_eV) * per_eV_K, float(error_eV) * per_eV_K, False)

@@ -20,28 +20,31 @@ from libsigio.labelled import Labelled
 from libsigio.reading.label_sources import energy_settings
 from libsigio.reading.smearing import is_within_reach, smearing_of
 from libsigio.storage.files import write_bytes
-from sigmelt.md.cells import Cell, supercell
+from sigmelt.md.cells import PHASES, Cell, supercell
 from sigmelt.md.material import NoResult, material_at
-from sigmelt.md.simulation import Lab
+from sigmelt.md.simulation import Simulation
 from sigmelt.md.superheating import melting_guess_K
 from sigmelt.potentials.loading import load_potential, potential_identity
 from sigmelt.potentials.programs import labeller_identity, settings_of
 
-from . import budget, first_cells, stopping
+from . import budget, first_cells, label_counts
 from .data import Data
-from .fits import fit_network, fit_table
+from .fits import fit_eam, fit_network
 from .labels import AUDITOR, LABELLER, Labels, write_frames
-from .steps import PHASES, Steps, read_all
+from .steps import Steps, read_all
 from .student import larger_cells, open_student, read_record, safer_temperatures
 
+# Ten volumes span a factor of five.
 _MOST_SCANNED = 10
+# In ln V. Cells of the scan that are this near to the right volume are trained on.
+_NEAR_VOLUME = 0.2
 _MOST_RATTLED_ROUNDS = 3
 _FRAMES_PER_PHASE = 4
-# Of the guessed melting point, for the solid and the liquid. A table cannot collapse, so it samples first.
-_TABLE_ROUNDS = (0.85, 1.3), (1.0, 1.1)
+# Of the guessed melting point, for the solid and the liquid. An EAM cannot collapse, so it samples first.
+_EAM_ROUNDS = (0.85, 1.3), (1.0, 1.1)
 _NETWORK_ROUND = 1.0, 1.0
-# The RMS change of volume of a table's frames, which teaches the bulk modulus.
-_SWELLING = 0.015
+# The RMS change of volume of the EAM's frames, which teaches the bulk modulus.
+_VOLUME_SPREAD = 0.015
 # A cube of 38 atoms fits no crystal, and costs half as much as a solid of 48.
 _LIQUID_SHARE = 0.8
 
@@ -57,23 +60,27 @@ def _setup_identity(potential: str) -> str:
 
 @dataclass(frozen=True)
 class Plan:
+    """The options of abinitio-next. The labeller, the auditor and the checks are potentials."""
+
     labeller: str
     auditor: str
     checks: dict[str, str]
     check_frames: int
-    # As a share of Tm.
+    # The statistical error to aim for, over Tm.
     error: float
     max_labels: int
     n_atoms: int
     coex_atoms: int
 
     def identity(self) -> dict[str, object]:
-        """The error and the limit on labels only say when to stop, so a campaign can be taken further."""
+        """Return what a resumed campaign must keep. The error and the most labels only say when to stop."""
         setups = {"labeller": self.labeller, "auditor": self.auditor, **self.checks}
         return {"atoms": self.n_atoms} | {name: _setup_identity(one) for name, one in setups.items()}
 
 
 class Campaign:
+    """The rounds of labelling, in one folder."""
+
     def __init__(self, steps: Steps, plan: Plan) -> None:
         self._steps = steps
         self._plan = plan
@@ -105,35 +112,40 @@ class Campaign:
     def _train(self) -> tuple[list[Labelled], float]:
         """Return the training frames, and roughly their melting point."""
         frames, near_K = self._first_frames()
-        for number, factors in enumerate(_TABLE_ROUNDS, 1):
-            table = fit_table(self._steps, f"table-{len(frames)}", frames)
-            with suppress(NoResult):
-                near_K = self._guess_K(table)
-            frames += self._round(number, [table], near_K, factors, _SWELLING)
+        for number, factors in enumerate(_EAM_ROUNDS, 1):
+            table, near_K = self._refitted(frames, near_K)
+            frames += self._round(number, [table], near_K, factors, _VOLUME_SPREAD)
         spreads_kT: list[float] = []
-        for number in count(len(_TABLE_ROUNDS) + 1):
-            table = fit_table(self._steps, f"table-{len(frames)}", frames)
-            with suppress(NoResult):
-                near_K = self._guess_K(table)
+        for number in count(len(_EAM_ROUNDS) + 1):
+            table, near_K = self._refitted(frames, near_K)
             self._check_electrons(frames[0], near_K)
             network = fit_network(self._steps, f"network-{len(frames)}", frames)
             fresh = self._round(number, [network, table], near_K, _NETWORK_ROUND, 0)
             is_new = not (self._steps.folder / (name := f"predicted-{number}.extxyz")).exists()
             file = write_frames(self._steps.folder / f"round-{number}.extxyz", fresh)
             predicted = read_all(self._steps.run("mlip-eval", name, [file], {"potential": network}))
-            spreads_kT.append(stopping.gap_spread_kT(fresh, predicted, near_K))
+            spreads_kT.append(label_counts.gap_spread_kT(fresh, predicted, near_K))
             if is_new:
-                cli.say(f"on new frames, the network's energy of a cell errs by {spreads_kT[-1]:.2f} kT")
+                cli.say(f"on new frames, the network's energy of a cell is off by {spreads_kT[-1]:.2f} kT")
             frames += fresh
             plan = self._plan
-            if stopping.is_trained(spreads_kT, plan.n_atoms, plan.error, self._spent, plan.max_labels):
+            if label_counts.is_trained(spreads_kT, plan.n_atoms, plan.error, self._spent, plan.max_labels):
                 break
         return frames, near_K
 
+    def _refitted(self, frames: Sequence[Labelled], near_K: float) -> tuple[Path, float]:
+        """Return an EAM fitted to the frames, and its rough melting point, or else the last one."""
+        table = fit_eam(self._steps, f"table-{len(frames)}", frames)
+        with suppress(NoResult):
+            near_K = self._guess_K(table)
+        return table, near_K
+
     def _first_frames(self) -> tuple[list[Labelled], float]:
-        """Return strained and rattled cells, enough for a table that melts, and about where it does."""
+        """Return strained and rattled cells, enough for an EAM that melts, and about where it does."""
         scan, volume_A3 = self._scan()
-        frames = [f for f in scan if abs(np.log(first_cells.volume_A3_per_atom(f) / volume_A3)) < 0.2]
+        frames = [
+            f for f in scan if abs(np.log(first_cells.volume_A3_per_atom(f) / volume_A3)) < _NEAR_VOLUME
+        ]
         for number in range(1, _MOST_RATTLED_ROUNDS + 1):
             frames += self._labelled(
                 [
@@ -142,13 +154,13 @@ class Campaign:
                 ]
             )
             try:
-                return frames, self._guess_K(fit_table(self._steps, f"table-{len(frames)}", frames))
+                return frames, self._guess_K(fit_eam(self._steps, f"table-{len(frames)}", frames))
             except NoResult as failure:
-                reason = f"with a table fitted to {len(frames)} rattled cells, {failure.reason}"
+                reason = f"with an EAM fitted to {len(frames)} rattled cells, {failure.reason}"
         raise NoResult("unstable", reason)
 
     def _scan(self) -> tuple[list[Labelled], float]:
-        """Return cells whose pressures bracket the campaign's, and the volume per atom that bears it."""
+        """Return cells whose pressures bracket the campaign's, and the volume per atom at that pressure."""
         state = self._steps.state
         scan = list[Labelled]()
         volumes_A3 = first_cells.first_volumes_A3(state.crystal.cell.volume_A3_per_atom, state.pressure_GPa)
@@ -161,9 +173,8 @@ class Campaign:
             if volume_A3 := first_cells.bracketed_volume_A3(scan, state.pressure_GPa):
                 return scan, volume_A3
             volumes_A3 = [first_cells.next_volume_A3(scan, state.pressure_GPa)]
-        raise NoResult(
-            "unstable", f"none of {len(scan)} volumes of the crystal bears {state.pressure_GPa:g} GPa"
-        )
+        reason = f"the pressures at {len(scan)} volumes of the crystal all miss {state.pressure_GPa:g} GPa"
+        raise NoResult("unstable", reason)
 
     def _check_labels(self, frame: Labelled) -> None:
         """Refuse now what would otherwise fail after all the labels were paid for."""
@@ -189,24 +200,24 @@ class Campaign:
         cell = first_cells.rattled(supercell(crystal.cell, self._plan.n_atoms), volume_A3, amplitude, rng)
         numbers = cell.atoms(crystal.element).numbers
         info = {"config_type": "rattled", "source": name}
-        return Labelled(numbers, cell.vectors_A, cell.fractions @ cell.vectors_A, id=name, info=info)
+        return Labelled(numbers, cell.vectors_A, cell.wrapped_A, id=name, info=info)
 
     def _labelled(self, frames: Sequence[Labelled]) -> list[Labelled]:
         self._spent += len(frames)
         return self._labels.of({LABELLER: frames}, may_fail=True)[LABELLER]
 
     def _guess_K(self, table: Path) -> float:
+        """Return the EAM's rough melting point from superheating, which is kept in a file beside it."""
         state = self._steps.state
         if not (path := table.with_name(table.name + ".json")).exists():
+            found: dict[str, object]
+            crystal = state.crystal
             try:
                 calculator = load_potential(str(table))
-                material = material_at(
-                    state.crystal.element, calculator, state.crystal.cell, state.pressure_GPa
-                )
-                found: dict[str, object] = {
-                    "near_K": melting_guess_K(Lab(material, state.seed), state.pressure_GPa)
-                }
-                cli.say(f"{table.name} melts near {found['near_K']:.0f} K")
+                material = material_at(crystal.element, calculator, crystal.cell, state.pressure_GPa)
+                near_K = melting_guess_K(Simulation(material, state.seed), state.pressure_GPa)
+                cli.say(f"{table.name} melts near {near_K:.0f} K")
+                found = {"near_K": near_K}
             except NoResult as failure:
                 found = {"reason": failure.reason}
             write_bytes(path, msgspec.json.encode(found))
@@ -215,7 +226,7 @@ class Campaign:
         return float(record["near_K"])
 
     def _round(
-        self, number: int, potentials: list[Path], near_K: float, factors: Sequence[float], swelling: float
+        self, number: int, potentials: list[Path], near_K: float, factors: Sequence[float], spread: float
     ) -> list[Labelled]:
         """Return new labelled frames of each phase that one of the potentials keeps."""
         frames = []
@@ -232,9 +243,7 @@ class Campaign:
                     reason = failure.reason
                     continue
                 for n, frame in enumerate(read_all(path)):
-                    cell = Cell(frame.cell_A, frame.positions_A).stretched(
-                        np.exp(rng.normal(0, swelling) / 3)
-                    )
+                    cell = Cell.of(frame).stretched(np.exp(rng.normal(0, spread) / 3))
                     name = f"round-{number}-{phase}-{n}"
                     frames.append(
                         replace(frame, id=name, cell_A=cell.vectors_A, positions_A=cell.positions_A)
@@ -250,8 +259,8 @@ class Campaign:
         plan = self._plan
         data = self._data
         tm_K = read_one_point(point).tm_K or 0
-        most = max(labels_left // 2, stopping.FEWEST_AUDITED)
-        n_frames = stopping.FEWEST_AUDITED
+        most = max(labels_left // 2, label_counts.FEWEST_AUDITED)
+        n_frames = label_counts.FEWEST_AUDITED
         while True:
             frames = {phase: self._audit_frames(phase, tm_K, n_frames) for phase in PHASES}
             wanted = {AUDITOR: [frame for phase in PHASES for frame in frames[phase]]}
@@ -265,7 +274,7 @@ class Campaign:
             ]
             options = {"sampled": data.network, "coex": point}
             record = read_record(steps.run("fep-audit", f"audit-{n_frames}.jsonl", files, options))
-            more = stopping.frames_needed(record, plan.error * tm_K, network_error_K)
+            more = label_counts.frames_needed(record, plan.error * tm_K, network_error_K)
             if min(more, most) <= n_frames:
                 break
             n_frames = min(more, most)
@@ -277,5 +286,5 @@ class Campaign:
     def _audit_frames(self, phase: str, tm_K: float, n_frames: int) -> list[Labelled]:
         """All come from one run, so that they share a cell however many are used."""
         tries = larger_cells(tm_K, self._sizes[phase])
-        path = self._steps.sample("audit", self._data.network, phase, stopping.MOST_AUDITED, tries)
+        path = self._steps.sample("audit", self._data.network, phase, label_counts.MOST_AUDITED, tries)
         return [replace(frame, id=f"audit-{frame.id}") for frame in read_all(path)[:n_frames]]

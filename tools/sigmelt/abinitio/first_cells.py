@@ -11,7 +11,8 @@ from libsigio.units import GPA_EV_PER_A3, Floats
 from sigmelt.md.cells import Cell
 
 # Murnaghan's equation for a middling metal. It only places the first cells of the scan.
-_MODULUS_GPA, _MODULUS_SLOPE = 150.0, 4.0
+_MODULUS_GPA = 150.0
+_MODULUS_SLOPE = 4.0
 # Between the volumes of the scan.
 _RATIO = 1.2
 # RMS displacements along one axis, over (V/N)^(1/3). A crystal melts near 0.09.
@@ -20,25 +21,31 @@ SCAN_RATTLE = 0.04
 RATTLED = (0.96, 0.06), (1.03, 0.09), (1.07, 0.12), (1.0, 0.16), (1.1, 0.2), (1.14, 0.3)
 # Over (V/N)^(1/3). Atoms of a liquid metal come no closer than 0.8.
 _CLOSEST = 0.8
+# The RMS strain of each edge, at constant volume.
 _STRAIN = 0.02
 
 
 def pressure_GPa(frame: Labelled) -> float:
+    """Return minus the mean normal stress of a frame that has one."""
     return float(-np.trace(np.asarray(frame.stress_eV_per_A3)) / 3 / GPA_EV_PER_A3)
 
 
 def volume_A3_per_atom(frame: Labelled) -> float:
+    """Return the frame's V/N."""
     return frame.volume_A3 / len(frame.numbers)
 
 
 def first_volumes_A3(ordinary_A3: float, at_GPa: float) -> list[float]:
-    """Return two volumes per atom around a guess of the one that bears the pressure."""
+    """Return two volumes per atom around a guess at that pressure, V0 (1 + K₁ P / K)^(−1/K₁).
+
+    This is Murnaghan's equation of state, with the bulk modulus K and its slope K₁ by the pressure.
+    """
     guess_A3 = ordinary_A3 * (1 + _MODULUS_SLOPE * max(at_GPa, 0) / _MODULUS_GPA) ** (-1 / _MODULUS_SLOPE)
     return [guess_A3 / _RATIO**0.5, guess_A3 * _RATIO**0.5]
 
 
 def next_volume_A3(scan: Sequence[Labelled], at_GPa: float) -> float:
-    """Return where to extend a scan that does not bracket the pressure."""
+    """Return the volume per atom at which to extend a scan that does not bracket the pressure."""
     volumes_A3 = [volume_A3_per_atom(frame) for frame in scan]
     densest = scan[int(np.argmin(volumes_A3))]
     return max(volumes_A3) * _RATIO if pressure_GPa(densest) > at_GPa else min(volumes_A3) / _RATIO

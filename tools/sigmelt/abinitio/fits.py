@@ -11,19 +11,22 @@ from .first_cells import volume_A3_per_atom
 from .labels import write_frames
 from .steps import Steps
 
-# Over (V/N)^(1/3): about 45 neighbours for the network, whose layers see further, and 80 for the table.
-_NETWORK_CUTOFF, _TABLE_CUTOFF = 2.2, 2.7
+# Over (V/N)^(1/3): about 45 neighbours for the network, whose layers see further, and 80 for the EAM.
+_NETWORK_CUTOFF = 2.2
+_EAM_CUTOFF = 2.7
 # A few dozen frames support no larger network, and this one samples quickly.
 _NETWORK = {"layers": 2, "features": 16, "l-max": 3, "epochs": 120}
 
 
 def fit_network(steps: Steps, name: str, frames: Sequence[Labelled]) -> Path:
+    """Return the file of a small NequIP trained on the frames."""
     steps.announce(f"{name}.nequip.zip", f"training a network on {len(frames)} frames")
     return _fit(steps, f"{name}.nequip.zip", frames, _NETWORK_CUTOFF, _NETWORK)
 
 
-def fit_table(steps: Steps, name: str, frames: Sequence[Labelled]) -> Path:
-    return _fit(steps, f"{name}.eam.fs", frames, _TABLE_CUTOFF, {"model": "eam"})
+def fit_eam(steps: Steps, name: str, frames: Sequence[Labelled]) -> Path:
+    """Return the file of an EAM table fitted to the frames."""
+    return _fit(steps, f"{name}.eam.fs", frames, _EAM_CUTOFF, {"model": "eam"})
 
 
 def _fit(

@@ -16,11 +16,14 @@ AUDITOR = "AUDITOR"
 
 
 class LabelsNeeded(Exception):
+    """The campaign waits until these files of labels exist."""
+
     def __init__(self, paths: list[Path]) -> None:
         self.paths = paths
 
 
 def write_frames(path: Path, frames: Iterable[Labelled]) -> Path:
+    """Write the frames as extended XYZ, and return `path`."""
     with open_output(path) as stream:
         stream.writelines(format_labelled(frame, {}).encode() for frame in frames)
     return path
@@ -28,6 +31,8 @@ def write_frames(path: Path, frames: Iterable[Labelled]) -> Path:
 
 @dataclass(frozen=True)
 class Labels:
+    """A campaign's folders `frames` and `labels`."""
+
     folder: Path
 
     def of(

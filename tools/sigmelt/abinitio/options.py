@@ -11,8 +11,19 @@ COEX_ATOMS = 4000
 
 Error = Annotated[
     float,
-    typer.Option(metavar="PERCENT", min=0.05, max=5, help="The statistical error to aim for, in % of Tm."),
+    typer.Option(
+        metavar="PERCENT",
+        min=0.05,
+        max=5,
+        help="Aim for this statistical error, in percent of the melting point.",
+    ),
 ]
 CoexAtoms = Annotated[
-    int, typer.Option(metavar="N", min=400, max=MAX_ATOMS, help="The size of the student's coexistence cell.")
+    int,
+    typer.Option(
+        metavar="N",
+        min=400,
+        max=MAX_ATOMS,
+        help="Melt the student, an EAM fitted to the network, in so many atoms.",
+    ),
 ]

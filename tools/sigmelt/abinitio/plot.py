@@ -10,6 +10,7 @@ from libsigio.formats.melting_point import Point
 
 
 def plot_budget(path: Path, point: Point, others: Sequence[Point]) -> None:
+    """Draw the melting point after each line of its budget, and below that any `others`."""
     lines = point.error_budget or []
     others = [other for other in others if other.tm_K]
     tm_K = point.tm_K or 0

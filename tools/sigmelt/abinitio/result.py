@@ -10,16 +10,20 @@ from libsigio.formats.melting_point import BudgetLine, Point
 from libsigio.labelled import Labelled
 from libsigio.storage.files import as_text
 from libsigio.version import VERSION
+from sigmelt.md.cells import PHASES
 from sigmelt.md.material import NoResult
 
 from . import budget
 from .data import Data
-from .steps import PHASES, State, read_all
+from .steps import State, read_all
 from .student import Student, open_student, read_record
 
 
 def melting_point(data: Data, workdir: Path, state: State, error: float, coex_atoms: int) -> Point:
-    """`error` is the share of Tm that the campaign aimed for."""
+    """Return the labels' melting point with its error budget, or a point that says why there is none.
+
+    `error` is the statistical error that the campaign aimed for, over Tm.
+    """
     solid, liquid = (read_all(data.frames(phase)) for phase in PHASES)
     training = read_all(data.frames("training"))
     checks = {name: read_all(path) for name, path in data.checks().items()}
@@ -111,6 +115,7 @@ def _fields(lines: list[BudgetLine], student: Student) -> dict[str, Any]:
 
 
 def summary(point: Point) -> str:
+    """Return the result and its budget as text for a person."""
     subject = f"{point.lattice} {point.element} at {point.requested_pressure_GPa:g} GPa"
     if point.tm_K is None:
         return f"{subject} has no melting point, because {point.reason}"

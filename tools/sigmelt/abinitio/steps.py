@@ -18,16 +18,17 @@ from libsigio.errors import Exit, InputError
 from libsigio.labelled import LabelKeys, Labelled, Unusable, read_labelled
 from libsigio.storage.files import read_bytes, read_text, write_bytes, writer_lock
 from libsigio.storage.journal import damaged, exit_when_asked_to_stop
+from sigmelt.md.crystal import Crystal, chosen_crystal
 from sigmelt.md.material import NoResult
-from sigmelt.md.setup import Crystal, chosen_crystal
 
-PHASES = "solid", "liquid"
 # Stored steps are replayed through the campaign, so a change to any of them needs a new version.
 _FORMAT = "abinitio-folder/1"
 
 
 @dataclass(frozen=True)
 class State:
+    """The material and pressure of a campaign, and its seed."""
+
     crystal: Crystal
     # The name or the file, as the other commands take it.
     lattice: str
@@ -36,14 +37,17 @@ class State:
 
     @classmethod
     def of(cls, element: str | None, lattice: str | None, pressure_GPa: float, seed: int) -> Self:
+        """Return the state that a command's options name."""
         return cls(chosen_crystal(element, lattice), str(lattice), pressure_GPa, seed)
 
     @property
     def options(self) -> dict[str, object]:
+        """The options that name this state to coex-run and mlip-sample."""
         return {"element": self.crystal.element, "lattice": self.lattice, "pressure": self.pressure_GPa}
 
 
 def read_all(*paths: Path) -> list[Labelled]:
+    """Return every frame of the files, with its free energy. An unusable one raises InputError."""
     frames = []
     for path in paths:
         for frame in read_labelled(path, LabelKeys(free=True)):
@@ -55,6 +59,8 @@ def read_all(*paths: Path) -> list[Labelled]:
 
 @dataclass(frozen=True)
 class Steps:
+    """The folder in which each command's output is kept."""
+
     folder: Path
     state: State
 
@@ -92,20 +98,15 @@ class Steps:
         for temperature_K, n_atoms in tries:
             file = f"{name}-{phase}-{n_atoms}-{n_frames}-{temperature_K:.0f}K.extxyz"
             options = {"potential": potential, "phase": phase, "temperature": round(temperature_K, 2)}
-            options |= {
-                "atoms": n_atoms,
-                "frames": n_frames,
-                "seed": self.seed_of(file),
-                **self.state.options,
-            }
+            options |= {"atoms": n_atoms, "frames": n_frames, "seed": self.seed_of(file)}
             try:
-                return self.run("mlip-sample", file, [], options)
+                return self.run("mlip-sample", file, [], options | self.state.options)
             except NoResult as failure:
                 reason = failure.reason
         raise NoResult("wrong_phase", f"with {potential.name}, {reason}")
 
     def seed_of(self, name: str) -> int:
-        """Steps that shared a seed would give the same frames."""
+        """Return the seed of the step `name`. Steps that shared one would give the same frames."""
         return crc32(name.encode(), self.state.seed)
 
     def announce(self, name: str, message: str) -> None:
@@ -138,6 +139,7 @@ def open_steps(folder: Path, state: State, identity: Mapping[str, object]) -> It
         if changed := [name for name, value in whole.items() if saved.get(name, value) != value]:
             cause = f"it is the folder of a campaign that differs in: {', '.join(changed)}"
             raise InputError(folder, cause, "Repeat the first command to resume, or name another folder")
+        # A check may be added to a campaign that has begun.
         if whole.keys() - saved.keys():
             write_bytes(path, msgspec.json.encode(saved | whole) + b"\n")
         yield Steps(folder, state)

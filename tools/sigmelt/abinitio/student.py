@@ -14,26 +14,27 @@ from libsigio.formats.melting_point import Point, read_points
 from libsigio.labelled import Labelled
 from libsigio.storage.files import read_bytes, write_bytes
 from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3
+from sigmelt.md.cells import PHASES
 from sigmelt.md.material import NoResult
-from sigmelt.numerics.series import standard_error
+from sigmelt.numerics.series import mean_difference
 from sigmelt.potentials.loading import potential_identity
 
-from .fits import fit_table
-from .steps import PHASES, State, Steps, open_steps, read_all
+from .fits import fit_eam
+from .steps import State, Steps, open_steps, read_all
 
 # Large enough to be a bulk phase, and small enough for the two potentials' ensembles to overlap.
 BULK_ATOMS = 110
 _DISTILLED_FRAMES = 40
 # Of each phase. The later ones are for ensembles that overlap little.
 _AUDIT_FRAMES = 80, 400, 1600
-# Of Tm. Dynamics with a table is far cheaper than labels, so it gets the smaller part of the error.
+# Of Tm. Dynamics with an EAM is far cheaper than labels, so it gets the smaller part of the error.
 _LARGEST_COEX_ERROR = 0.0025
 
 type Record = dict[str, Any]
 
 
 def larger_cells(temperature_K: float, n_atoms: int) -> list[tuple[float, int]]:
-    """Return what to try for frames at exactly this temperature.
+    """Return the pairs of K and atoms to try for frames at exactly this temperature.
 
     A small liquid freezes where some crystal fits its box, so a few more atoms can be enough.
     """
@@ -41,17 +42,20 @@ def larger_cells(temperature_K: float, n_atoms: int) -> list[tuple[float, int]]:
 
 
 def safer_temperatures(phase: str, temperature_K: float, n_atoms: int) -> list[tuple[float, int]]:
-    """Return what to try for frames of this size."""
+    """Return the pairs of K and atoms to try for frames of this size: a colder solid, a hotter liquid."""
     step = 0.93 if phase == "solid" else 1.08
     return [(temperature_K * step**number, n_atoms) for number in range(4)]
 
 
 def read_record(path: Path) -> Record:
+    """Return the one JSON object in a file."""
     return msgspec.json.decode(read_bytes(path), type=dict[str, Any])
 
 
 @dataclass(frozen=True)
 class Student:
+    """An EAM distilled from a network. Each method runs its step once, and afterwards reads the file."""
+
     steps: Steps
     network: Path
     # Roughly the network's melting point.
@@ -61,11 +65,12 @@ class Student:
     n_atoms: int
 
     def table(self) -> Path:
-        self.steps.announce("student.eam.fs", "distilling a student from the network")
-        return fit_table(self.steps, "student", [frame for frames in self._distilled() for frame in frames])
+        """Return the file of the EAM table."""
+        self.steps.announce("student.eam.fs", "distilling an EAM, the student, from the network")
+        return fit_eam(self.steps, "student", [frame for frames in self._distilled() for frame in frames])
 
     def point_file(self) -> Path:
-        """A smaller error takes the same run further."""
+        """Return the file of the student's melting point. A smaller error takes the same run further."""
         error_K = round(min(_LARGEST_COEX_ERROR, self.error / 2) * self.near_K, 1)
         options = {"potential": self.table(), "atoms": self.n_atoms, "workdir": self.steps.folder / "coex"}
         options |= {"error": error_K, "seed": self.steps.state.seed, **self.steps.state.options}
@@ -100,6 +105,7 @@ class Student:
         return record
 
     def bulk_audit(self) -> Record:
+        """Return the audit from the student to the network, in cells that count as bulk."""
         return self.audit("bulk", [BULK_ATOMS, BULK_ATOMS])
 
     def network_point(self) -> Path:
@@ -115,6 +121,7 @@ class Student:
             # Where a phase had to be sampled at another temperature, take out its 1.5 k of potential energy.
             solid_K, liquid_K = (float(frames[0].key("sampled_at_K") or 0) for frames in self._distilled())
             heat_eV = 1.5 * BOLTZMANN_EV_PER_K * (liquid_K - solid_K)
+            latent_eV, error_eV = mean_difference(solid_eV, liquid_eV)
             point = Point(
                 tm_K=audit["tm_K"],
                 tm_error_K=audit["tm_error_K"],
@@ -123,10 +130,8 @@ class Student:
                 lattice=state.crystal.lattice,
                 potential=self.network.name,
                 potential_identity=potential_identity(str(self.network)),
-                latent_heat_eV_per_atom=float(liquid_eV.mean() - solid_eV.mean() - heat_eV),
-                latent_heat_error_eV_per_atom=float(
-                    np.linalg.norm([standard_error(solid_eV), standard_error(liquid_eV), heat_eV / 3])
-                ),
+                latent_heat_eV_per_atom=latent_eV - heat_eV,
+                latent_heat_error_eV_per_atom=float(np.hypot(error_eV, heat_eV / 3)),
             )
             write_bytes(path, to_line(point))
         return path
@@ -143,7 +148,7 @@ class Student:
 def open_student(
     folder: Path, state: State, network: Path, near_K: float, error: float, n_atoms: int
 ) -> Iterator[Student]:
-    """A folder that was begun keeps its first `near_K`."""
+    """Yield the student of a locked folder. A folder that was begun keeps its first `near_K`."""
     with open_steps(
         folder, state, {"network": potential_identity(str(network)), "coex-atoms": n_atoms}
     ) as steps:

@@ -12,10 +12,11 @@ from libsigio.errors import InputError
 from libsigio.formats.melting_point import Point
 from libsigio.units import Floats
 
-from .simon import Curve, fit_curve, fit_kechin
+from .simon import Curve, fit_kechin, fit_simon
 
 # Measured pressures that are closer than this are one state.
 _SAME_GPA = 0.05
+# Of the temperature. With a larger error it is withheld.
 _LARGEST_ERROR = 0.2
 # Of the temperature, for points that state none: that of a small coexistence run.
 _USUAL_ERROR = 0.005
@@ -26,6 +27,8 @@ _CLEAR_GAIN = 9
 
 
 class CurvePoint(Struct, kw_only=True):
+    """The curve at one pressure. formats/melting-curve.md describes each field."""
+
     format: Literal["melting-curve/1"] = "melting-curve/1"
     pressure_GPa: float
     tm_K: float | None = None
@@ -50,6 +53,8 @@ class CurvePoint(Struct, kw_only=True):
 
 
 class Data(NamedTuple):
+    """The points to fit, in order of pressure. Each array has the shape (n_points,)."""
+
     pressures_GPa: Floats
     tm_K: Floats
     errors_K: Floats | None
@@ -58,6 +63,7 @@ class Data(NamedTuple):
 
 
 def check_one_curve(points: Sequence[Point]) -> None:
+    """Raise InputError if the points are of several elements, crystals or potentials."""
     for field in ("element", "lattice", "structure_hash", "potential_identity"):
         stating = [point for point in points if getattr(point, field) is not None]
         if odd := next((p for p in stating if getattr(p, field) != getattr(stating[0], field)), None):
@@ -66,7 +72,7 @@ def check_one_curve(points: Sequence[Point]) -> None:
 
 
 def data_of(points: Sequence[Point]) -> Data:
-    """A run counts once, however often it was given or taken further: the surest of its records stays."""
+    """Return the points as arrays. A run that is given twice counts once, with its smallest error."""
     runs: dict[tuple[object, ...], Point] = {}
     for point in sorted(points, key=lambda point: -(point.tm_error_K or 0)):
         settings = point.requested_pressure_GPa, point.n_atoms, point.seed
@@ -74,13 +80,12 @@ def data_of(points: Sequence[Point]) -> Data:
             # A point that was typed by hand does not say which run it is.
             runs[point.pressure_GPa, point.tm_K] = point
         else:
-            runs[*settings, point.potential_identity, point.ensemble, point.lattice, point.timestep_fs] = (
-                point
-            )
+            setup = point.potential_identity, point.ensemble, point.lattice, point.timestep_fs
+            runs[*settings, *setup] = point
     bare = [point for point in runs.values() if not point.tm_error_K]
     if 0 < len(bare) < len(runs):
         raise InputError(
-            bare[0].source or "a point", "it has no tm_error_K, and others do", "Give one to all"
+            bare[0].source or "a point", "it has no tm_error_K, and others do", "Give every point an error"
         )
     rows = np.array(sorted((p.pressure_GPa, p.tm_K, p.tm_error_K or 0) for p in runs.values()), float)
     pressures_GPa, tm_K, errors_K = rows.T
@@ -100,7 +105,7 @@ def curve_of(data: Data, p0_GPa: float | None) -> Curve | None:
     if (n_pressures := 1 + np.sum(np.diff(data.pressures_GPa) > _SAME_GPA)) < 3:
         return None
     centre_GPa = data.pressures_GPa[(len(data.tm_K) - 1) // 2]
-    fit, n_parameters = (fit_kechin, 4) if n_pressures > 3 and _has_maximum(data) else (fit_curve, 3)
+    fit, n_parameters = (fit_kechin, 4) if n_pressures > 3 and _has_maximum(data) else (fit_simon, 3)
     pressures_GPa, tm_K, errors_K, _ = data
     if errors_K is None and len(tm_K) == n_parameters:
         # The curve passes through every point, so only a form with a parameter less shows any scatter.
@@ -116,7 +121,11 @@ def curve_of(data: Data, p0_GPa: float | None) -> Curve | None:
 
 
 def errors_at_K(pressures_GPa: Floats, data: Data, curve: Curve) -> Floats:
-    """Return the curve's standard errors. Nothing tests its form beyond the points, so bending counts."""
+    """Return the curve's standard errors, shape (n_pressures,).
+
+    They include the error that all points share. Beyond the points nothing tests the curve's form, so there
+    they also include its distance from its last tangent.
+    """
     tm_K = curve.temperatures_K(pressures_GPa)
     ends_GPa = pressures_GPa.clip(*data.pressures_GPa[[0, -1]])
     tangents_K = curve.temperatures_K(ends_GPa) + curve.slopes_K_per_GPa(ends_GPa) * (
@@ -146,6 +155,7 @@ def _has_maximum(data: Data) -> bool:
 
 
 def record_at(pressure_GPa: float, data: Data, curve: Curve | None) -> CurvePoint:
+    """Return the record at one pressure: a melting point with its error, or the reason to withhold it."""
     low, high = map(float, data.pressures_GPa[[0, -1]])
     outside = not low - _SAME_GPA <= pressure_GPa <= high + _SAME_GPA
     record = CurvePoint(
@@ -180,9 +190,9 @@ def record_at(pressure_GPa: float, data: Data, curve: Curve | None) -> CurvePoin
     (tm_K,) = curve.temperatures_K(at_GPa)
     (error_K,) = errors_at_K(at_GPa, data, curve)
     if not error_K < _LARGEST_ERROR * tm_K:
-        record.withheld_reason = f"extrapolating from {low:g} to {high:g} GPa leaves the temperature open"
-        if not outside:
-            record.withheld_reason = "the points leave the temperature open"
+        record.withheld_reason = f"the error is over {_LARGEST_ERROR:.0%} of the temperature" + (
+            f", as the points only span {low:g} to {high:g} GPa" * outside
+        )
     else:
         record.tm_K = round(float(tm_K), 2)
         record.tm_error_K = round(float(error_K), 2)
@@ -191,7 +201,9 @@ def record_at(pressure_GPa: float, data: Data, curve: Curve | None) -> CurvePoin
 
 def _warnings(record: CurvePoint, curve: Curve) -> Iterator[str]:
     if record.extrapolated:
-        yield "extrapolating: the points span {:g} to {:g} GPa".format(*record.pressure_range_GPa)
+        yield "this is an extrapolation, as the points span {:g} to {:g} GPa".format(
+            *record.pressure_range_GPa
+        )
     if record.chi_squared is None and not curve.freedoms:
         yield "so few points without errors give only a rough error; give each a tm_error_K"
     if not record.parameters_fixed:
@@ -201,23 +213,25 @@ def _warnings(record: CurvePoint, curve: Curve) -> Iterator[str]:
 
 
 def plot_curve(path: Path, data: Data, curve: Curve | None, records: Sequence[CurvePoint]) -> None:
+    """Draw the points, the curve with a band of one standard error, and the records' values."""
     from libsigio.figures import new_figure
 
     given = [record for record in records if record.tm_K]
     with new_figure(path, (6, 4.5)) as figure:
         axes = figure.subplots()
-        axes.errorbar(*data[:3], fmt="o", color="black", label="coexistence")
+        axes.errorbar(*data[:3], fmt="o", color="black", label="melting points")
         if curve:
             ends_GPa = [*data.pressures_GPa, *(record.pressure_GPa for record in given)]
             pressures_GPa = np.linspace(min(ends_GPa), max(ends_GPa), 200)
             tm_K = curve.temperatures_K(pressures_GPa)
             errors_K = errors_at_K(pressures_GPa, data, curve)
-            axes.plot(pressures_GPa, tm_K, label="Kechin" if curve.is_kechin else "Simon–Glatzel")
-            axes.fill_between(pressures_GPa, tm_K - errors_K, tm_K + errors_K, alpha=0.2, lw=0)
-        for record in given:
-            label = (
-                f"{record.tm_K:.0f} K at {record.pressure_GPa:g} GPa" + ", extrapolated" * record.extrapolated
+            axes.plot(pressures_GPa, tm_K, label="Kechin fit" if curve.is_kechin else "Simon–Glatzel fit")
+            axes.fill_between(
+                pressures_GPa, tm_K - errors_K, tm_K + errors_K, alpha=0.2, lw=0, label="one standard error"
             )
+        for record in given:
+            label = f"{record.tm_K:.0f} ± {record.tm_error_K:.0f} K at {record.pressure_GPa:g} GPa"
+            label += ", extrapolated" * record.extrapolated
             axes.plot(record.pressure_GPa, record.tm_K or 0, "*", ms=12, label=label)
         axes.set(xlabel="pressure (GPa)", ylabel="melting temperature (K)")
         axes.legend()

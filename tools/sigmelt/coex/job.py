@@ -9,18 +9,20 @@ from libsigio import cli
 from libsigio.formats.jsonl import to_line
 from libsigio.formats.melting_point import POINT_FILE, Point
 from libsigio.storage.files import as_text, write_bytes, writer_lock
+from sigmelt.md.crystal import Crystal
 from sigmelt.md.material import NoResult, material_at
-from sigmelt.md.setup import Crystal
-from sigmelt.md.simulation import Lab, Storage
+from sigmelt.md.simulation import Simulation, Storage
 from sigmelt.potentials.loading import load_potential, potential_identity, potential_name
 
-from . import views
+from . import output
 from .point import melting_point
 from .protocol import Plan
 
 
 @dataclass(frozen=True)
 class Job:
+    """The options of coex-run."""
+
     folder: Path
     potential: str
     engine: str
@@ -32,9 +34,11 @@ class Job:
 
     @property
     def checkpoint(self) -> Path:
+        """The file from which a stopped run resumes."""
         return self.folder / "checkpoint.h5"
 
     def run(self, stop: Event) -> Point:
+        """Return the melting point, or a point that says why there is none. It is also put in the folder."""
         crystal = self.crystal
         plan = self.plan
         asked: dict[str, Any] = {
@@ -49,23 +53,23 @@ class Job:
         # The error and the time limit only say when to stop, so a run can be taken further.
         identity = {**asked, "atoms": plan.n_atoms, "paper": plan.paper, "timestep": self.step_fs}
         calculator = load_potential(self.potential, self.engine, self.device)
-        lab = None
+        simulation = None
         found = None
         with writer_lock(self.checkpoint):
             storage = Storage(self.checkpoint, identity)
             try:
                 material = material_at(crystal.element, calculator, crystal.cell, plan.pressure_GPa)
-                with Lab(material, self.seed, storage, stop, cli.say, self.step_fs) as lab:
-                    fields, release = melting_point(lab, plan)
-                found = release.estimate
+                with Simulation(material, self.seed, storage, stop, cli.say, self.step_fs) as simulation:
+                    fields, production = melting_point(simulation, plan)
+                found = production.estimate
             except NoResult as failure:
                 fields = {"status": failure.status, "reason": failure.reason, "tm_K": None}
             asked |= {"potential": potential_name(self.potential), "pressure_GPa": plan.pressure_GPa}
             point = Point(**asked | fields, source=as_text(self.folder), history=[cli.provenance()])
             write_bytes(self.folder / POINT_FILE, to_line(point))
-            if lab:
-                views.write_trajectories(self.folder, lab)
-                views.plot(self.folder / "coexistence.png", lab, found, _headline(point))
+            if simulation:
+                output.write_trajectories(self.folder, simulation)
+                output.plot_run(self.folder / "coexistence.png", simulation, found, _headline(point))
         for line in _summary(point):
             cli.say(line)
         return point
@@ -74,7 +78,7 @@ class Job:
 def _headline(point: Point) -> str:
     subject = f"{point.lattice} {point.element} at {point.pressure_GPa:z.2f} GPa"
     if point.tm_K is None:
-        return f"{subject}: no melting point"
+        return f"{subject} has no melting point"
     return f"{subject} melts at {point.tm_K:.1f} ± {point.tm_error_K:.1f} K"
 
 
@@ -87,8 +91,9 @@ def _summary(point: Point) -> list[str]:
         )
     if point.latent_heat_eV_per_atom is not None:
         lines.append(
-            f"latent heat {point.latent_heat_eV_per_atom:.4f} ± {point.latent_heat_error_eV_per_atom:.4f}"
-            f" eV/atom; {point.solid_volume_A3_per_atom:.3f} to {point.liquid_volume_A3_per_atom:.3f}"
-            f" Å³/atom; anisotropy {point.anisotropy_GPa:.3f} GPa"
+            f"the latent heat is {point.latent_heat_eV_per_atom:.4f} ±"
+            f" {point.latent_heat_error_eV_per_atom:.4f} eV/atom, and the volume goes from"
+            f" {point.solid_volume_A3_per_atom:.3f} to {point.liquid_volume_A3_per_atom:.3f} Å³/atom;"
+            f" the pressures along x, y and z differ by {point.anisotropy_GPa:.3f} GPa"
         )
     return [*lines, *(f"warning: {warning}" for warning in point.warnings)]

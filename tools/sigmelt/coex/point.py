@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from sigmelt.md.simulation import Lab
+from sigmelt.md.simulation import Simulation
 
-from .properties import jump_at
-from .protocol import Plan, Release, coexist
-from .scouting import survey
+from .latent_heat import melting_at
+from .pilot import pilot_run
+from .protocol import Plan, Production, coexist
 
 # Cells of 1000 atoms have melted up to 1.8% from large ones, and by about 1% in RMS. That falls as 1/N, and
 # from this size on it has not been seen beside the statistical error.
-_SIZE_ERROR_ATOMS, _BULK_ATOMS = 15, 3000
+_SIZE_ERROR_ATOMS = 15
+_BULK_ATOMS = 3000
 
 
 def size_error_K(tm_K: float, n_atoms: int) -> float:
@@ -20,18 +21,18 @@ def size_error_K(tm_K: float, n_atoms: int) -> float:
     return tm_K * _SIZE_ERROR_ATOMS * max(1 / n_atoms - 1 / _BULK_ATOMS, 0)
 
 
-def melting_point(lab: Lab, plan: Plan) -> tuple[dict[str, Any], Release]:
-    """Raises NoResult where there is none."""
-    scouted = survey(lab, plan.pressure_GPa)
-    release = coexist(lab, plan, scouted)
-    found = release.estimate
-    kept = release.kept
-    block_ps = lab.block_fs / 1000
+def melting_point(simulation: Simulation, plan: Plan) -> tuple[dict[str, Any], Production]:
+    """Return the measured fields of `melting-point/1` and the runs behind them, or raise NoResult."""
+    pilot = pilot_run(simulation, plan.pressure_GPa)
+    production = coexist(simulation, plan, pilot)
+    found = production.estimate
+    kept = production.kept
+    block_ps = simulation.block_fs / 1000
     pressures_GPa = kept.pressures_GPa.mean(axis=0)
-    n_atoms = len(release.legs[0].start)
+    n_atoms = len(production.stages[0].start)
     # The liquid has the pressure that is normal to the interfaces, and that one sets the melting point.
     pressure_GPa = float(pressures_GPa[2])
-    warnings = [release.warning] if release.warning else []
+    warnings = [production.warning] if production.warning else []
     fields = {
         "tm_K": round(found.tm_K, 2),
         "tm_error_K": round(float(np.hypot(found.error_K, size_error_K(found.tm_K, n_atoms))), 2),
@@ -41,23 +42,23 @@ def melting_point(lab: Lab, plan: Plan) -> tuple[dict[str, Any], Release]:
         "pressures_GPa": pressures_GPa.round(4).tolist(),
         "anisotropy_GPa": round(float(np.ptp(pressures_GPa)), 4),
         "side_temperatures_K": np.round(found.sides_K, 2).tolist(),
-        "solid_fraction": round(float(kept.solid.mean()), 3),
-        "foreign_fraction": round(float(kept.foreign.mean()), 3),
-        "timestep_fs": round(lab.block_fs / lab.steps_of(scouted.step_fs), 3),
-        "drift_meV_per_atom_per_ps": round(float(1000 * kept.gain_eV.mean() / block_ps), 4),
+        "solid_fraction": round(float(kept.solid_fraction.mean()), 3),
+        "foreign_fraction": round(float(kept.foreign_fraction.mean()), 3),
+        "timestep_fs": round(simulation.block_fs / simulation.steps_of(pilot.step_fs), 3),
+        "drift_meV_per_atom_per_ps": round(float(1000 * kept.drift_eV.mean() / block_ps), 4),
         "relaxation_ps": round(found.relaxation * block_ps, 2) or None,
-        "duration_ps": round(len(release.legs[0].blocks) * block_ps, 2),
+        "duration_ps": round(len(production.stages[0].blocks) * block_ps, 2),
         "discarded_ps": round(found.discarded * block_ps, 2),
         "warnings": warnings,
     }
-    if jump := jump_at(lab, scouted, found.tm_K, pressure_GPa, n_atoms):
+    if melting := melting_at(simulation, pilot, found.tm_K, pressure_GPa, n_atoms):
         fields |= {
-            "solid_volume_A3_per_atom": round(jump.solid_A3, 5),
-            "liquid_volume_A3_per_atom": round(jump.liquid_A3, 5),
-            "latent_heat_eV_per_atom": round(jump.latent_eV, 5),
-            "latent_heat_error_eV_per_atom": round(jump.latent_error_eV, 5),
-            "slope_K_per_GPa": round(jump.slope_K_per_GPa(found.tm_K), 3),
+            "solid_volume_A3_per_atom": round(melting.solid_A3, 5),
+            "liquid_volume_A3_per_atom": round(melting.liquid_A3, 5),
+            "latent_heat_eV_per_atom": round(melting.latent_eV, 5),
+            "latent_heat_error_eV_per_atom": round(melting.latent_error_eV, 5),
+            "slope_K_per_GPa": round(melting.slope_K_per_GPa(found.tm_K), 3),
         }
     else:
         warnings.append("a phase did not last on its own, so there are no volumes and no latent heat")
-    return fields, release
+    return fields, production

@@ -1,4 +1,9 @@
-"""The coexistence protocol: build two cells of solid and liquid, release them, and wait."""
+"""Solid-liquid coexistence: build a hot and a cold two-phase cell, equilibrate them, and run NPH or NVE.
+
+A cell whose temperature is off the melting point melts or freezes, and the latent heat brings it back. The
+two-phase cell, and all of --paper, follow Appendix E of "Learning and retrieval for warm-starting
+charge-self-consistent DFT+DMFT". docs/melting-methods.md has the steps.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,28 +13,40 @@ from typing import NamedTuple
 import numpy as np
 
 from libsigio.units import GPA_EV_PER_A3, Floats
+from sigmelt.md.barostat import Barostat
 from sigmelt.md.cells import Cell, supercell
-from sigmelt.md.dynamics import Conditions, Piston, State
+from sigmelt.md.dynamics import Conditions, State
 from sigmelt.md.material import NoResult
-from sigmelt.md.phases import WHOLE, has_changed, melted, structure_changed
-from sigmelt.md.simulation import Block, Lab, Leg, columns
+from sigmelt.md.phases import SOLID_ABOVE, has_transformed, melt, structure_changed
+from sigmelt.md.simulation import Block, Simulation, Stage, columns
 
 from .estimate import Estimate, estimate, short_estimate
-from .scouting import Survey
+from .pilot import Pilot
 
-ELONGATION = 3.0
-# The solid's share at the start. Given the same enthalpy, the side with more solid is the hotter.
-SIDES = {"hot": 0.62, "cold": 0.44}
+# The cell's length, normal to the interfaces, over its width.
+_ELONGATION = 3.0
+# The solid fraction at the start. At one enthalpy, these are about 2.5% too hot and too cold.
+_SIDES = {"hot": 0.62, "cold": 0.44}
 _ATTEMPTS = 6
-# The bath's relative change of temperature per change of the solid's share.
-_STEERING = 1.5
-# A phase is gone past the first; past the second on average, its two faces feel each other.
-_LEAST_SHARE, _LEAST_MEAN_SHARE = 0.1, 0.27
+# Factors on the guess: to start melting one half, and for a new attempt if the solid melted or transformed.
+_SUPERHEATED = 1.6
+_AFTER_MELTING = 0.85
+_AFTER_TRANSFORMING = 1.03
+# The thermostat's relative change of temperature per change of the solid fraction.
+_FEEDBACK_GAIN = 1.5
+# Equilibration ends when the solid fraction is steady, and this near to the one that is aimed for.
+_FRACTION_TOLERANCE = 0.04
+# A phase is gone past the first; past the second on average, its two interfaces feel each other.
+_LEAST_FRACTION = 0.1
+_LEAST_MEAN_FRACTION = 0.27
+# The blocks for which the two sides take turns.
 _ROUND = 10
 # A thin slab can pass through another structure and come back, in up to so many blocks.
 _LASTING = 60
 _MOST_MEAN_FOREIGN = 0.2
 _CHANGED = "the solid changed its structure"
+# The statistical error over the temperature, unless the plan names one.
+_DEFAULT_ERROR = 0.003
 PAPER_STEP_FS = 0.5
 _PAPER_THERMALISATION_PS = 8
 _PAPER_RUN_PS = 25
@@ -38,6 +55,8 @@ _PAPER_AVERAGE_PS = 5
 
 @dataclass(frozen=True)
 class Plan:
+    """What to simulate, and when to stop. `constant_volume` is NVE in place of NPH."""
+
     pressure_GPa: float
     n_atoms: int
     constant_volume: bool = False
@@ -47,17 +66,20 @@ class Plan:
     max_ps: float = 5000.0
 
 
-class Release(NamedTuple):
-    legs: list[Leg]
+class Production(NamedTuple):
+    """The production runs, which have no thermostat, and the melting point from them."""
+
+    stages: list[Stage]
     estimate: Estimate
     warning: str | None = None
 
     @property
     def kept(self) -> Block:
-        return columns([block for leg in self.legs for block in leg.blocks[self.estimate.discarded :]])
+        """The columns of all blocks that are averaged."""
+        return columns([block for stage in self.stages for block in stage.blocks[self.estimate.discarded :]])
 
 
-class _Lost(Exception):
+class _PhaseLost(Exception):
     """A phase vanished or changed, and this temperature should do better."""
 
     def __init__(self, what: str, better_K: float) -> None:
@@ -65,15 +87,16 @@ class _Lost(Exception):
         self.better_K = better_K
 
 
-def coexist(lab: Lab, plan: Plan, survey: Survey) -> Release:
-    guess_K = survey.guess_K
+def coexist(simulation: Simulation, plan: Plan, pilot: Pilot) -> Production:
+    """Return converged runs of both phases, starting again where one is lost. Or raise NoResult."""
+    guess_K = pilot.guess_K
     losses = list[str]()
     for number in range(1, _ATTEMPTS + 1):
         after = f"{losses[-1]}; " if losses else ""
-        lab.announce(f"{after}building the two phases at {guess_K:.0f} K")
+        simulation.announce(f"{after}building the two phases at {guess_K:.0f} K")
         try:
-            return _Attempt(lab, plan, survey, number, guess_K).run()
-        except _Lost as lost:
+            return _Attempt(simulation, plan, pilot, number, guess_K).run()
+        except _PhaseLost as lost:
             losses.append(lost.what)
             guess_K = lost.better_K
         # Once or twice can be the chance of a thin slab.
@@ -85,162 +108,182 @@ def coexist(lab: Lab, plan: Plan, survey: Survey) -> Release:
 
 @dataclass(frozen=True)
 class _Attempt:
-    lab: Lab
+    simulation: Simulation
     plan: Plan
-    survey: Survey
+    pilot: Pilot
     number: int
     guess_K: float
 
-    def run(self) -> Release:
+    def run(self) -> Production:
         solid = self._solid()
-        sides = {"single": 0.5} if self.plan.paper else SIDES
-        legs = [self._leg(f"{side} steering", self._two_phases(solid, side, sides[side])) for side in sides]
-        self._steer(legs, list(sides.values()))
-        starts, conditions = self._levelled(legs)
-        legs = [self._leg(f"{side} release", start) for side, start in zip(sides, starts, strict=True)]
-        self.lab.announce(f"released {len(solid.cell)} atoms, with a step of {self.survey.step_fs:.2g} fs")
-        return self._as_the_paper(legs[0], conditions) if self.plan.paper else self._wait(legs, conditions)
+        sides = {"single": 0.5} if self.plan.paper else _SIDES
+        stages = [
+            self._stage(f"{side} steering", self._two_phases(solid, side, sides[side])) for side in sides
+        ]
+        self._equilibrate(stages, list(sides.values()))
+        starts, conditions = self._common_enthalpy(stages)
+        stages = [self._stage(f"{side} release", start) for side, start in zip(sides, starts, strict=True)]
+        self.simulation.announce(
+            f"running {len(solid.cell)} atoms with no thermostat, in steps of {self.pilot.step_fs:.2g} fs"
+        )
+        return (
+            self._as_the_paper(stages[0], conditions)
+            if self.plan.paper
+            else self._until_converged(stages, conditions)
+        )
 
-    def _leg(self, stage: str, start: State | Cell) -> Leg:
-        return self.lab.leg(f"{stage} {self.number}", start)
+    def _stage(self, stage: str, start: State | Cell) -> Stage:
+        return self.simulation.stage(f"{stage} {self.number}", start)
 
     def _blocks(self, duration_ps: float) -> int:
-        return max(1, round(1000 * duration_ps / self.lab.block_fs))
+        return max(1, round(1000 * duration_ps / self.simulation.block_fs))
 
     def _at(self, temperature_K: float) -> Conditions:
-        return Conditions(temperature_K, Piston.LENGTHS, self.plan.pressure_GPa, step_fs=self.survey.step_fs)
+        return Conditions(
+            temperature_K, Barostat.ANISOTROPIC, self.plan.pressure_GPa, step_fs=self.pilot.step_fs
+        )
 
     def _solid(self) -> State:
         # The static crystal decides the repeats, so that they are the same for every seed.
-        cell = supercell(self.lab.material.crystal, self.plan.n_atoms, ELONGATION)
-        leg = self._leg("solid", cell.stretched(self.survey.crystal.spacing_A / cell.spacing_A))
-        solid = leg.run(
+        cell = supercell(self.simulation.material.crystal, self.plan.n_atoms, _ELONGATION)
+        stage = self._stage("solid", cell.stretched(self.pilot.crystal.spacing_A / cell.spacing_A))
+        solid = stage.run(
             self._at(self.guess_K), self._blocks(_PAPER_THERMALISATION_PS) if self.plan.paper else 8
         )
-        if solid.solid[-1] < WHOLE:
-            raise _Lost("the solid vanished", 0.85 * self.guess_K)
-        if has_changed(leg.blocks):
-            raise _Lost(_CHANGED, 1.03 * self.guess_K)
-        return leg.state
+        if solid.solid_fraction[-1] < SOLID_ABOVE:
+            raise _PhaseLost("the solid vanished", _AFTER_MELTING * self.guess_K)
+        if has_transformed(stage.blocks):
+            raise _PhaseLost(_CHANGED, _AFTER_TRANSFORMING * self.guess_K)
+        return stage.state
 
-    def _two_phases(self, solid: State, side: str, share: float) -> State:
+    def _two_phases(self, solid: State, side: str, fraction: float) -> State:
         """Freeze the lower part, give the rest the liquid's volume, melt it and cool it again."""
         vectors_A = solid.cell.vectors_A.copy()
-        positions_A = solid.cell.fractions @ vectors_A
-        face_A = share * vectors_A[2, 2]
+        positions_A = solid.cell.wrapped_A
+        interface_A = fraction * vectors_A[2, 2]
         for heights_A in (positions_A[:, 2], vectors_A[2:, 2]):
-            heights_A += np.maximum(heights_A - face_A, 0) * (self.survey.expansion - 1)
-        frozen = np.flatnonzero(positions_A[:, 2] < face_A)
+            heights_A += np.maximum(heights_A - interface_A, 0) * (self.pilot.expansion - 1)
+        frozen = np.flatnonzero(positions_A[:, 2] < interface_A)
         start = Cell(vectors_A, positions_A)
         name = f"{side} melt {self.number}"
-        hot, _ = melted(
-            self.lab, name, replace(solid, cell=start), Conditions(1.6 * self.guess_K, frozen=frozen)
+        hot, _ = melt(
+            self.simulation,
+            name,
+            replace(solid, cell=start),
+            Conditions(_SUPERHEATED * self.guess_K, frozen=frozen),
         )
-        leg = self._leg(f"{side} cooling", hot)
-        leg.run(Conditions(self.guess_K, frozen=frozen), 3)
-        return replace(leg.state, strain_rates=np.zeros(3))
+        stage = self._stage(f"{side} cooling", hot)
+        stage.run(Conditions(self.guess_K, frozen=frozen), 3)
+        return replace(stage.state, strain_rates=np.zeros(3))
 
-    def _steer(self, legs: list[Leg], shares: list[float]) -> None:
-        """A bath that warms as the solid grows comes to rest at the melting point, whatever the guess."""
+    def _equilibrate(self, stages: list[Stage], fractions: list[float]) -> None:
+        """Run NPT with feedback: a thermostat that warms as the solid grows settles at the melting point."""
         # The longer the cell, the longer its interfaces take to move its temperature.
-        cell = legs[0].start
+        cell = stages[0].start
         window = max(_ROUND, round(cell.extents_A[2] / cell.spacing_A / 4))
         centre_K = self.guess_K
         due = 4 * window
         for done in range(1, 20 * window):
-            for leg, share in zip(legs, shares, strict=True):
-                excess = leg.blocks[-1].solid - share if leg.blocks else 0
-                leg.advance(self._at(centre_K * np.exp(_STEERING * excess)))
-                self._check(leg)
+            for stage, fraction in zip(stages, fractions, strict=True):
+                excess = stage.blocks[-1].solid_fraction - fraction if stage.blocks else 0
+                stage.advance(self._at(centre_K * np.exp(_FEEDBACK_GAIN * excess)))
+                self._check(stage)
             if done == due:
-                solid = np.mean([columns(leg.blocks[-2 * window :]).solid for leg in legs], axis=0)
-                before, now = solid.reshape(2, -1).mean(axis=1) - np.mean(shares)
+                solid = np.mean(
+                    [columns(stage.blocks[-2 * window :]).solid_fraction for stage in stages], axis=0
+                )
+                before, now = solid.reshape(2, -1).mean(axis=1) - np.mean(fractions)
                 due += window
                 if abs(now - before) > 0.003 + 0.5 / len(cell) ** 0.5:
                     continue
-                if abs(now) < 0.04:
+                if abs(now) < _FRACTION_TOLERANCE:
                     return
-                centre_K = centre_K * np.exp(_STEERING * now)
-                due = due + 3 * window
+                centre_K *= np.exp(_FEEDBACK_GAIN * now)
+                due += 3 * window
 
-    def _check(self, leg: Leg) -> None:
-        if not _LEAST_SHARE < leg.blocks[-1].solid < 1 - _LEAST_SHARE:
-            raise self._lost([leg])
-        if len(leg.blocks) >= _LASTING and has_changed(leg.blocks, _LASTING):
-            raise _Lost(_CHANGED, float(columns(leg.blocks[-_LASTING:]).temperature_K.mean()))
+    def _check(self, stage: Stage) -> None:
+        if not _LEAST_FRACTION < stage.blocks[-1].solid_fraction < 1 - _LEAST_FRACTION:
+            raise self._lost([stage])
+        if len(stage.blocks) >= _LASTING and has_transformed(stage.blocks, _LASTING):
+            raise _PhaseLost(_CHANGED, float(columns(stage.blocks[-_LASTING:]).temperature_K.mean()))
 
-    def _lost(self, legs: list[Leg]) -> _Lost:
-        recent = columns([block for leg in legs for block in leg.blocks[-5:]])
-        phase = "solid" if recent.solid.mean() < 0.5 else "liquid"
-        return _Lost(f"the {phase} vanished", float(recent.temperature_K.mean()))
+    def _lost(self, stages: list[Stage]) -> _PhaseLost:
+        recent = columns([block for stage in stages for block in stage.blocks[-5:]])
+        phase = "solid" if recent.solid_fraction.mean() < 0.5 else "liquid"
+        return _PhaseLost(f"the {phase} vanished", float(recent.temperature_K.mean()))
 
-    def _levelled(self, legs: list[Leg]) -> tuple[list[State], Conditions]:
+    def _common_enthalpy(self, stages: list[Stage]) -> tuple[list[State], Conditions]:
         """Give the sides one enthalpy, or one energy and cell, so that they relax to the same state."""
-        recent = columns([block for leg in legs for block in leg.blocks[-2 * _ROUND :]])
+        recent = columns([block for stage in stages for block in stage.blocks[-2 * _ROUND :]])
         enthalpy_eV = float(recent.conserved_eV.mean())
-        conditions = replace(self._at(0), temperature_K=None, held_eV_per_atom=enthalpy_eV)
+        conditions = replace(self._at(0), temperature_K=None, conserved_eV_per_atom=enthalpy_eV)
         if not self.plan.constant_volume:
-            return [leg.state for leg in legs], conditions
+            return [stage.state for stage in stages], conditions
         extents_A = recent.extents_A.mean(axis=0)
-        starts = [
-            replace(leg.state, cell=leg.state.cell.stretched(extents_A / leg.state.cell.extents_A))
-            for leg in legs
-        ]
+        starts = [stage.state.with_extents(extents_A) for stage in stages]
         work_eV = self.plan.pressure_GPa * GPA_EV_PER_A3 * recent.volume_A3.mean()
-        return starts, replace(conditions, piston=Piston.FIXED, held_eV_per_atom=enthalpy_eV - work_eV)
+        return starts, replace(
+            conditions, barostat=Barostat.NONE, conserved_eV_per_atom=enthalpy_eV - work_eV
+        )
 
-    def _rounds(self, legs: list[Leg], conditions: Conditions) -> Iterator[Floats]:
+    def _rounds(self, stages: list[Stage], conditions: Conditions) -> Iterator[Floats]:
         """Yield the temperatures so far, shape (n_sides, n_blocks), after every few blocks."""
-        temperatures_K = np.empty((len(legs), 0))
+        temperatures_K = np.empty((len(stages), 0))
         while True:
-            for leg in legs:
+            for stage in stages:
                 for _ in range(_ROUND):
-                    leg.advance(conditions, keep=_is_shown(len(leg.blocks)))
-                    self._check(leg)
-            new_K = [columns(leg.blocks[-_ROUND:]).temperature_K for leg in legs]
+                    stage.advance(conditions, keep=_is_shown(len(stage.blocks)))
+                    self._check(stage)
+            new_K = [columns(stage.blocks[-_ROUND:]).temperature_K for stage in stages]
             yield (temperatures_K := np.hstack([temperatures_K, new_K]))
 
-    def _wait(self, legs: list[Leg], conditions: Conditions) -> Release:
-        rounds = self._rounds(legs, conditions)
+    def _until_converged(self, stages: list[Stage], conditions: Conditions) -> Production:
+        """Return the runs once they have converged and have the error asked for, or the time is up."""
+        rounds = self._rounds(stages, conditions)
         due = 4 * _ROUND
         for done in count(_ROUND, _ROUND):
             temperatures_K = next(rounds)
             over = done >= self._blocks(self.plan.max_ps)
             if done < due:
                 continue
-            found = estimate(temperatures_K, len(legs[0].start))
+            found = estimate(temperatures_K, len(stages[0].start))
             due = min(int(1.02 * done), self._blocks(self.plan.max_ps))
-            release = Release(legs, found)
-            wanted_K = self.plan.error_K or 0.003 * found.tm_K
-            if done >= 100 and abs(release.kept.solid.mean() - 0.5) > 0.5 - _LEAST_MEAN_SHARE:
-                raise self._lost(legs)
-            time = f"{done * self.lab.block_fs / 1000:.0f} ps"
-            if not found.doubt and release.kept.foreign.mean() > _MOST_MEAN_FOREIGN:
-                raise _Lost(_CHANGED, found.tm_K)
-            if not found.doubt and found.error_K <= wanted_K:
-                return release
-            if over and found.doubt:
-                raise NoResult("not_converged", f"after {time} {found.doubt}; raise --max-time to go on")
+            production = Production(stages, found)
+            wanted_K = self.plan.error_K or _DEFAULT_ERROR * found.tm_K
+            if done >= 100 and abs(production.kept.solid_fraction.mean() - 0.5) > 0.5 - _LEAST_MEAN_FRACTION:
+                raise self._lost(stages)
+            time = f"{done * self.simulation.block_fs / 1000:.0f} ps"
+            if not found.unconverged and production.kept.foreign_fraction.mean() > _MOST_MEAN_FOREIGN:
+                raise _PhaseLost(_CHANGED, found.tm_K)
+            if not found.unconverged and found.error_K <= wanted_K:
+                return production
+            if over and found.unconverged:
+                raise NoResult(
+                    "not_converged", f"after {time} {found.unconverged}; raise --max-time to go on"
+                )
             if over:
-                return release._replace(
+                return production._replace(
                     warning=f"the statistical error is above {wanted_K:.3g} K, as --max-time ran out"
                 )
             left = min(found.blocks_needed(done, wanted_K), self._blocks(self.plan.max_ps)) - done
-            state = f"{time}: {found.tm_K:.0f} ± {found.error_K:.0f} K" + (
-                f", but {found.doubt}" if found.doubt else ""
-            )
-            self.lab.report(state, 2 * left, len(legs[0].start))
+            state = f"after {time} the mean is {found.tm_K:.0f} ± {found.error_K:.0f} K"
+            state += f", but {found.unconverged}" if found.unconverged else ""
+            self.simulation.report(state, 2 * left, len(stages[0].start))
         raise AssertionError
 
-    def _as_the_paper(self, leg: Leg, conditions: Conditions) -> Release:
+    def _as_the_paper(self, stage: Stage, conditions: Conditions) -> Production:
         total = self._blocks(_PAPER_RUN_PS)
         averaged = self._blocks(_PAPER_AVERAGE_PS)
         for done in range(total):
-            leg.advance(conditions, keep=_is_shown(done))
-            self._check(leg)
-            conditions = replace(conditions, held_eV_per_atom=None)
-            self.lab.report(f"{done * self.lab.block_fs / 1000:.0f} ps", total - done, len(leg.start))
-        return Release([leg], short_estimate(columns(leg.blocks).temperature_K, averaged, len(leg.start)))
+            stage.advance(conditions, keep=_is_shown(done))
+            self._check(stage)
+            conditions = replace(conditions, conserved_eV_per_atom=None)
+            self.simulation.report(
+                f"{done * self.simulation.block_fs / 1000:.0f} ps are done", total - done, len(stage.start)
+            )
+        return Production(
+            [stage], short_estimate(columns(stage.blocks).temperature_K, averaged, len(stage.start))
+        )
 
 
 def _is_shown(done: int) -> bool:

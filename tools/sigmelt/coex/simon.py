@@ -1,6 +1,7 @@
-"""The Simon-Glatzel curve, T = T0 (1 + (P − P0) / a)^(1/c), fitted to melting points.
+"""The Simon-Glatzel melting curve, T = T0 (1 + (P − P0) / a)^(1/c), fitted by weighted least squares.
 
-Kechin's curve is that times exp(−d (P − P0)), which can have a maximum.
+Simon and Glatzel, Z. Anorg. Allg. Chem. 178, 309. Kechin's equation is that times exp(−d (P − P0)), which can
+have a maximum.
 """
 
 from typing import NamedTuple
@@ -15,7 +16,10 @@ _EXPONENTS = 0.1, 30.0
 
 
 class Curve(NamedTuple):
-    """Held as T0, the slope s = 1 / (a c) of ln T at P0, and c. Points fix s long before they fix a or c."""
+    """A fitted curve, held as T0, the slope s = 1 / (a c) of ln T at P0, and c.
+
+    Points fix s long before they fix a or c. The methods take pressures of shape (n,), and return that shape.
+    """
 
     p0_GPa: float
     parameters: Floats  # (3,); with Kechin's d, (4,)
@@ -25,22 +29,25 @@ class Curve(NamedTuple):
 
     @property
     def is_kechin(self) -> bool:
+        """Whether the curve has Kechin's fourth parameter."""
         return len(self.parameters) == 4
 
     def temperatures_K(self, pressures_GPa: Floats) -> Floats:
-        """Zero where the curve has ended."""
+        """Return the melting points, which are zero where the curve has ended."""
         return _model(self.parameters, pressures_GPa - self.p0_GPa)[0]
 
     def errors_K(self, pressures_GPa: Floats) -> Floats:
+        """Return the standard errors that the parameters' covariance gives, to first order."""
         return self._propagated(_model(self.parameters, pressures_GPa - self.p0_GPa)[1])
 
     def slopes_K_per_GPa(self, pressures_GPa: Floats) -> Floats:
+        """Return dT/dP."""
         _, slope, c, *decay = self.parameters
         base = np.maximum(1 + c * slope * (pressures_GPa - self.p0_GPa), 1e-30)
         return np.asarray(self.temperatures_K(pressures_GPa) * (slope / base - sum(decay)))
 
     def constants(self) -> tuple[Floats, Floats]:
-        """Return T0, a, c and any d, and their errors."""
+        """Return T0 in K, a in GPa, c and any d in 1/GPa, and their standard errors."""
         t0_K, slope, c, *decay = self.parameters
         a_GPa = 1 / ((slope or 1e-30) * c)
         gradients = np.eye(len(self.parameters))
@@ -58,8 +65,11 @@ class Curve(NamedTuple):
         return np.asarray(np.sqrt(np.einsum("pi,ij,pj->p", gradients, self.covariance, gradients).clip(0)))
 
 
-def fit_curve(pressures_GPa: Floats, tm_K: Floats, errors_K: Floats | None, p0_GPa: float) -> Curve:
-    """Needs three pressures, and errors or a fourth point. Errors are widened to match the scatter."""
+def fit_simon(pressures_GPa: Floats, tm_K: Floats, errors_K: Floats | None, p0_GPa: float) -> Curve:
+    """Return Simon and Glatzel's curve through the points, with its errors widened to match their scatter.
+
+    It needs three pressures, and errors or a fourth point.
+    """
     offsets_GPa = pressures_GPa - p0_GPa
     slope, level = np.polyfit(offsets_GPa, np.log(tm_K), 1)
     # Start from a curve that reaches every point.
@@ -68,7 +78,7 @@ def fit_curve(pressures_GPa: Floats, tm_K: Floats, errors_K: Floats | None, p0_G
 
 
 def fit_kechin(pressures_GPa: Floats, tm_K: Floats, errors_K: Floats | None, p0_GPa: float) -> Curve:
-    """Needs four pressures, and errors or a fifth point."""
+    """Return Kechin's curve, the best of several starts. It needs four pressures, and errors or five."""
     offsets_GPa = pressures_GPa - p0_GPa
     starts = []
     # For a given a, ln T is linear in the other parameters.

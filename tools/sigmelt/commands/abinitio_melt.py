@@ -13,26 +13,35 @@ from sigmelt.md import options
 
 def main(
     data: Annotated[
-        Path, typer.Argument(metavar="DATA", help="A network and its audit's labels, from abinitio-next.")
+        Path,
+        typer.Argument(
+            metavar="DATA", help="Read the network and the labels in this folder from abinitio-next."
+        ),
     ],
-    workdir: Annotated[Path, typer.Option(metavar="DIR", help="For the student, its run and its audits.")],
+    workdir: Annotated[
+        Path, typer.Option(metavar="DIR", help="Keep the student, its coexistence run and its audits here.")
+    ],
     lattice: options.Lattice,
     pressure: options.Pressure,
     element: options.Element = None,
     error: Error = ERROR_PERCENT,
     coex_atoms: CoexAtoms = COEX_ATOMS,
-    plot: Annotated[Path | None, typer.Option(metavar="IMAGE", help="Draw the error budget.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="IMAGE", help="Draw the error budget in this image.")
+    ] = None,
     compare: Annotated[
-        Path | None, typer.Option(metavar="POINTS", help="Other melting points, to draw beside it.")
+        Path | None, typer.Option(metavar="POINTS", help="Draw the melting points in this file beside it.")
     ] = None,
     seed: cli.Seed = 0,
     output: cli.Output = "-",
     version: cli.Version = False,
 ) -> Exit:
-    """Melt a student of a campaign's network, and carry the result to the labels, with an error budget.
+    """Find the melting point of a campaign's labels, with an error budget.
 
-    It computes no label. Where a step gives no number, the record says why and the exit status is 1. If the
-    run is interrupted the status is 75, and the same command resumes.
+    It melts the student, an EAM fitted to the campaign's network, and corrects that to the network and then
+    to the labels by free-energy perturbation. It computes no label. Where a step gives no number, the record
+    says why and the exit status is 1. If the run is interrupted the status is 75, and the same command
+    resumes.
     """
     from libsigio.formats.jsonl import to_line
     from libsigio.formats.melting_point import read_points

@@ -23,31 +23,40 @@ def _checks(given: list[str]) -> dict[str, str]:
 
 
 def main(
-    workdir: Annotated[Path, typer.Option(metavar="DIR", help="For frames, labels and potentials.")],
-    labeller: Annotated[str, typer.Option(metavar="POTENTIAL", help="What labels the training frames.")],
+    workdir: Annotated[
+        Path, typer.Option(metavar="DIR", help="Keep the frames, labels and potentials here.")
+    ],
+    labeller: Annotated[
+        str, typer.Option(metavar="POTENTIAL", help="This calculator labels the training frames.")
+    ],
     lattice: options.Lattice,
     pressure: options.Pressure,
     element: options.Element = None,
     auditor: Annotated[
         str | None,
-        typer.Option(metavar="POTENTIAL", help="What labels the audit's.  [default: the labeller]"),
+        typer.Option(
+            metavar="POTENTIAL", help="This one labels the audit's frames. By default the labeller does."
+        ),
     ] = None,
     check: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="NAME=POTENTIAL", help="Another setup, whose shift is measured. May be repeated."
+            metavar="NAME=POTENTIAL",
+            help="Also measure the shift to this other DFT setup. It may be repeated.",
         ),
     ] = None,
     check_frames: Annotated[
-        int, typer.Option(metavar="N", min=2, max=12, help="The frames of each phase that a check labels.")
+        int, typer.Option(metavar="N", min=2, max=12, help="A check labels so many frames of each phase.")
     ] = 3,
     error: Error = ERROR_PERCENT,
     max_labels: Annotated[
-        int, typer.Option(metavar="N", min=70, max=2000, help="The most to ask for, checks aside.")
+        int, typer.Option(metavar="N", min=70, max=2000, help="Ask for at most so many labels, checks aside.")
     ] = 150,
     atoms: Annotated[
         int,
-        typer.Option(metavar="N", min=40, max=500, help="In a labelled solid; a liquid has a fifth fewer."),
+        typer.Option(
+            metavar="N", min=40, max=500, help="A labelled solid has about so many atoms, a liquid 20% fewer."
+        ),
     ] = 48,
     coex_atoms: CoexAtoms = COEX_ATOMS,
     seed: cli.Seed = 0,

@@ -18,28 +18,39 @@ def _pressures(values: list[float]) -> list[float]:
 
 def main(
     at: Annotated[
-        list[float], typer.Option(metavar="GPA", callback=_pressures, help="Give Tm here; may be repeated.")
+        list[float],
+        typer.Option(
+            metavar="GPA",
+            callback=_pressures,
+            help="Give the melting point at this pressure, in GPa. It may be repeated.",
+        ),
     ],
     files: Annotated[
         list[str] | None,
-        typer.Argument(metavar="POINTS", help="Results or folders of coex-run, JSON or CSV; - is stdin."),
+        typer.Argument(
+            metavar="POINTS", help="Read these results or folders of coex-run, or CSV tables; - is stdin."
+        ),
     ] = None,
     p0: Annotated[
         float | None,
         typer.Option(
-            metavar="GPA", callback=check_pressure, help="The P0 of the formula; else the middle point's."
+            metavar="GPA",
+            callback=check_pressure,
+            help="Take this as the P0 of the formula. By default it is the middle point's pressure.",
         ),
     ] = None,
     pool: Annotated[
         bool, typer.Option("--pool", help="Accept points of several potentials or lattices.")
     ] = False,
-    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the points and the curve.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the points and the curve in this image.")
+    ] = None,
     output: cli.Output = "-",
     version: cli.Version = False,
 ) -> Exit:
     """Fit a Simon-Glatzel or Kechin curve to melting points, and evaluate it with its error.
 
-    Where the points leave the temperature open, it is withheld and the exit status is 1.
+    Where the points cannot fix the temperature, it is withheld and the exit status is 1.
     """
     from libsigio.formats.jsonl import to_line
     from libsigio.formats.melting_point import read_points
@@ -70,9 +81,10 @@ def main(
         for record in records:
             record.history = [cli.provenance()]
             stream.write(to_line(record))
-            error = f" ± {record.tm_error_K:.0f}" if record.tm_error_K is not None else ""
-            result = f"{record.tm_K:.0f}{error} K" if record.tm_K else f"withheld: {record.withheld_reason}"
-            cli.say(f"at {record.pressure_GPa:g} GPa, {result}")
+            result = f"withheld, because {record.withheld_reason}"
+            if record.tm_K:
+                result = f"{record.tm_K:.0f} ± {record.tm_error_K:.0f} K"
+            cli.say(f"at {record.pressure_GPa:g} GPa the melting point is {result}")
         for warning in dict.fromkeys(warning for record in records for warning in record.warnings):
             cli.say(f"warning: {warning}")
         if plot:

@@ -23,23 +23,46 @@ def main(
     potential: Potential,
     lattice: options.Lattice,
     pressure: options.Pressure,
-    workdir: Annotated[Path, typer.Option(metavar="DIR", help="For the checkpoint, trajectories and plot.")],
+    workdir: Annotated[
+        Path, typer.Option(metavar="DIR", help="Keep the checkpoint, trajectories and plot here.")
+    ],
     element: options.Element = None,
     atoms: Annotated[
-        int, typer.Option(min=_FEWEST_ATOMS, max=options.MAX_ATOMS, help="The nearest supercell is taken.")
+        int,
+        typer.Option(
+            min=_FEWEST_ATOMS,
+            max=options.MAX_ATOMS,
+            help="Simulate the supercell that is nearest to so many atoms.",
+        ),
     ] = 9216,
     error: Annotated[
         float | None,
-        typer.Option(metavar="K", callback=cli.positive, help="The statistical error; else 0.3% of Tm."),
+        typer.Option(
+            metavar="K",
+            callback=cli.positive,
+            help="Run until the statistical error is this small, in K. By default it is 0.3% of the result.",
+        ),
     ] = None,
     max_time: Annotated[
-        float, typer.Option(metavar="PS", callback=cli.positive, help="The most to run each side for.")
+        float,
+        typer.Option(
+            metavar="PS",
+            callback=cli.positive,
+            help="Run each of the hot and the cold cell for at most so many ps.",
+        ),
     ] = 5000,
     ensemble: Annotated[
-        Ensemble, typer.Option(case_sensitive=False, help="Release at constant enthalpy, or energy.")
+        Ensemble,
+        typer.Option(
+            case_sensitive=False,
+            help="Run at constant pressure and enthalpy, or at constant volume and energy.",
+        ),
     ] = Ensemble.nph,
     paper: Annotated[
-        bool, typer.Option("--paper", help="One NVE run of 25 ps at 0.5 fs, averaged over its last 5 ps.")
+        bool,
+        typer.Option(
+            "--paper", help="Do one NVE run of 25 ps in steps of 0.5 fs, and average its last 5 ps."
+        ),
     ] = False,
     timestep: options.Timestep = None,
     seed: cli.Seed = 0,
@@ -60,7 +83,7 @@ def main(
         from libsigio.storage.files import check_outputs, open_output
         from sigmelt.coex.job import Job
         from sigmelt.coex.protocol import PAPER_STEP_FS, Plan
-        from sigmelt.md.setup import chosen_crystal
+        from sigmelt.md.crystal import chosen_crystal
 
         crystal = chosen_crystal(element, lattice)
         plan = Plan(pressure or 0.0, atoms, paper or ensemble is Ensemble.nve, paper, error, max_time)

@@ -19,22 +19,34 @@ class EnergyKind(StrEnum):
 
 @reads_frames
 def main(
-    sampled: Annotated[str, typer.Option(metavar="POTENTIAL", help="The potential that made the frames.")],
-    solid: Annotated[str, typer.Argument(metavar="SOLID", help="Frames of the solid; - is stdin.")] = "-",
-    liquid: Annotated[str | None, typer.Argument(metavar="LIQUID", help="Frames of the liquid.")] = None,
+    sampled: Annotated[str, typer.Option(metavar="POTENTIAL", help="This potential sampled the frames.")],
+    solid: Annotated[
+        str, typer.Argument(metavar="SOLID", help="Read the solid's frames here; - is stdin.")
+    ] = "-",
+    liquid: Annotated[
+        str | None, typer.Argument(metavar="LIQUID", help="Read the liquid's frames here.")
+    ] = None,
     target: Annotated[
-        str | None, typer.Option(metavar="POTENTIAL", help="Else the frames' own energies are the target.")
+        str | None,
+        typer.Option(
+            metavar="POTENTIAL",
+            help="Find this potential's melting point. By default the frames' own labels are the target.",
+        ),
     ] = None,
     temperature: options.Temperature = None,
     coex: options.Coex = None,
     survey: Annotated[
         bool,
-        typer.Option("--survey", help="Split one held-out pool by k-means: a proxy, with no correction."),
+        typer.Option(
+            "--survey",
+            help="Split one file of test frames into solid-like and liquid-like ones. This corrects nothing.",
+        ),
     ] = False,
     energy_kind: Annotated[
         EnergyKind | None,
         typer.Option(
-            case_sensitive=False, help="Of frames that do not say: free includes electronic entropy."
+            case_sensitive=False,
+            help="For frames that do not say it: a free energy includes the electronic entropy.",
         ),
     ] = None,
     keys: LabelKeys = LabelKeys(),
@@ -44,7 +56,7 @@ def main(
     output: cli.Output = "-",
     version: cli.Version = False,
 ) -> Exit:
-    """Carry a melting point from the sampled potential to a target, by free-energy perturbation.
+    """Correct the sampled potential's melting point to a target's, by free-energy perturbation.
 
     Where the shift is not justified, it is withheld with the reason and the exit status is 1.
     """
@@ -62,10 +74,9 @@ def main(
     check_outputs([output], [*sources_at_risk(paths, output), sampled, target, coex])
     own = keys if survey else keys._replace(forces="none")
     keys = keys._replace(energy="none", forces="none", stress="none") if target else own
+    job = Job(paths, keys, sampled, target, engine.value, device, energy_kind)
     with open_output(output) as stream:
-        record = Job(paths, keys, sampled, target, engine.value, device, energy_kind).run(
-            temperature, coex, seed
-        )
+        record = job.run(temperature, coex, seed)
         stream.write(to_line(record))
     for line in summary(record):
         cli.say(line)

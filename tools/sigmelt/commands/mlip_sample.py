@@ -20,17 +20,25 @@ class Phase(StrEnum):
 
 def main(
     potential: Potential,
-    phase: Annotated[Phase, typer.Option(case_sensitive=False, help="Every frame is checked to be this.")],
+    phase: Annotated[
+        Phase, typer.Option(case_sensitive=False, help="Sample this phase. Every frame is checked for it.")
+    ],
     coex: options.Coex = None,
     element: options.Element = None,
     lattice: options.Lattice = None,
     temperature: options.Temperature = None,
     pressure: options.Pressure = None,
     volume: Annotated[
-        float | None, typer.Option(min=1, max=500, help="Å³ per atom, in place of a pressure.")
+        float | None,
+        typer.Option(min=1, max=500, help="Sample at this volume, in Å³ per atom, in place of a pressure."),
     ] = None,
-    atoms: Annotated[int, typer.Option(min=2, max=20_000, help="A solid takes the nearest supercell.")] = 120,
-    frames: Annotated[int, typer.Option("--frames", "-n", min=1, help="How many.")] = 100,
+    atoms: Annotated[
+        int,
+        typer.Option(
+            min=2, max=20_000, help="A frame has so many atoms; a solid takes the nearest supercell."
+        ),
+    ] = 120,
+    frames: Annotated[int, typer.Option("--frames", "-n", min=1, help="Write so many frames.")] = 100,
     timestep: options.Timestep = None,
     seed: cli.Seed = 0,
     engine: Engine = Engines.fused,
@@ -51,8 +59,8 @@ def main(
     with cli.stop_requests() as stop:
         from libsigio.formats.melting_point import read_one_point
         from libsigio.storage.files import check_outputs
+        from sigmelt.md.crystal import chosen_crystal
         from sigmelt.md.sampling import Request
-        from sigmelt.md.setup import chosen_crystal
         from sigmelt.mlip.sampler import Sampler
 
         check_outputs([output], [potential, coex, lattice])
@@ -70,9 +78,8 @@ def main(
             raise InputError(name, "it is missing", "Give a temperature and a pressure or volume, or --coex")
         request = Request(phase is Phase.liquid, temperature, pressure, atoms, frames)
         crystal = chosen_crystal(element, lattice)
-        return Sampler(potential, engine.value, device, crystal, request, volume, timestep, seed).run(
-            output, stop
-        )
+        sampler = Sampler(potential, engine.value, device, crystal, request, volume, timestep, seed)
+        return sampler.run(output, stop)
 
 
 def run() -> None:

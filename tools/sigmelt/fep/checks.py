@@ -45,7 +45,7 @@ _WITH_ENTROPY = ("free", "potential")
 
 def phase_objections(ensemble: Ensemble, record: Shift, liquid: bool) -> Iterator[str]:
     """Yield why the frames are of the wrong phase, and fill in the record's measures of order."""
-    cells = [Cell(frame.cell_A, frame.positions_A) for frame in ensemble.sampled]
+    cells = [Cell.of(frame) for frame in ensemble.sampled]
     layers = float(np.mean([layering(cell) for cell in cells]))
     shares = np.array([bond_order(cell).is_solid.mean() for cell in cells])
     record.layering = round(layers, 3)
@@ -66,9 +66,7 @@ def lattice_objections(solid: Ensemble, lattice: str | None) -> Iterator[str]:
     """Yield a reason if the solid has another lattice than the one that was melted."""
     if lattice not in _RATIOS:
         return
-    vectors = np.vstack(
-        [bond_order(Cell(frame.cell_A, frame.positions_A)).vectors for frame in solid.subsample]
-    )
+    vectors = np.vstack([bond_order(Cell.of(frame)).vectors for frame in solid.subsample])
     q4, q6 = (np.linalg.norm(vectors[:, degree], axis=1).mean() for degree in DEGREES)
     misses = {name: abs(q4 / q6 - ratio) for name, ratio in _RATIOS.items()}
     if misses[lattice] > misses[nearest := min(misses, key=misses.__getitem__)] + _RATIO_MARGIN:

@@ -1,1 +1,1 @@
-"""Cells, dynamics and phase analysis, for sampling, coexistence and audits."""
+"""Molecular dynamics: cells, integrator, thermostat, barostat and phase analysis."""

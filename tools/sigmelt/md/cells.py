@@ -9,6 +9,7 @@ from ase import Atoms
 from ase.data import atomic_numbers, covalent_radii
 from ase.geometry import cell_to_cellpar, cellpar_to_cell
 
+from libsigio.labelled import Labelled
 from libsigio.units import Floats
 
 PHASES = "solid", "liquid"
@@ -21,66 +22,87 @@ LATTICES = {
     "bcc": ([(4 / 3) ** 0.5] * 3, [[0, 0, 0], [0.5, 0.5, 0.5]]),
     "hcp": ([(8 / 3) ** 0.5, 3**0.5, 1], [[0, 0, 0], [0, 0.5, 0.5], [0.5, 1 / 6, 0.5], [0.5, 2 / 3, 0]]),
 }
+# The cost of a supercell is the spread of the logarithms of its heights, plus the first of these times the
+# relative miss of its count, plus the second if it misses at all: an exact count is worth a worse shape.
+_COUNT_WEIGHT = 1.5
+_INEXACT_COST = 0.1
+# spglib's tolerance, loose enough for a crystal whose lengths were relaxed one by one.
+_SYMMETRY_A = 0.02
 
 
 @dataclass(frozen=True)
 class Cell:
-    """The first two vectors lie in the xy plane. Positions are never wrapped, so they show diffusion."""
+    """A periodic cell whose first two vectors lie in the xy plane. Its positions are unwrapped."""
 
     vectors_A: np.ndarray  # (3, 3), rows
     positions_A: np.ndarray  # (n_atoms, 3)
+
+    @classmethod
+    def of(cls, frame: Labelled) -> Self:
+        """Return a frame's geometry."""
+        return cls(frame.cell_A, frame.positions_A)
 
     def __len__(self) -> int:
         return len(self.positions_A)
 
     @property
     def extents_A(self) -> Floats:
-        """Along x, y and z. Their product is the volume."""
+        """The lengths along x, y and z, shape (3,). Their product is the volume."""
         return self.vectors_A.diagonal()
 
     @property
     def volume_A3_per_atom(self) -> float:
+        """V/N."""
         return abs(float(np.linalg.det(self.vectors_A))) / len(self)
 
     @property
     def spacing_A(self) -> float:
+        """(V/N)^(1/3), the unit of length for whatever must hold at any density."""
         return float(self.volume_A3_per_atom ** (1 / 3))
 
     @property
     def fractions(self) -> Floats:
+        """The fractional coordinates, wrapped into [0, 1), shape (n_atoms, 3)."""
         return np.asarray(self.positions_A @ np.linalg.inv(self.vectors_A) % 1)
 
+    @property
+    def wrapped_A(self) -> Floats:
+        """The positions, wrapped into the cell, shape (n_atoms, 3)."""
+        return np.asarray(self.fractions @ self.vectors_A)
+
     def stretched(self, factors: Floats | float) -> Self:
-        """By one factor, or one each for x, y and z."""
+        """Return the cell and its atoms scaled by one factor, or by one each for x, y and z."""
         return replace(self, vectors_A=self.vectors_A * factors, positions_A=self.positions_A * factors)
 
     def atoms(self, element: str) -> Atoms:
+        """Return the cell as ASE's atoms of that element."""
         numbers = np.full(len(self), atomic_numbers[element])
         return Atoms(numbers=numbers, positions=self.positions_A, cell=self.vectors_A, pbc=True)
 
 
 def named_lattice(name: str, element: str) -> Cell:
-    """Return the lattice at about the element's ordinary density."""
+    """Return the orthorhombic cell of fcc, bcc or hcp, with bonds of twice the element's covalent radius."""
     edges, sites = LATTICES[name]
     vectors_A = np.diag(edges) * 2 * covalent_radii[atomic_numbers[element]]
     return Cell(vectors_A, np.array(sites) @ vectors_A)
 
 
-def upright(vectors_A: Floats, positions_A: Floats) -> Cell:
-    """Turn any crystal so that its first vector lies along x and its second in the xy plane."""
+def standard_cell(vectors_A: Floats, positions_A: Floats) -> Cell:
+    """Return a crystal rotated so that its first vector lies along x, and its second in the xy plane."""
     turned_A = cellpar_to_cell(cell_to_cellpar(vectors_A))
     return Cell(turned_A, Cell(vectors_A, positions_A).fractions @ turned_A)
 
 
 def supercell(crystal: Cell, n_atoms: int, elongation: float = 1.0) -> Cell:
-    """Return the supercell that comes nearest to `n_atoms`, and to a square rod of that shape along z."""
+    """Return the supercell nearest to `n_atoms` and to a square rod along z, `elongation` widths long."""
     heights = 1 / np.linalg.norm(np.linalg.inv(crystal.vectors_A), axis=0) / [1, 1, elongation]
     ideal = (n_atoms / len(crystal) * heights.prod()) ** (1 / 3) / heights
     ranges = [range(max(1, int(0.7 * n)), int(1.4 * n) + 2) for n in ideal]
     choices = np.array(list(product(*ranges)))
     misses = abs(np.log(choices.prod(axis=1) * len(crystal) / n_atoms))
-    # An exact count is worth a slightly worse shape.
-    costs = 1.5 * misses + 0.1 * (misses > 1e-9) + np.ptp(np.log(choices * heights), axis=1)
+    costs = (
+        _COUNT_WEIGHT * misses + _INEXACT_COST * (misses > 1e-9) + np.ptp(np.log(choices * heights), axis=1)
+    )
     repeats = choices[costs.argmin()]
     shifts_A = np.indices(repeats).reshape(3, -1).T @ crystal.vectors_A
     return Cell(
@@ -94,8 +116,8 @@ def equal_axes(crystal: Cell) -> np.ndarray:
 
     # A larger cell, such as the square one of hcp, hides some of the rotations.
     given: Any = crystal.vectors_A, crystal.fractions, [1] * len(crystal)
-    least: Any = spglib.standardize_cell(given, to_primitive=True, no_idealize=True, symprec=0.02)
-    found: Any = spglib.get_symmetry(least, symprec=0.02)
+    least: Any = spglib.standardize_cell(given, to_primitive=True, no_idealize=True, symprec=_SYMMETRY_A)
+    found: Any = spglib.get_symmetry(least, symprec=_SYMMETRY_A)
     turns = least[0].T @ found["rotations"] @ np.linalg.inv(least[0].T)
     mixed: np.ndarray = (turns**2).mean(axis=0) > 0.05
     return mixed

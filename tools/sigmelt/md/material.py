@@ -13,8 +13,10 @@ from sigmelt.potentials.labelling import failures_as_errors
 from .cells import Cell, supercell
 
 # The scan for the volume, in the logarithm of a length. Noble gases are far larger than their covalent radii.
-_STRIDE, _MOST_INWARD, _MOST_OUTWARD = 0.02, 40, 100
-# An atom's RMS displacement along one axis at melting, with its neighbours held, over (V/N)^(1/3).
+_STRIDE = 0.02
+_MOST_INWARD = 40
+_MOST_OUTWARD = 100
+# An atom's RMS displacement along one axis at melting, with its neighbours fixed, over (V/N)^(1/3).
 _LINDEMANN = 0.056
 
 
@@ -29,25 +31,28 @@ class NoResult(Exception):
 
 @dataclass(frozen=True)
 class Material:
+    """What `material_at` finds. It sets the time step and the first temperatures of a simulation."""
+
     element: str
     calculator: BaseCalculator
     crystal: Cell
-    # Which that bears. None if its volume was given.
+    # The static crystal's. None if its volume was given.
     pressure_GPa: float | None
-    # Angular, of an atom whose neighbours are held.
+    # The Einstein frequency: angular, of an atom whose neighbours are fixed.
     frequency_per_fs: float
-    # A first idea of the melting point, often 30% off.
+    # The melting point by Lindemann's criterion, which is often 30% off.
     lindemann_K: float
 
 
-def forget(calculator: BaseCalculator) -> None:
-    """Clear what it keeps between steps, so that a resumed run repeats an unbroken one to the last digit."""
+def reset_calculator(calculator: BaseCalculator) -> None:
+    """Clear its results and neighbour lists, so that a resumed run repeats an unbroken one exactly."""
     if isinstance(calculator, Calculator):
         calculator.reset()
 
 
-def attached(cell: Cell, element: str, calculator: BaseCalculator) -> Atoms:
-    forget(calculator)
+def atoms_with(cell: Cell, element: str, calculator: BaseCalculator) -> Atoms:
+    """Return the cell as ASE's atoms, with the calculator reset and attached."""
+    reset_calculator(calculator)
     atoms = cell.atoms(element)
     atoms.calc = calculator
     return atoms
@@ -56,7 +61,11 @@ def attached(cell: Cell, element: str, calculator: BaseCalculator) -> Atoms:
 def material_at(
     element: str, calculator: BaseCalculator, lattice: Cell, pressure_GPa: float | None
 ) -> Material:
-    """With no pressure, the lattice stays as it is."""
+    """Return the crystal with its lengths relaxed at that pressure; with no pressure, as it is.
+
+    The spring constant k is that of random displacements of Lindemann's size u. It gives the Einstein
+    frequency √(k/m) and the temperature k u² / k_B. Raises NoResult if the crystal is unstable.
+    """
     if "stress" not in calculator.implemented_properties:
         remedy = "Have the factory return ase.calculators.fd.FiniteDifferenceCalculator(it, eps_disp=None)"
         raise InputError("--potential", "the calculator gives no stress", remedy)
@@ -64,7 +73,7 @@ def material_at(
         crystal = lattice if pressure_GPa is None else _relaxed(lattice, element, calculator, pressure_GPa)
         cell = supercell(crystal, 100)
         moves_A = np.random.default_rng(0).normal(0, _LINDEMANN * cell.spacing_A, (len(cell), 3))
-        atoms = attached(Cell(cell.vectors_A, cell.positions_A + moves_A), element, calculator)
+        atoms = atoms_with(Cell(cell.vectors_A, cell.positions_A + moves_A), element, calculator)
         stiffness_eV_per_A2 = -np.vdot(atoms.get_forces(), moves_A) / np.vdot(moves_A, moves_A)
     if not stiffness_eV_per_A2 > 0:
         raise NoResult("unstable", "the potential does not hold the atoms on their sites in this crystal")
@@ -80,10 +89,10 @@ def material_at(
 
 def _relaxed(lattice: Cell, element: str, calculator: BaseCalculator, pressure_GPa: float) -> Cell:
     def excess_GPa(strains: Floats) -> Floats:
-        stress = attached(lattice.stretched(np.exp(strains)), element, calculator).get_stress()
+        stress = atoms_with(lattice.stretched(np.exp(strains)), element, calculator).get_stress()
         return np.asarray(-stress[:3] / GPA_EV_PER_A3 - pressure_GPa)
 
-    # Walk to the nearest balance: far from its data, a potential can have deeper ones that mean nothing.
+    # Walk to the nearest minimum: far from its data, a potential can have deeper ones that mean nothing.
     strains = np.zeros(3)
     before = excess_GPa(strains).mean()
     stride = _STRIDE if before > 0 else -_STRIDE
@@ -94,7 +103,7 @@ def _relaxed(lattice: Cell, element: str, calculator: BaseCalculator, pressure_G
         strains = strains + stride
         before = after
     else:
-        reason = f"the potential has no volume at which this crystal bears {pressure_GPa:g} GPa"
+        reason = f"the potential has no volume at which this crystal's pressure is {pressure_GPa:g} GPa"
         raise NoResult("unstable", reason)
     slope_GPa = (before - after) / stride
     strains += before / slope_GPa

@@ -11,6 +11,7 @@ MAX_ATOMS = 200_000
 
 
 def check_pressure(value: float | None) -> float | None:
+    """Return the option's value, or refuse one that cannot be a pressure in GPa."""
     if value is not None and not -100 <= value <= 1e5:
         raise typer.BadParameter("it must be in GPa, from -100 to 100000")
     return value
@@ -22,13 +23,31 @@ def _temperature(value: float | None) -> float | None:
     return value
 
 
-Element = Annotated[str | None, typer.Option(metavar="SYMBOL", help="Needed unless the lattice is a file.")]
-Lattice = Annotated[
-    str | None, typer.Option(metavar="NAME|FILE", help="hcp, bcc, fcc, or a file with one crystal.")
+Element = Annotated[
+    str | None,
+    typer.Option(metavar="SYMBOL", help="Simulate this element. It is needed unless the lattice is a file."),
 ]
-Pressure = Annotated[float | None, typer.Option(metavar="GPA", callback=check_pressure, help="In GPa.")]
-Temperature = Annotated[float | None, typer.Option(metavar="K", callback=_temperature, help="In kelvin.")]
-Coex = Annotated[Path | None, typer.Option(metavar="POINT", help="The result or the folder of a coex-run.")]
+Lattice = Annotated[
+    str | None,
+    typer.Option(metavar="NAME|FILE", help="The solid is hcp, bcc, fcc, or the one crystal in this file."),
+]
+Pressure = Annotated[
+    float | None,
+    typer.Option(metavar="GPA", callback=check_pressure, help="Simulate at this pressure, in GPa."),
+]
+Temperature = Annotated[
+    float | None,
+    typer.Option(metavar="K", callback=_temperature, help="The frames have this temperature, in K."),
+]
+Coex = Annotated[
+    Path | None,
+    typer.Option(metavar="POINT", help="Start from this melting point: the result or folder of a coex-run."),
+]
 Timestep = Annotated[
-    float | None, typer.Option(metavar="FS", callback=cli.positive, help="A ceiling, in fs.")
+    float | None,
+    typer.Option(
+        metavar="FS",
+        callback=cli.positive,
+        help="Use a time step of at most this many fs. By default it follows the atoms' vibrations.",
+    ),
 ]

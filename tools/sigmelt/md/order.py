@@ -1,4 +1,4 @@
-"""Telling crystal from liquid: by each atom's bond order, and by the layering of a whole cell."""
+"""Order parameters that tell crystal from liquid: each atom's Steinhardt q4 and q6, and a cell's layering."""
 
 from math import factorial
 from typing import NamedTuple
@@ -15,9 +15,14 @@ from .cells import Cell
 # A bond's weight fades between these multiples of (volume per atom)^(1/3). That takes in the 12 neighbours
 # of fcc and hcp and the 14 of bcc, and needs no knowledge of the lattice.
 _FADE = 1.25, 1.55
+# Between a liquid's 0.2 and a crystal's 1. Above the second, an atom is away from any interface.
 _SOLID_COHERENCE = 0.5
 _INTERIOR_COHERENCE = 0.8
-# fcc against hcp gives 0.82.
+# The interior counts as at least this fraction of the atoms: the last few of a melting crystal say nothing.
+_LEAST_INTERIOR = 0.15
+# In 2π / (V/N)^(1/3). The first diffraction peak of fcc, bcc and hcp lies near 1.1.
+_LARGEST_WAVE = 1.4
+# The cosine between the vectors of two sites. fcc against hcp gives 0.82.
 _SAME_STRUCTURE = 0.92
 _ORDERS = [(degree, m) for degree in (4, 6) for m in range(degree + 1)]
 # Of the real and imaginary parts of the above, those of degree 4 and of degree 6.
@@ -25,7 +30,7 @@ DEGREES = slice(0, 10), slice(10, 24)
 
 
 class Order(NamedTuple):
-    """vectors[:, DEGREES[k]] has the length of the neighbour-averaged q4 or q6 of Lechner and Dellago."""
+    """Each atom's bond order. The length of vectors[:, DEGREES[k]] is its neighbour-averaged q4 or q6."""
 
     vectors: Floats  # (n_atoms, 24)
     # How well an atom's own vector is aligned with its neighbours': 0.2 in a liquid and 1 in a crystal.
@@ -33,20 +38,24 @@ class Order(NamedTuple):
 
     @property
     def is_solid(self) -> Ints:
+        """1 for each solid-like atom and 0 for the others, shape (n_atoms,)."""
         return (self.coherence > _SOLID_COHERENCE).astype(np.int8)
 
-    def foreign_share(self, crystal: Order) -> float:
-        """Return the share of the solid's interior that has another structure or orientation."""
+    def foreign_fraction(self, crystal: Order) -> float:
+        """Return the fraction of the solid's interior that has another structure or orientation."""
         sites = np.unique(_directions(crystal.vectors).round(2), axis=0)
         likeness = (_directions(self.vectors) @ sites.T).max(axis=1)
         interior = self.coherence > _INTERIOR_COHERENCE
-        # The last few atoms of a melting crystal say nothing.
-        return float(
-            np.sum(likeness[interior] < _SAME_STRUCTURE) / max(int(interior.sum()), 0.15 * len(interior))
-        )
+        n_foreign = np.sum(likeness[interior] < _SAME_STRUCTURE)
+        return float(n_foreign / max(int(interior.sum()), _LEAST_INTERIOR * len(interior)))
 
 
 def bond_order(cell: Cell) -> Order:
+    """Return each atom's q_lm = ⟨Y_lm(bond)⟩ of degree 4 and 6, averaged over itself and its neighbours.
+
+    Steinhardt, Nelson and Ronchetti, Phys. Rev. B 28, 784 (1983); the average is that of Lechner and Dellago,
+    J. Chem. Phys. 129, 114707 (2008). The coherence is the mean cosine between neighbours' q_lm.
+    """
     inner_A, outer_A = (factor * cell.spacing_A for factor in _FADE)
     centres, others, bonds_A = find_pairs(cell.positions_A, cell.vectors_A, outer_A, half=True)
     lengths_A = np.sqrt(np.einsum("px,px->p", bonds_A, bonds_A))
@@ -68,7 +77,7 @@ def layering(cell: Cell) -> float:
 
     It is 1 for a perfect lattice, about 0.8 for a hot one, and falls as 1/√N for a liquid.
     """
-    longest = 2 * np.pi / cell.spacing_A * 1.4
+    longest = 2 * np.pi / cell.spacing_A * _LARGEST_WAVE
     limits = (longest * np.linalg.norm(cell.vectors_A, axis=1) / (2 * np.pi)).astype(int)
     hs, ks, ls = np.arange(limits[0] + 1), *(np.arange(-n, n + 1) for n in limits[1:])
     along_a, along_b, along_c = (
@@ -101,19 +110,15 @@ _POWERS = np.array([m for _, m in _ORDERS])
 def _harmonics(
     centres: Ints, others: Ints, bonds: Floats, weights: Floats, polynomials: Floats, powers: Ints, n: int
 ) -> Floats:
-    """An even harmonic is the same from both ends of a bond."""
+    """Return each atom's weighted mean Y_lm, shape (n, 24). An even one is the same from both ends."""
     sums = np.zeros((n, 2 * len(powers)))
     totals = np.full(n, 1e-12)
     for pair in range(len(centres)):
         i = centres[pair]
         j = others[pair]
-        x = bonds[pair, 0]
-        y = bonds[pair, 1]
-        z = bonds[pair, 2]
+        x, y, z = bonds[pair, 0], bonds[pair, 1], bonds[pair, 2]
         inverse = 1 / np.sqrt(x * x + y * y + z * z + 1e-12)
-        x = x * inverse
-        y = y * inverse
-        z = z * inverse
+        x, y, z = x * inverse, y * inverse, z * inverse
         real = 0.0
         imaginary = 0.0
         for k in range(len(powers)):

@@ -1,4 +1,4 @@
-"""Making one phase, and checking that it still is that phase."""
+"""Equilibrating and melting one phase, and checking that it still is that phase."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,69 +6,85 @@ from itertools import count
 
 import numpy as np
 
+from .barostat import Barostat
 from .cells import Cell, supercell
-from .dynamics import Conditions, Piston, State
+from .dynamics import Conditions, State
 from .material import NoResult
-from .simulation import Block, Lab, Leg
+from .simulation import Block, Simulation, Stage
 
-# Shares of the atoms that count as solid.
-MOLTEN, WHOLE = 0.15, 0.8
+# Solid fractions that tell a whole cell's phase.
+LIQUID_BELOW = 0.15
+SOLID_ABOVE = 0.8
+# Above this foreign fraction, the solid has become another crystal.
 _MOST_FOREIGN = 0.3
+# Blocks for the volume to follow the temperature. The barostat's time constant is four.
+_VOLUME_BLOCKS = 10
+_MOST_EQUILIBRATION_BLOCKS = 60
+# The factor on the temperature for each block of a melt. So many blocks reach ten times the first.
+_HEATING = 1.04
+_MOST_HEATING_BLOCKS = 60
+# The largest strain between two blocks, so that no two atoms are pushed into each other.
+_LARGEST_STRAIN = 0.06
 
 
-def has_changed(blocks: Sequence[Block], lasting: int = 10) -> bool:
+def has_transformed(blocks: Sequence[Block], lasting: int = 10) -> bool:
     """Tell whether the solid is no longer its crystal. A hot one shows other structures for moments."""
-    return bool(np.mean([block.foreign for block in blocks[-lasting:]]) > _MOST_FOREIGN)
+    return bool(np.mean([block.foreign_fraction for block in blocks[-lasting:]]) > _MOST_FOREIGN)
 
 
 def structure_changed(temperature_K: float) -> NoResult:
+    """Return the exception for a solid that turns into another crystal."""
     reason = f"the solid turns into another structure near {temperature_K:.0f} K"
     return NoResult("structure_changed", f"{reason}; try another lattice, or more atoms")
 
 
-def settle(leg: Leg, conditions: Conditions) -> None:
-    """Run until the temperature has reached the bath's, and then long enough for the volume to follow."""
+def equilibrate(stage: Stage, conditions: Conditions) -> None:
+    """Run until the temperature has crossed the thermostat's, and then until the volume has followed."""
     sides = set[bool]()
-    while len(sides) < 2 and len(leg.blocks) < 60:
-        sides.add(leg.advance(conditions).temperature_K > conditions.temperature_K)
-    leg.run(conditions, 10)
+    while len(sides) < 2 and len(stage.blocks) < _MOST_EQUILIBRATION_BLOCKS:
+        sides.add(stage.advance(conditions).temperature_K > conditions.temperature_K)
+    stage.run(conditions, _VOLUME_BLOCKS)
 
 
-def melted(lab: Lab, name: str, start: State, first: Conditions) -> tuple[State, float]:
-    """Heat until all that is not frozen is liquid, and no further. Also return that temperature."""
-    leg = lab.leg(name, start)
-    share = 0 if first.frozen is None else len(first.frozen) / len(start.cell)
-    for temperature_K in ((first.temperature_K or 0) * 1.04 ** np.arange(60)).tolist():
-        block = leg.advance(replace(first, temperature_K=temperature_K))
+def melt(simulation: Simulation, name: str, start: State, first: Conditions) -> tuple[State, float]:
+    """Heat until all that is not frozen is liquid. Return that state, and its temperature in K."""
+    stage = simulation.stage(name, start)
+    frozen = 0 if first.frozen is None else len(first.frozen) / len(start.cell)
+    for temperature_K in ((first.temperature_K or 0) * _HEATING ** np.arange(_MOST_HEATING_BLOCKS)).tolist():
+        block = stage.advance(replace(first, temperature_K=temperature_K))
         # A frozen face orders the layers next to it, however hot they are.
-        if len(leg.blocks) > 3 and block.solid < share + MOLTEN * (1 - share) / 2:
-            return leg.state, temperature_K
+        if len(stage.blocks) > 3 and block.solid_fraction < frozen + LIQUID_BELOW * (1 - frozen) / 2:
+            return stage.state, temperature_K
     raise NoResult("no_coexistence", f"the crystal does not melt, even at {temperature_K:.0f} K")
 
 
-def liquid_cube(lab: Lab, name: str, n_atoms: int, near_K: float) -> State:
-    """Return a hot liquid at the material's pressure or volume. In the crystal's box it would soon freeze."""
-    crystal = lab.material.crystal
-    pressure_GPa = lab.material.pressure_GPa
+def liquid_cube(simulation: Simulation, name: str, n_atoms: int, near_K: float) -> State:
+    """Return a hot liquid in a cube, at the material's pressure or volume.
+
+    `near_K` is roughly the melting point. In the crystal's own box the liquid would soon freeze.
+    """
+    crystal = simulation.material.crystal
+    pressure_GPa = simulation.material.pressure_GPa
     cell = next(c for n in count() if len(c := supercell(crystal, round(n_atoms * 1.05**n))) >= n_atoms)
     # Kept from expanding, a crystal can need five times its melting point.
-    piston = Piston.FIXED if pressure_GPa is None else Piston.VOLUME
+    barostat = Barostat.NONE if pressure_GPa is None else Barostat.ISOTROPIC
     # Far hotter than need be, a liquid nearly boils and is slow to return.
-    from_K = np.clip(1.2 * near_K, 0.4 * lab.material.lindemann_K, 0.9 * lab.material.lindemann_K)
-    first = Conditions(float(from_K), piston, pressure_GPa or 0)
-    state, hot_K = melted(lab, name, State.at_rest(cell), first)
+    from_K = np.clip(
+        1.2 * near_K, 0.4 * simulation.material.lindemann_K, 0.9 * simulation.material.lindemann_K
+    )
+    first = Conditions(float(from_K), barostat, pressure_GPa or 0)
+    state, hot_K = melt(simulation, name, State.at_rest(cell), first)
     edge_A = state.cell.spacing_A * n_atoms ** (1 / 3)
     chosen = np.sort(np.random.default_rng(0).permutation(len(cell))[:n_atoms])
     state = State(
         Cell(state.cell.vectors_A, state.cell.positions_A[chosen]), state.momenta[chosen], np.zeros(3)
     )
-    # In small steps, so that no two atoms are pushed into each other.
     strains = np.log(edge_A / state.cell.extents_A)
-    steps = int(abs(strains).max() / 0.06) + 1
+    steps = int(abs(strains).max() / _LARGEST_STRAIN) + 1
     for step in range(steps):
-        leg = lab.leg(
+        stage = simulation.stage(
             f"{name}, shaping {step}", replace(state, cell=state.cell.stretched(np.exp(strains / steps)))
         )
-        leg.advance(Conditions(hot_K))
-        state = leg.state
+        stage.advance(Conditions(hot_K))
+        state = stage.state
     return state

@@ -1,8 +1,8 @@
-"""Independent frames of one phase, at a fixed volume."""
+"""Decorrelated NVT frames of one phase."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,25 +10,33 @@ import numpy as np
 from libsigio.units import Floats
 from sigmelt.numerics.series import statistical_inefficiency
 
+from .barostat import Barostat
 from .cells import FEWEST_LIQUID_ATOMS, Cell, equal_axes, supercell
-from .dynamics import Conditions, Piston, State
+from .dynamics import Conditions, State
 from .material import NoResult
-from .phases import MOLTEN, WHOLE, has_changed, liquid_cube, settle, structure_changed
-from .simulation import Block, Lab, Leg, columns
+from .phases import LIQUID_BELOW, SOLID_ABOVE, equilibrate, has_transformed, liquid_cube, structure_changed
+from .simulation import Block, Simulation, Stage, columns
 
-_SETTLING = 10
-_MEASURED = 60
-_PILOT = 30
+# In blocks: the NPT run that gives the mean cell, then equilibration at that cell, then the run that gives a
+# first autocorrelation time.
+_NPT_BLOCKS = 60
+_EQUILIBRATION_BLOCKS = 10
+_PILOT_BLOCKS = 30
+# Sampling ends after so many losses of the phase in a row, none of which followed so many good frames.
 _ATTEMPTS = 4
+_GOOD_FRAMES = 10
+# The shape of fewer atoms fluctuates too much to be averaged.
 _FEWEST_SHAPED = 80
+# Frames are so many statistical inefficiencies apart. An exponential correlation has then fallen to e⁻³.
+_INEFFICIENCIES = 1.5
 # Between frames of a liquid, the mean square displacement over (V/N)^(2/3) grows by at least this.
-_RENEWAL = 0.3
+_LEAST_MSD = 0.3
 _LONGEST_STRIDE = 100
 
 
 @dataclass(frozen=True)
 class Request:
-    """With no pressure, the volume is that of the material's crystal."""
+    """What to sample. With no pressure, the volume is that of the material's crystal."""
 
     liquid: bool
     temperature_K: float
@@ -38,6 +46,8 @@ class Request:
 
 
 class Sample(NamedTuple):
+    """The frames, the time between them, and the measured mean temperature and pressure."""
+
     cells: list[Cell]
     spacing_ps: float
     temperature_K: float
@@ -48,8 +58,11 @@ class _WrongPhase(Exception):
     pass
 
 
-def sample(lab: Lab, request: Request) -> Sample:
-    """Raises NoResult if the phase does not last. A rare change, as small cells have, only restarts it."""
+def sample(simulation: Simulation, request: Request) -> Sample:
+    """Return the frames, or raise NoResult if the phase does not last.
+
+    A rare change of phase, as small cells have, only restarts the run.
+    """
     if request.liquid and request.n_atoms < FEWEST_LIQUID_ATOMS:
         reason = (
             f"a periodic cell of {request.n_atoms} atoms cannot be liquid; use {FEWEST_LIQUID_ATOMS} or more"
@@ -65,97 +78,101 @@ def sample(lab: Lab, request: Request) -> Sample:
         before = len(cells)
         try:
             if request.liquid:
-                start = liquid_cube(lab, f"melt {number}", request.n_atoms, request.temperature_K)
+                start = liquid_cube(simulation, f"melt {number}", request.n_atoms, request.temperature_K)
             else:
-                start = State.at_rest(supercell(lab.material.crystal, request.n_atoms))
-            box = box or _box(lab, request, f"box {number}", start)
-            leg = lab.leg(f"frames {number}", _fitted(start, box))
-            for cell, stride in _frames(leg, request):
+                start = State.at_rest(supercell(simulation.material.crystal, request.n_atoms))
+            box = box or _box(simulation, request, f"box {number}", start)
+            stage = simulation.stage(f"frames {number}", start.with_extents(box.extents_A))
+            for cell, stride in _frames(stage, request):
                 cells.append(cell)
-                blocks += leg.blocks[-stride:]
+                blocks += stage.blocks[-stride:]
                 left = request.n_frames - len(cells)
-                lab.report(f"{len(cells)} of {request.n_frames} frames", left * stride, len(cell))
+                simulation.report(
+                    f"{len(cells)} of {request.n_frames} frames are done", left * stride, len(cell)
+                )
                 if not left:
                     run = columns(blocks)
                     means = run.temperature_K.mean(), run.pressures_GPa.mean()
-                    return Sample(cells, stride * lab.block_fs / 1000, *map(float, means))
+                    return Sample(cells, stride * simulation.block_fs / 1000, *map(float, means))
         except _WrongPhase as wrong:
             # The last frames may be on their way out of the phase.
             del cells[max(before, len(cells) - 2) :]
-            failures = 1 if len(cells) - before >= 10 else failures + 1
+            failures = 1 if len(cells) - before >= _GOOD_FRAMES else failures + 1
             if failures == _ATTEMPTS:
                 raise wrong.args[0] from None
 
 
-def _box(lab: Lab, request: Request, name: str, start: State) -> Cell:
+def _box(simulation: Simulation, request: Request, name: str, start: State) -> Cell:
     """Return the start, stretched to the mean cell at the requested state."""
     if request.pressure_GPa is None and request.liquid:
         return start.cell
-    lab.announce("finding the cell at that state")
+    simulation.announce("finding the mean cell at that temperature and pressure")
     wanted = start.cell
-    # The shape of a few atoms wanders too far to be averaged.
     if len(wanted) < _FEWEST_SHAPED and not request.liquid:
-        start = State.at_rest(supercell(lab.material.crystal, 100))
-    piston = (
-        Piston.SHAPE if request.pressure_GPa is None else Piston.VOLUME if request.liquid else Piston.LENGTHS
+        start = State.at_rest(supercell(simulation.material.crystal, 100))
+    barostat = (
+        Barostat.SHAPE
+        if request.pressure_GPa is None
+        else Barostat.ISOTROPIC
+        if request.liquid
+        else Barostat.ANISOTROPIC
     )
-    conditions = Conditions(request.temperature_K, piston, request.pressure_GPa or 0)
-    leg = lab.leg(name, start)
-    settle(leg, conditions)
-    run = columns([_checked(leg, conditions, request) for _ in range(_MEASURED)])
+    conditions = Conditions(request.temperature_K, barostat, request.pressure_GPa or 0)
+    stage = simulation.stage(name, start)
+    equilibrate(stage, conditions)
+    run = columns([_checked(stage, conditions, request) for _ in range(_NPT_BLOCKS)])
     strains = run.extents_A.mean(axis=0) / start.cell.extents_A
-    shaped = wanted.stretched(strains if request.liquid else _symmetrised(strains, lab))
+    shaped = wanted.stretched(strains if request.liquid else _symmetrised(strains, simulation))
     return shaped.stretched(run.volume_A3.mean() ** (1 / 3) / shaped.spacing_A)
 
 
-def _symmetrised(strains: Floats, lab: Lab) -> Floats:
+def _symmetrised(strains: Floats, simulation: Simulation) -> Floats:
     """Average over the axes that symmetry makes equal: a small cell's shape is noisy."""
-    equal = equal_axes(lab.material.crystal)
+    equal = equal_axes(simulation.material.crystal)
     return np.asarray(equal @ strains / equal.sum(axis=1))
 
 
-def _fitted(state: State, box: Cell) -> State:
-    return replace(state, cell=state.cell.stretched(box.extents_A / state.cell.extents_A))
-
-
-def _frames(leg: Leg, request: Request) -> Iterator[tuple[Cell, int]]:
+def _frames(stage: Stage, request: Request) -> Iterator[tuple[Cell, int]]:
     """Yield frames without end, each with the number of blocks between them."""
-    leg.lab.announce("sampling")
+    stage.simulation.announce("sampling frames at that cell")
     conditions = Conditions(request.temperature_K)
-    leg.run(conditions, _SETTLING)
-    for _ in range(_PILOT):
-        _checked(leg, conditions, request)
+    stage.run(conditions, _EQUILIBRATION_BLOCKS)
+    for _ in range(_PILOT_BLOCKS):
+        _checked(stage, conditions, request)
     due = 0
     while True:
         # Slow motions show only as the run grows.
-        if len(leg.blocks) >= due:
-            stride = _stride(columns(leg.blocks[_SETTLING:]), request)
-            due = len(leg.blocks) * 5 // 4
+        if len(stage.blocks) >= due:
+            stride = _stride(columns(stage.blocks[_EQUILIBRATION_BLOCKS:]), request)
+            due = len(stage.blocks) * 5 // 4
         for left in reversed(range(stride)):
-            _checked(leg, conditions, request, keep=not left)
-        yield leg.log.kept[len(leg.blocks)], stride
+            _checked(stage, conditions, request, keep=not left)
+        yield stage.log.kept[len(stage.blocks)], stride
 
 
 def _stride(run: Block, request: Request) -> int:
-    """Return the blocks after which the energy is forgotten, and a liquid's atoms have moved on."""
-    blocks = max(2, 1.5 * statistical_inefficiency(run.potential_eV))
+    """Return the blocks after which the energy has decorrelated, and a liquid's atoms have diffused."""
+    blocks = max(2, _INEFFICIENCIES * statistical_inefficiency(run.potential_eV))
     if request.liquid:
-        rate = (run.wandered[-1] - run.wandered[0]) / (len(run.wandered) - 1)
-        if not rate * _LONGEST_STRIDE > _RENEWAL:
+        rate = (run.msd[-1] - run.msd[0]) / (len(run.msd) - 1)
+        if not rate * _LONGEST_STRIDE > _LEAST_MSD:
             reason = f"at {request.temperature_K:.0f} K the liquid is a glass: it does not flow"
             raise NoResult("wrong_phase", reason)
-        blocks = max(blocks, _RENEWAL / rate)
+        blocks = max(blocks, _LEAST_MSD / rate)
     return min(math.ceil(blocks), _LONGEST_STRIDE)
 
 
-def _checked(leg: Leg, conditions: Conditions, request: Request, keep: bool = False) -> Block:
-    block = leg.advance(conditions, keep)
-    at = f"at {request.temperature_K:.0f} K in {len(leg.start)} atoms"
+def _checked(stage: Stage, conditions: Conditions, request: Request, keep: bool = False) -> Block:
+    """Return the next block, or raise _WrongPhase."""
+    block = stage.advance(conditions, keep)
+    at = f"at {request.temperature_K:.0f} K in {len(stage.start)} atoms"
     # Order comes and goes in a small liquid. Leaving those moments out would bias the sample.
-    if request.liquid and columns(leg.blocks[-5:]).solid.mean() > 4 * MOLTEN:
-        raise _WrongPhase(NoResult("wrong_phase", f"the liquid freezes {at}; use more atoms, or more heat"))
-    if not request.liquid and columns(leg.blocks[-3:]).solid.mean() < WHOLE:
+    if request.liquid and columns(stage.blocks[-5:]).solid_fraction.mean() > 4 * LIQUID_BELOW:
+        raise _WrongPhase(
+            NoResult("wrong_phase", f"the liquid freezes {at}; use more atoms, or raise the temperature")
+        )
+    if not request.liquid and columns(stage.blocks[-3:]).solid_fraction.mean() < SOLID_ABOVE:
         raise _WrongPhase(NoResult("wrong_phase", f"the solid melts {at}; lower the temperature"))
-    if not request.liquid and has_changed(leg.blocks):
+    if not request.liquid and has_transformed(stage.blocks):
         raise _WrongPhase(structure_changed(request.temperature_K))
     return block

@@ -1,7 +1,7 @@
-"""Dynamics in named legs that survive a kill.
+"""A simulation in named stages, with a checkpoint that survives a kill.
 
-A protocol is plain code that advances legs block by block. On resuming it runs again from its start, and
-each leg hands back its stored blocks before it computes new ones.
+A protocol is plain code that advances stages block by block. On resuming it runs again from its start, and
+each stage hands back its stored blocks before it computes new ones. A stage's name seeds its random numbers.
 """
 
 import math
@@ -21,14 +21,22 @@ from libsigio.units import BOLTZMANN_EV_PER_K
 from sigmelt.potentials.labelling import failures_as_errors
 
 from .cells import Cell
-from .dynamics import Conditions, Means, Pace, State, advance
-from .material import Material, NoResult, attached
+from .dynamics import Averages, Conditions, State, Timing, advance
+from .material import Material, NoResult, atoms_with
 from .order import bond_order
 
 # Stored blocks are replayed through the protocol, so a change to any stage needs a new version.
 FORMAT = "md-checkpoint/1"
-# In radians of the material's vibration.
-BLOCK, LONGEST_STEP, _PISTON = 10.0, 0.2, 40.0
+# Times, in 1/ω of the Einstein frequency. A block is also the thermostat's damping time, and spans more than
+# one vibration, so that its mean positions show the lattice.
+_BLOCK = 10.0
+LONGEST_STEP = 0.2
+_BAROSTAT_TIME = 40.0
+# On that step, where no drift was measured. Heat stiffens the vibrations, and the last block's may be slower.
+_STEP_MARGIN = 0.75
+# Volumes over the static crystal's, beyond which the material has evaporated or collapsed.
+_EVAPORATED = 3
+_COLLAPSED = 0.5
 _SAVE_EVERY_S = 20
 
 
@@ -38,19 +46,20 @@ class Block(NamedTuple):
     temperature_K: Any
     potential_eV: Any
     conserved_eV: Any
-    gain_eV: Any
+    drift_eV: Any
     frequency_per_fs: Any
     pressures_GPa: Any  # (3,)
     extents_A: Any  # (3,)
-    volume_A3: Any
-    # The share of the atoms that is solid, and the share of the solid that is not the material's crystal.
-    solid: Any
-    foreign: Any
-    # Mean square displacement since the leg's start, over (V/N)^(2/3).
-    wandered: Any
+    volume_A3: Any  # per atom
+    # Of the atoms; and of the solid, the part that is not the material's crystal.
+    solid_fraction: Any
+    foreign_fraction: Any
+    # The mean square displacement since the stage's start, over (V/N)^(2/3).
+    msd: Any
 
 
 def columns(blocks: Sequence[Block]) -> Block:
+    """Return the blocks as one, whose fields are arrays of shape (n_blocks,) or (n_blocks, 3)."""
     return Block(*map(np.array, zip(*blocks, strict=True)))
 
 
@@ -60,6 +69,8 @@ class Stopped(BaseException):
 
 @dataclass
 class Log:
+    """All that a checkpoint holds of one stage: its last state, its blocks, and the frames that were kept."""
+
     state: State
     blocks: list[Block] = field(default_factory=list)
     # By the number of blocks done.
@@ -73,7 +84,7 @@ class _Saved(Checkpoint):
 
 
 class Storage:
-    """The legs of one run. The checkpoint of a run with another identity is refused at once."""
+    """The stages of one run. The checkpoint of a run with another identity is refused at once."""
 
     def __init__(self, path: Path | None = None, identity: Mapping[str, object] = {}) -> None:
         self.path = path
@@ -82,7 +93,10 @@ class Storage:
         self.logs, self._traits = (saved.logs, saved.traits) if saved else ({}, [])
 
     def claim(self, material: Material) -> None:
-        """A factory keeps its name when its code or its weights change, but its crystal does not."""
+        """Raise InputError if the checkpoint is of another material.
+
+        A factory keeps its name when its code or its weights change, but its crystal changes.
+        """
         traits = [material.crystal.spacing_A, material.frequency_per_fs, material.lindemann_K]
         if self.path and self._traits and not np.allclose(traits, self._traits, rtol=1e-4, atol=0):
             cause = "it is of a run whose potential gave other forces"
@@ -90,11 +104,17 @@ class Storage:
         self._traits = self._traits or traits
 
     def save(self) -> None:
+        """Write the checkpoint, if there is a path for it."""
         if self.path:
             write_checkpoint(self.path, FORMAT, _Saved(self._identity, self._traits, self.logs))
 
 
-class Lab:
+class Simulation:
+    """The stages of one material's run, with its checkpoint, progress messages and stop signal.
+
+    `step_fs` is the longest time step. As a context manager it saves on the way out, and exits after a stop.
+    """
+
     def __init__(
         self,
         material: Material,
@@ -107,7 +127,7 @@ class Lab:
         self.material = material
         self.seed = seed
         self.step_fs = step_fs
-        self.block_fs = float(f"{BLOCK / material.frequency_per_fs:.2g}")
+        self.block_fs = float(f"{_BLOCK / material.frequency_per_fs:.2g}")
         self.crystal_order = bond_order(material.crystal)
         self._storage = storage or Storage()
         self._stop = stop or Event()
@@ -133,11 +153,13 @@ class Lab:
         """Return the steps in a block. They are shortened to fit it."""
         return math.ceil(self.block_fs / step_fs - 1e-6)
 
-    def leg(self, name: str, start: State | Cell) -> Leg:
+    def stage(self, name: str, start: State | Cell) -> Stage:
+        """Return the stage of that name, with any blocks that the checkpoint has of it."""
         state = start if isinstance(start, State) else State.at_rest(start)
-        return Leg(self, name, self.logs.setdefault(name, Log(state)), state.cell)
+        return Stage(self, name, self.logs.setdefault(name, Log(state)), state.cell)
 
     def save(self) -> None:
+        """Write the checkpoint now."""
         self._storage.save()
         self._saved_at = time.monotonic()
 
@@ -146,12 +168,14 @@ class Lab:
         self._news = message
 
     def report(self, message: str, blocks_left: float, n_atoms: int, every_s: float = 30) -> None:
+        """Tell the progress and the time left, at most once in `every_s` seconds."""
         if self.seconds_per_atom and time.monotonic() - self._told_at > every_s:
             minutes = blocks_left * n_atoms * self.seconds_per_atom / 60
-            self._tell(f"{message}; about {max(minutes, 1):.0f} min left")
+            self._tell(f"{message}; the rest takes about {max(minutes, 1):.0f} min")
             self._told_at = time.monotonic()
 
     def before_step(self) -> None:
+        """Raise Stopped if a signal came. Else tell any news, and save if that is due."""
         if self._stop.is_set():
             raise Stopped
         if self._news:
@@ -162,9 +186,11 @@ class Lab:
             self.save()
 
 
-class Leg:
-    def __init__(self, lab: Lab, name: str, log: Log, start: Cell) -> None:
-        self.lab = lab
+class Stage:
+    """One continuous trajectory, advanced in blocks of steps. `blocks` are those handed out so far."""
+
+    def __init__(self, simulation: Simulation, name: str, log: Log, start: Cell) -> None:
+        self.simulation = simulation
         self.name = name
         self.log = log
         self.start = start
@@ -172,11 +198,11 @@ class Leg:
 
     @property
     def state(self) -> State:
-        """After the last block that was ever computed."""
+        """The state after the last block that was ever computed."""
         return self.log.state
 
     def advance(self, conditions: Conditions, keep: bool = False) -> Block:
-        """With `keep`, the cell at the block's end stays in `log.kept`."""
+        """Return the next block, stored or new. With `keep`, the cell at its end stays in `log.kept`."""
         if len(self.blocks) == len(self.log.blocks):
             started = time.monotonic()
             state, means = self._compute(conditions)
@@ -184,7 +210,7 @@ class Leg:
             self.log.state = state
             if keep:
                 self.log.kept[len(self.log.blocks)] = self.state.cell
-            self.lab.seconds_per_atom = (time.monotonic() - started) / len(self.start)
+            self.simulation.seconds_per_atom = (time.monotonic() - started) / len(self.start)
         self.blocks.append(self.log.blocks[len(self.blocks)])
         return self.blocks[-1]
 
@@ -192,50 +218,53 @@ class Leg:
         """Return the columns of `count` more blocks."""
         return columns([self.advance(conditions) for _ in range(count)])
 
-    def _pace(self, conditions: Conditions) -> Pace:
-        lab = self.lab
-        material = self.lab.material
-        # Heat stiffens the vibrations, and the last block's may be too slow for this one.
+    def _timing(self, conditions: Conditions) -> Timing:
+        simulation = self.simulation
+        material = simulation.material
         frequency = max([material.frequency_per_fs, *(block.frequency_per_fs for block in self.blocks[-1:])])
-        step_fs = conditions.step_fs or min(lab.step_fs or math.inf, 0.75 * LONGEST_STEP / frequency)
-        piston_eV_fs2 = BOLTZMANN_EV_PER_K * material.lindemann_K * (_PISTON / material.frequency_per_fs) ** 2
-        steps = lab.steps_of(step_fs)
-        return Pace(steps, lab.block_fs / steps, lab.block_fs, piston_eV_fs2)
+        step_fs = conditions.step_fs or min(
+            simulation.step_fs or math.inf, _STEP_MARGIN * LONGEST_STEP / frequency
+        )
+        barostat_eV_fs2 = (
+            BOLTZMANN_EV_PER_K * material.lindemann_K * (_BAROSTAT_TIME / material.frequency_per_fs) ** 2
+        )
+        steps = simulation.steps_of(step_fs)
+        return Timing(steps, simulation.block_fs / steps, simulation.block_fs, barostat_eV_fs2)
 
-    def _compute(self, conditions: Conditions) -> tuple[State, Means]:
-        lab = self.lab
-        material = self.lab.material
-        rng = np.random.default_rng([lab.seed, zlib.crc32(self.name.encode()), len(self.blocks)])
-        atoms = attached(self.state.cell, material.element, material.calculator)
+    def _compute(self, conditions: Conditions) -> tuple[State, Averages]:
+        simulation = self.simulation
+        material = simulation.material
+        rng = np.random.default_rng([simulation.seed, zlib.crc32(self.name.encode()), len(self.blocks)])
+        atoms = atoms_with(self.state.cell, material.element, material.calculator)
         hottest_K = 10 * max(material.lindemann_K, conditions.temperature_K or 0)
         fastest = 6 * np.sqrt(atoms.get_masses()[0] * BOLTZMANN_EV_PER_K * hottest_K)
 
         def each_step() -> None:
-            lab.before_step()
-            swelling = atoms.cell.array.diagonal().prod() / len(atoms) / material.crystal.volume_A3_per_atom
-            if swelling > 3 and conditions.piston.value:
+            simulation.before_step()
+            expansion = atoms.cell.array.diagonal().prod() / len(atoms) / material.crystal.volume_A3_per_atom
+            if expansion > _EVAPORATED and conditions.barostat.value:
                 raise NoResult("no_coexistence", "the material evaporates at this pressure")
-            if not (swelling > 0.5 and abs(atoms.arrays["momenta"]).max() < fastest):
+            if not (expansion > _COLLAPSED and abs(atoms.arrays["momenta"]).max() < fastest):
                 at = f" at {conditions.temperature_K:.0f} K" if conditions.temperature_K else ""
-                cause = "the potential has a hole there, or the time step is too long"
+                cause = "the potential is unphysical there, or the time step is too long"
                 raise NoResult("unstable", f"the dynamics blew up in the stage {self.name!r}{at}: {cause}")
 
         with failures_as_errors(material.calculator, "--potential", NoResult):
-            return advance(atoms, self.state, conditions, self._pace(conditions), rng, each_step)
+            return advance(atoms, self.state, conditions, self._timing(conditions), rng, each_step)
 
-    def _described(self, cell: Cell, means: Means) -> Block:
+    def _described(self, cell: Cell, means: Averages) -> Block:
         order = bond_order(means.cell)
         moves_A = cell.stretched(self.start.extents_A / cell.extents_A).positions_A - self.start.positions_A
         return Block(
             float(means.temperature_K),
             float(means.potential_eV),
             float(means.conserved_eV),
-            float(means.gain_eV),
+            float(means.drift_eV),
             float(means.frequency_per_fs),
             means.pressures_GPa.tolist(),
             means.cell.extents_A.tolist(),
             means.cell.volume_A3_per_atom,
             float(order.is_solid.mean()),
-            order.foreign_share(self.lab.crystal_order),
+            order.foreign_fraction(self.simulation.crystal_order),
             float((moves_A**2).sum(axis=1).mean() / self.start.spacing_A**2),
         )

@@ -2,45 +2,53 @@
 
 import numpy as np
 
+from .barostat import Barostat
 from .cells import supercell
-from .dynamics import Conditions, Piston
+from .dynamics import Conditions
 from .material import NoResult
-from .simulation import Lab
+from .simulation import Simulation
 
 SMALL_CRYSTAL_ATOMS = 256
 _TRIAL_BLOCKS = 12
 # Within one trial, a perfect crystal melts at about this multiple of its melting point.
 _SUPERHEATING = 1.33
+# The factor between trials until they bracket the limit, and the ratio at which bisection ends: the guess is
+# only good to 10% anyway.
+_STRIDE = 1.25
+_BRACKET = 1.07
+_MOST_TRIALS = 15
+# Far above the melting point a potential may fail, or the liquid boil. In the first trials that is melting.
+_FORGIVEN_TRIALS = 8
 
 
-def melting_guess_K(lab: Lab, pressure_GPa: float) -> float:
+def melting_guess_K(simulation: Simulation, pressure_GPa: float) -> float:
     """Return the melting point to about 10%, by bisecting for the limit of superheating.
 
     Each trial starts from the static crystal, since some crystals are stable only when hot.
     """
-    cell = supercell(lab.material.crystal, SMALL_CRYSTAL_ATOMS)
-    stands_K = 0.0
-    melts_K = np.inf
-    trial_K = _SUPERHEATING * lab.material.lindemann_K
-    for number in range(1, 16):
-        leg = lab.leg(f"trial {number}", cell)
+    cell = supercell(simulation.material.crystal, SMALL_CRYSTAL_ATOMS)
+    solid_K = 0.0
+    liquid_K = np.inf
+    trial_K = _SUPERHEATING * simulation.material.lindemann_K
+    for number in range(1, _MOST_TRIALS + 1):
+        stage = simulation.stage(f"trial {number}", cell)
         try:
             blocks = (
-                leg.advance(Conditions(trial_K, Piston.LENGTHS, pressure_GPa)) for _ in range(_TRIAL_BLOCKS)
+                stage.advance(Conditions(trial_K, Barostat.ANISOTROPIC, pressure_GPa))
+                for _ in range(_TRIAL_BLOCKS)
             )
-            gone = any(block.solid < 0.5 for block in blocks)
+            has_melted = any(block.solid_fraction < 0.5 for block in blocks)
         except NoResult:
-            # Far above the melting point a potential may fail, or the liquid boil.
-            if number > 8:
+            if number > _FORGIVEN_TRIALS:
                 raise
-            gone = True
-        stands_K, melts_K = (stands_K, trial_K) if gone else (trial_K, melts_K)
-        if melts_K < 1.07 * stands_K:
-            return float(np.sqrt(stands_K * melts_K)) / _SUPERHEATING
-        if stands_K and melts_K < np.inf:
-            trial_K = np.sqrt(stands_K * melts_K)
+            has_melted = True
+        solid_K, liquid_K = (solid_K, trial_K) if has_melted else (trial_K, liquid_K)
+        if liquid_K < _BRACKET * solid_K:
+            return float(np.sqrt(solid_K * liquid_K)) / _SUPERHEATING
+        if solid_K and liquid_K < np.inf:
+            trial_K = np.sqrt(solid_K * liquid_K)
         else:
-            trial_K *= 0.8 if gone else 1.25
-    if stands_K:
-        raise NoResult("no_coexistence", f"the crystal does not melt, even at {stands_K:.0f} K")
-    raise NoResult("no_coexistence", f"the crystal loses its order even at {melts_K:.0f} K")
+            trial_K *= 1 / _STRIDE if has_melted else _STRIDE
+    if solid_K:
+        raise NoResult("no_coexistence", f"the crystal does not melt, even at {solid_K:.0f} K")
+    raise NoResult("no_coexistence", f"the crystal loses its order even at {liquid_K:.0f} K")

@@ -10,16 +10,18 @@ from libsigio.errors import Exit
 from libsigio.formats.frame_sets import open_frames
 from libsigio.labelled import Labelled
 from libsigio.storage.files import is_plain_file, writer_lock
-from sigmelt.md.material import NoResult, forget, material_at
+from sigmelt.md.crystal import Crystal
+from sigmelt.md.material import NoResult, material_at, reset_calculator
 from sigmelt.md.sampling import Request, sample
-from sigmelt.md.setup import Crystal
-from sigmelt.md.simulation import Lab, Storage
+from sigmelt.md.simulation import Simulation, Storage
 from sigmelt.potentials.labelling import formatted, relabelled, signature_of
 from sigmelt.potentials.loading import load_potential, potential_identity
 
 
 @dataclass(frozen=True)
 class Sampler:
+    """The options of mlip-sample. `volume_A3` is per atom."""
+
     potential: str
     engine: str
     device: str
@@ -30,6 +32,7 @@ class Sampler:
     seed: int
 
     def run(self, output: str, stop: Event) -> Exit:
+        """Write the frames and return the exit status. Meanwhile a named output has a checkpoint."""
         checkpoint = Path(f"{output}.checkpoint") if is_plain_file(output) else None
         code = Exit.DONE
         with writer_lock(checkpoint) if checkpoint else nullcontext():
@@ -37,7 +40,7 @@ class Sampler:
             try:
                 self._write(output, storage, stop)
             except NoResult as failure:
-                cli.say(f"no frames, because {failure.reason}")
+                cli.say(f"there are no frames, because {failure.reason}")
                 code = Exit.NO
             if checkpoint:
                 checkpoint.unlink(missing_ok=True)
@@ -74,19 +77,15 @@ class Sampler:
                 "source": f"{signature['labelled_by']}, seed {self.seed}",
             }
             material = material_at(element, calculator, lattice, request.pressure_GPa)
-            with Lab(material, self.seed, storage, stop, cli.say, self.step_fs) as lab:
-                found = sample(lab, request)
-            forget(calculator)
+            with Simulation(material, self.seed, storage, stop, cli.say, self.step_fs) as simulation:
+                found = sample(simulation, request)
+            reset_calculator(calculator)
             for number, cell in enumerate(found.cells):
-                geometry = (
-                    cell.atoms(element).numbers,
-                    cell.vectors_A,
-                    (cell.fractions @ cell.vectors_A).round(10),
-                )
+                geometry = cell.atoms(element).numbers, cell.vectors_A, cell.wrapped_A.round(10)
                 frame = Labelled(*geometry, id=f"{phase}-{number}", info=keys)
                 writer.write([formatted(relabelled(frame, calculator), signature)])
         cli.say(
-            f"{len(found.cells)} {phase} frames of {len(cell)} atoms, {found.spacing_ps:.2g} ps apart, at"
-            f" {found.temperature_K:.0f} K, {found.pressure_GPa:z.2f} GPa"
+            f"wrote {len(found.cells)} {phase} frames of {len(cell)} atoms, {found.spacing_ps:.2g} ps apart,"
+            f" at {found.temperature_K:.0f} K, {found.pressure_GPa:z.2f} GPa"
             f" and {cell.volume_A3_per_atom:.4f} Å³/atom"
         )

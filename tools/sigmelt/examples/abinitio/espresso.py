@@ -26,6 +26,7 @@ def paw(**changes: object) -> Espresso:
 
 
 def paw_check() -> Espresso:
+    """As `paw`, for energies only."""
     return paw(**ENERGIES_ONLY)
 
 

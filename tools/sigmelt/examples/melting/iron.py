@@ -21,6 +21,7 @@ CUTOFF_A = 4.1
 
 
 def iron(exponent: float = N) -> EamTable:
+    """Return the table, with `exponent` as the n of its repulsion."""
     r_A = np.linspace(0, CUTOFF_A, 2001)
     density = np.linspace(0, 1500, 5001)
     x = np.clip((CUTOFF_A - r_A) / (CUTOFF_A - FADE_A), 0, 1)

@@ -10,10 +10,12 @@ from libsigio.frames import read_one_structure
 from libsigio.storage.files import as_text
 from libsigio.structure import structure_hash
 
-from .cells import LATTICES, Cell, named_lattice, upright
+from .cells import LATTICES, Cell, named_lattice, standard_cell
 
 
 class Crystal(NamedTuple):
+    """The solid that --element and --lattice name."""
+
     element: str
     # As records name it; the hash is that of a crystal from a file.
     lattice: str
@@ -22,6 +24,7 @@ class Crystal(NamedTuple):
 
 
 def chosen_crystal(element: str | None, lattice: str | None) -> Crystal:
+    """Return the crystal, or raise InputError. `lattice` is fcc, bcc, hcp or the name of a file."""
     element = element and element.strip().capitalize()
     if element is not None and not atomic_numbers.get(element):
         raise InputError("--element", f"{element!r} is not an element", "Give a symbol, such as Fe")
@@ -39,5 +42,5 @@ def chosen_crystal(element: str | None, lattice: str | None) -> Crystal:
     if element not in (None, *present):
         cause = f"it is of {structure.symbols[0]}, not {element}"
         raise InputError(lattice, cause, "Give the crystal of the element that is meant")
-    cell = upright(structure.cell, structure.positions)
+    cell = standard_cell(structure.cell, structure.positions)
     return Crystal(structure.symbols[0], as_text(Path(lattice).name), structure_hash(structure), cell)

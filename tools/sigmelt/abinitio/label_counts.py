@@ -8,29 +8,27 @@ import numpy as np
 
 from libsigio.labelled import Labelled
 from libsigio.units import BOLTZMANN_EV_PER_K
+from sigmelt.numerics.series import pooled_variance
 
 # For each phase. An audit needs ten independent frames.
-FEWEST_AUDITED, MOST_AUDITED = 12, 60
+FEWEST_AUDITED = 12
+MOST_AUDITED = 60
 # Of a cell's energy gap. Twelve frames allow 1.0 kT, and the last round's frames still improve the network.
 _WIDEST_SPREAD_KT = 0.9
 # A round that leaves more than this of the spread saves fewer labels than it costs.
 _STALLED = 0.85
 # A metal's entropy of melting per atom, in k (Richards's rule).
 _USUAL_ENTROPY_KB = 1.1
+# The fewest frames of each phase that an audit adds at a time.
 _LEAST_GROWTH = 3
 
 
 def gap_spread_kT(labelled: Sequence[Labelled], predicted: Sequence[Labelled], temperature_K: float) -> float:
-    """Return the standard deviation of a cell's energy error. The audit measures each phase's mean."""
-    gaps_eV = np.array([[frame.energy_eV for frame in frames] for frames in (labelled, predicted)], float)
-    gaps_eV = gaps_eV[0] - gaps_eV[1]
+    """Return the standard deviation of a cell's energy error about its phase's mean, in kT."""
+    true_eV, predicted_eV = np.array([[f.energy_eV for f in part] for part in (labelled, predicted)], float)
     _, phases = np.unique([str(frame.key("phase")) for frame in labelled], return_inverse=True)
-    means_eV = np.bincount(phases, gaps_eV) / np.bincount(phases)
-    if (freedoms := len(gaps_eV) - len(means_eV)) < 2:
-        return math.inf
-    return math.sqrt(((gaps_eV - means_eV[phases]) ** 2).sum() / freedoms) / (
-        BOLTZMANN_EV_PER_K * temperature_K
-    )
+    variance_eV2, freedoms = pooled_variance(true_eV - predicted_eV, phases)
+    return math.inf if freedoms < 2 else math.sqrt(variance_eV2) / (BOLTZMANN_EV_PER_K * temperature_K)
 
 
 def is_trained(spreads_kT: Sequence[float], n_atoms: int, error: float, spent: int, max_labels: int) -> bool:

@@ -1,0 +1,94 @@
+"""A pilot run in a small cell, before the large one is built: the rough melting point and the time step."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from libsigio.units import BOLTZMANN_EV_PER_K
+from sigmelt.md.barostat import Barostat
+from sigmelt.md.cells import Cell, supercell
+from sigmelt.md.dynamics import Conditions, State
+from sigmelt.md.material import NoResult
+from sigmelt.md.phases import SOLID_ABOVE, equilibrate, has_transformed, liquid_cube, structure_changed
+from sigmelt.md.simulation import LONGEST_STEP, Simulation
+from sigmelt.md.superheating import SMALL_CRYSTAL_ATOMS, melting_guess_K
+
+# The energy drift, in kT per atom and block. The production run takes it out again, up to the second limit.
+_SMALL_DRIFT = 2e-4
+_MOST_DRIFT = 1e-2
+_SHORTEST_STEP = LONGEST_STEP / 5
+# Each step is this fraction of the last, which should halve the drift. If over the second fraction of the
+# drift remains, a shorter step is no cure: a table that jumps at its cutoff drifts at any step.
+_SHORTENING = 0.7
+_STALLED = 0.8
+_TRIAL_BLOCKS = 16
+# Over the guess, lest a liquid below its melting point freeze.
+_LIQUID_WARMTH = 1.05
+
+
+class Pilot(NamedTuple):
+    """What the pilot run found."""
+
+    guess_K: float
+    # The crystal at that temperature, and the liquid's volume over its own.
+    crystal: Cell
+    expansion: float
+    step_fs: float
+
+
+def pilot_run(simulation: Simulation, pressure_GPa: float) -> Pilot:
+    """Return a guess of the melting point, the phases' volumes there, and a time step. Or raise NoResult."""
+    simulation.announce("guessing the melting point by superheating a small crystal")
+    cell = supercell(simulation.material.crystal, SMALL_CRYSTAL_ATOMS)
+    guess_K, solid_A3 = _stable_solid(
+        simulation, cell, pressure_GPa, melting_guess_K(simulation, pressure_GPa)
+    )
+    stage = simulation.stage("small liquid", liquid_cube(simulation, "small melt", len(cell), guess_K))
+    equilibrate(stage, conditions := Conditions(_LIQUID_WARMTH * guess_K, Barostat.ISOTROPIC, pressure_GPa))
+    liquid = stage.run(conditions, 6)
+    longest_fs = LONGEST_STEP / liquid.frequency_per_fs.mean()
+    step_fs = _step_fs(simulation, stage.state, pressure_GPa, simulation.step_fs or longest_fs)
+    crystal = simulation.material.crystal.stretched((solid_A3 / cell.volume_A3_per_atom) ** (1 / 3))
+    return Pilot(guess_K, crystal, liquid.volume_A3.mean() / solid_A3, step_fs)
+
+
+def _stable_solid(
+    simulation: Simulation, cell: Cell, pressure_GPa: float, guess_K: float
+) -> tuple[float, float]:
+    """Return a temperature near the guess at which the crystal lasts, and its volume per atom."""
+    changed = False
+    for factor in (1, 1.1, 0.9):
+        stage = simulation.stage(f"small solid {factor}", cell)
+        solid = stage.run(Conditions(factor * guess_K, Barostat.ANISOTROPIC, pressure_GPa), _TRIAL_BLOCKS)
+        changed |= has_transformed(stage.blocks)
+        if solid.solid_fraction[-1] > SOLID_ABOVE and not has_transformed(stage.blocks):
+            return factor * guess_K, float(solid.volume_A3[6:].mean())
+    if changed:
+        raise structure_changed(guess_K)
+    raise NoResult("no_coexistence", f"the crystal does not last near {guess_K:.0f} K")
+
+
+def _step_fs(simulation: Simulation, liquid: State, pressure_GPa: float, longest_fs: float) -> float:
+    """Return the time step, shortened for as long as the liquid's enthalpy drifts and shortening helps."""
+    best_fs = longest_fs
+    least = np.inf
+    for number in range(5):
+        step_fs = longest_fs * _SHORTENING**number
+        stage = simulation.stage(f"drift {number}", liquid)
+        try:
+            run = stage.run(
+                Conditions(None, Barostat.ISOTROPIC, pressure_GPa, step_fs=step_fs), _TRIAL_BLOCKS
+            )
+        except NoResult:  # it blew up
+            continue
+        slope_eV = np.polyfit(range(_TRIAL_BLOCKS), run.conserved_eV, 1)[0]
+        drift = abs(slope_eV) / (BOLTZMANN_EV_PER_K * run.temperature_K.mean())
+        if drift > _STALLED * least or (number and step_fs * run.frequency_per_fs.mean() < _SHORTEST_STEP):
+            break
+        best_fs = step_fs
+        least = drift
+        if drift < _SMALL_DRIFT:
+            break
+    if least > _MOST_DRIFT:
+        raise NoResult("unstable", "no time step conserves energy: the forces may not be its gradient")
+    return best_fs

@@ -1,0 +1,26 @@
+"""The Langevin thermostat, as an exact Ornstein-Uhlenbeck step between steps of velocity Verlet."""
+
+import numpy as np
+from ase import Atoms
+
+from .barostat import MTKBarostat
+
+# Steps of Verlet for each of the thermostat. Its own step is exact at any length, and saves random numbers.
+THERMOSTAT_INTERVAL = 5
+
+
+def langevin_step(
+    atoms: Atoms, barostat: MTKBarostat, kt_eV: float, damping: float, rng: np.random.Generator
+) -> None:
+    """Thermalise the atoms' momenta and the barostat's in place: p → c p + √((1 − c²) m kT) ξ.
+
+    ξ is Gaussian, and c = exp(−damping), where `damping` is the friction times the time that has passed. If
+    that is infinite, this draws from the Maxwell-Boltzmann distribution. The atoms are of one element.
+    """
+    kept = np.exp(-damping)
+    kick = np.sqrt((1 - kept**2) * kt_eV)
+    noise = rng.standard_normal((len(atoms), 3))
+    momenta = kept * atoms.arrays["momenta"] + kick * np.sqrt(atoms.get_masses()[0]) * noise
+    atoms.set_momenta(momenta if atoms.constraints else momenta - momenta.mean(axis=0))
+    rates_noise = kick / np.sqrt(barostat.mass) * barostat.projection @ rng.standard_normal(3)
+    barostat.strain_rates = kept * barostat.strain_rates + rates_noise
