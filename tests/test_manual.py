@@ -17,6 +17,16 @@ SHOWN = [page for page in PAGES if page != "docs/cluster.md"]
 GUIDES = [["warm-start"], ["learning"], ["labels"], ["training", "potentials"], ["melting"]]
 EXPENSIVE = re.compile(r"dmft-run|sig-train|coex-run|\.nequip\.zip|icet")
 NEEDS_DOWNLOADS = re.compile(r"sevenn|mace")
+# Stand-ins for the DFT runs and the calculator that a reader of docs/melting.md brings.
+MELTING_FILES = r"""
+sigmelt example melting example; python example/iron.py teacher.eam.fs; mkdir dft
+for phase in solid liquid; do for state in 5800:280 6800:380; do
+  mlip-sample --potential teacher.eam.fs --element Fe --lattice fcc --phase $phase --atoms 100 -n 8 \
+    --temperature ${state%:*} --pressure ${state#*:} -o dft/$phase-${state#*:}.extxyz
+done; done
+printf 'from sigmelt.potentials.loading import load_potential\nmake = lambda: load_potential("%s")\n' \
+  "$PWD/teacher.eam.fs" > dft.py
+"""
 SLOW = bool(os.environ.get("SIGMELT_SLOW_DOCS"))
 
 
@@ -73,6 +83,8 @@ def test_a_reader_can_follow_the_guide(guide, tmp_path):
     steps = [
         step for step in steps if not NEEDS_DOWNLOADS.search(step) and (SLOW or not EXPENSIVE.search(step))
     ]
+    if guide == ["melting"]:
+        steps = [MELTING_FILES, *steps] if SLOW else []
     if not steps:
         pytest.skip("all of it is expensive; set SIGMELT_SLOW_DOCS=1")
     # `set -e` overlooks a failure before `&&`.
