@@ -220,14 +220,19 @@ def _judge_without_occupancies(history: History, rule: Rule) -> Judgement:
 
 
 class Outcome(Protocol):
-    """A verdict or a record: its energy per cell, its μ, and its occupancy per impurity."""
+    """A verdict or a record."""
 
     @property
-    def energy_eV(self) -> float | None: ...
+    def energy_eV(self) -> float | None:
+        """Per cell."""
+
     @property
-    def mu_eV(self) -> float | None: ...
+    def mu_eV(self) -> float | None:
+        """The chemical potential."""
+
     @property
-    def occupancies(self) -> list[float] | None: ...
+    def occupancies(self) -> list[float] | None:
+        """One per impurity."""
 
 
 def branch_difference(first: Outcome, second: Outcome, n_sites: int) -> str | None:

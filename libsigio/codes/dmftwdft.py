@@ -43,6 +43,7 @@ class _Input(msgspec.Struct):
 
 
 def claims(path: Path) -> bool:
+    """Say whether this is a DMFTwDFT run folder or one of its files."""
     if path.is_dir():
         names = ("INFO_ITER", "DMFT_mu.out", "sig.inp")
         return any(claims(file) for name in names if (file := _file(path, name)))
@@ -51,6 +52,7 @@ def claims(path: Path) -> bool:
 
 
 def run_of(path: Path) -> Path | None:
+    """Return the run whose final state `path` holds, or None for a file that stands alone."""
     if path.is_dir():
         return path
     final = path in (_file(path.parent, "sig.inp"), _file(path.parent, "DMFT_mu.out"))
@@ -58,10 +60,12 @@ def run_of(path: Path) -> Path | None:
 
 
 def read_setup(path: Path) -> Setup:
+    """Return the problem that a run solved, which its self-energy file must be there to tell."""
     return read_sigma(path.parent if path == _file(path.parent, "INFO_ITER") else path).setup
 
 
 def read_sigma(path: Path) -> GridSigma:
+    """Return a folder's final self-energy, or that of the named file, in eV."""
     file = _source(path, "sig.inp")
     text = read_sigma_text(file)
     if not _SIGMA.match(text):
@@ -97,6 +101,7 @@ def read_sigma(path: Path) -> GridSigma:
 
 
 def read_history(path: Path) -> History:
+    """Return the solves in `INFO_ITER`. They have occupancies only if there is one impurity."""
     if path.is_dir() and not _file(path, "INFO_ITER"):
         return History([])
     log = _source(run_of(path) or path, "INFO_ITER")
@@ -114,6 +119,7 @@ def read_history(path: Path) -> History:
 
 
 def read_labels(path: Path) -> Labels:
+    """Return the last solve's total energy in eV per cell, with the Galitskii-Migdal one beside it."""
     log = _source(run_of(path) or path, "INFO_ITER")
     if not (rows := _rows(log)):
         raise InputError(log, "it holds no results", "Wait for the first solve")
@@ -127,10 +133,12 @@ def read_labels(path: Path) -> Labels:
 
 
 def read_target(folder: Path) -> NoReturn:
+    """Raise InputError: sigmelt writes no start for DMFTwDFT."""
     raise InputError(folder, "a start cannot be written for DMFTwDFT", "Use ABINIT, eDMFT or solid_dmft")
 
 
 def open_job(folder: Path) -> NoReturn:
+    """Raise InputError: sigmelt does not launch DMFTwDFT."""
     raise InputError(folder, "DMFTwDFT cannot be run from here", "Run it yourself, then use dmft-converged")
 
 
@@ -229,7 +237,8 @@ def _setup(folder: Path, beta_per_eV: float) -> Setup:
     blocks: list[Block] = []
     for atoms, groups, u_eV, j_eV in zip(given.cor_at, given.cor_orb, given.U, given.J, strict=False):
         # One column per impurity, then spin, then group of degenerate orbitals.
-        groups, first = [group for group in groups if group], component_count(blocks) + 1
+        groups = [group for group in groups if group]
+        first = component_count(blocks) + 1
         orbitals = [name for group in groups for name in group]
         columns = np.array([first + n for n, group in enumerate(groups) for _ in group], int)
         blocks += [

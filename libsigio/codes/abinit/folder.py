@@ -35,6 +35,7 @@ def _kind(path: Path) -> str | None:
 
 
 def claims(path: Path) -> bool:
+    """Say whether this is an ABINIT run folder, or an input, output or self-energy file of one."""
     if path.is_dir():
         return any(next(path.glob(pattern), None) for pattern in ("*.abi", "*.abo", "*.abo.gz"))
     return _kind(path) is not None
@@ -52,12 +53,14 @@ class Run:
 
     @cached_property
     def input(self) -> Input:
+        """The input file as it is now."""
         if self.input_path is None:
             raise InputError(self.folder, "there is no ABINIT input (.abi)", "Put it beside the outputs")
         return Input.read(self.input_path)
 
     @cached_property
     def output(self) -> bytes:
+        """The log or, without one, the main output; empty before any job."""
         path = self.log_path or self.abo_path
         return read_bytes(path) if path else b""
 
@@ -72,6 +75,7 @@ class Run:
 
     @cached_property
     def setup(self) -> Setup:
+        """The problem that was solved, with the PAW files that the log names."""
         setup = setup_of(self.variables)
         if setup.dft:
             setup.dft.values.update(paw_settings(self.output, self.variables, self.folder))
@@ -79,6 +83,7 @@ class Run:
 
     @cached_property
     def history(self) -> History:
+        """The solves in the log or, without one, the energies in the main output."""
         reader = LogReader([self.log_path] if self.log_path else [])
         reader.feed(self.output, last=True)
         if reader.refusal:
@@ -147,6 +152,7 @@ def _is_sigma(path: Path) -> bool:
 
 
 def run_of(path: Path) -> Path | None:
+    """Return the run whose final state `path` holds, or None for a self-energy file that stands alone."""
     if not _is_sigma(path):
         return path
     with suppress(InputError):
@@ -165,6 +171,7 @@ def _final_names(run: Run) -> list[str]:
 
 
 def read_setup(path: Path) -> Setup:
+    """Return the problem that a run, an input, a template or a self-energy file describes."""
     if _is_sigma(path):
         return read_sigma(path).setup
     run = find_run(path)
@@ -174,10 +181,12 @@ def read_setup(path: Path) -> Setup:
 
 
 def read_history(path: Path) -> History:
+    """Return the solves of a run folder or a log; there may be none yet."""
     return find_run(path).history
 
 
 def read_labels(path: Path) -> Labels:
+    """Return the last solve's internal energy in eV per cell. ABINIT gives no forces under DMFT."""
     run = find_run(path)
     energy_eV = run.history.solves[-1].energy_eV if run.history.solves else None
     if energy_eV is None:
@@ -186,6 +195,7 @@ def read_labels(path: Path) -> Labels:
 
 
 def read_sigma(path: Path) -> GridSigma:
+    """Return a run's final self-energy, or that of one `Self-omega` file, in eV."""
     if _is_sigma(path):
         return _lone_file(path)
     run = find_run(path)

@@ -12,6 +12,7 @@ _GEOMETRY = ("acell", "rprim", "angdeg", "scalecart", "natom", "typat", "xred", 
 
 
 def elements_of(variables: Input, dataset: int) -> list[str]:
+    """Return the chemical symbol of each type of atom (`znucl`)."""
     if not 0 < (count := variables.integer("ntypat", dataset, 1)) < len(chemical_symbols):
         raise InputError(variables.where, f"ntypat is {count}", "Give the number of elements")
     numbers = variables.numbers("znucl", dataset, count)
@@ -21,6 +22,7 @@ def elements_of(variables: Input, dataset: int) -> list[str]:
 
 
 def types_of(variables: Input, dataset: int) -> list[int]:
+    """Return each atom's type (`typat`), counted from 0."""
     count = variables.integer("natom", dataset, 1)
     if not 0 < count <= MAX_ATOMS:
         raise InputError(variables.where, f"natom is {count}", f"Use 1 to {MAX_ATOMS} atoms")
@@ -34,12 +36,14 @@ def _unit_vectors(angles_deg: Floats) -> Floats:
     cosines = np.cos(np.radians(angles_deg))
     if np.ptp(angles_deg) < 1e-12 and abs(angles_deg[0] - 90) > 1e-12:
         # Three equal angles put the threefold axis along z.
-        turns, radius = 2 * np.pi / 3 * np.arange(3), np.sqrt(2 / 3 * (1 - cosines[0]))
+        turns = 2 * np.pi / 3 * np.arange(3)
+        radius = np.sqrt(2 / 3 * (1 - cosines[0]))
         return np.column_stack([radius * np.cos(turns), radius * np.sin(turns), [np.sqrt(1 - radius**2)] * 3])
     return np.linalg.cholesky(np.append(cosines, 1)[[[3, 2, 1], [2, 3, 0], [1, 0, 3]]])
 
 
 def structure_of(variables: Input, dataset: int) -> Structure:
+    """Return the dataset's cell and atoms in Å."""
     types = types_of(variables, dataset)
     elements = elements_of(variables, dataset)
     try:

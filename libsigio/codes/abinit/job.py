@@ -52,6 +52,7 @@ class AbinitJob:
         return [self.folder / name for name in sigma_names(self.variables, self.stem, self.setup, dataset)]
 
     def prepare(self, command: list[str] | None) -> tuple[list[str], Path]:
+        """Put the start in place and let the job be stopped. Return the command, and the log to append to."""
         name = f"{self.stem}.abi"
         command = command or [find_program() or ""]
         if not command[0]:
@@ -144,6 +145,7 @@ class AbinitJob:
                     write_bytes(self.checkpoint / str(number), content)
 
     def poll(self) -> History:
+        """Read what the log has gained, keep a copy of each whole self-energy, and return the history."""
         with suppress(FileNotFoundError), self.log.open("rb") as stream:
             stream.seek(self._offset)
             self._reader.feed(stream.read())
@@ -157,15 +159,18 @@ class AbinitJob:
         return history
 
     def request_stop(self, wanted: bool) -> None:
+        """Create or remove `abinit.exit`."""
         if wanted:
             (self.folder / "abinit.exit").touch()
         else:
             self.finish()
 
     def finish(self) -> None:
+        """Remove `abinit.exit`."""
         (self.folder / "abinit.exit").unlink(missing_ok=True)
 
     def solves_left(self) -> int:
+        """Return `nstep` times `dmft_iter`, less the solves in the log."""
         dataset = stages_of(self.variables).solving
         solves = self.poll().solves
         budget = self.variables.integer("nstep", dataset, 30) * self.variables.integer("dmft_iter", dataset)
@@ -173,4 +178,5 @@ class AbinitJob:
 
 
 def open_job(folder: Path) -> AbinitJob:
+    """Return the means to start, follow and stop ABINIT in `folder`."""
     return AbinitJob(folder)

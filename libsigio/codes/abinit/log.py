@@ -55,6 +55,7 @@ class LogReader:
         self.new_job()
 
     def new_job(self) -> None:
+        """Forget how the earlier job ended, and keep its solves."""
         self.ended = self.started_cold = False
         self._failure: str | None = None
         self.refusal: Refusal | None = None
@@ -69,6 +70,7 @@ class LogReader:
         self._solver_errors_Ha: list[float] = []
 
     def feed(self, content: bytes, *, last: bool = False) -> None:
+        """Read the next bytes. Unless they are the `last`, an unfinished line waits for the rest."""
         text = self._unread + content
         limit = len(text) if last else text.rfind(b"\n")
         events = sorted(

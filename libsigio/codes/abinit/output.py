@@ -25,7 +25,8 @@ from ..steps import (
 _BANNER = re.compile(r"\.Version \S+ of ABINIT")
 _SCF_START = "--- !BeginCycle"
 # Values of occopt.
-_FERMI_DIRAC, _GAUSSIAN = 3, 7
+_FERMI_DIRAC = 3
+_GAUSSIAN = 7
 # ABINIT fills what it did not compute with 9.99E+99.
 _UNDEFINED = 1e90
 
@@ -36,6 +37,7 @@ def claims(head: str) -> bool:
 
 
 def read(chunks: Iterable[str], path: Path, name: str) -> Iterator[RawFrame | BadFrame]:
+    """Yield a frame for each SCF cycle of a main output that arrives in `chunks`. `name` is for messages."""
     header = dataset = ""
     for line, piece in pieces(chunks, _SCF_START):
         for position, text in enumerate(_BANNER.split(piece)):

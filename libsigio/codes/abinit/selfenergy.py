@@ -26,10 +26,12 @@ class SelfFile:
 
 
 def read_self_file(path: Path) -> SelfFile:
+    """Return the content of a `Self-omega` file in eV. One that is cut off is refused."""
     text = read_sigma_text(path)
     if LATER_HEADER in text[:200]:
         raise InputError(path, *LATER)
-    header, last = HEADER.search(text), re.search(r"\n *#dc(.*)", text)
+    header = HEADER.search(text)
+    last = re.search(r"\n *#dc(.*)", text)
     if not (header and last):
         cause = "the #dc line is missing or cut off" if header else "the #### header is missing"
         raise InputError(path, cause, "The job was stopped while writing it; dmft-run can resume the run")
@@ -52,6 +54,8 @@ def read_self_file(path: Path) -> SelfFile:
 
 
 def format_self_file(file: SelfFile) -> bytes:
+    """Return the text of a `Self-omega` file, in hartree."""
+
     def numbers(values_eV: Floats) -> str:
         return " %26.17E" * len(values_eV) % tuple((values_eV / HARTREE_EV).tolist())
 

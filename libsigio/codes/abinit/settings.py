@@ -59,6 +59,7 @@ def _beta_per_eV(variables: Input, dataset: int) -> float:
 
 
 def setup_of(variables: Input) -> Setup:
+    """Return the problem that the solving dataset sets: one block per correlated atom and spin."""
     check_input(variables)
     dataset = stages_of(variables).solving
     if variables.integer("nspinor", dataset, 1) != 1:

@@ -91,6 +91,7 @@ def _without_earlier_start(variables: Input, folder: Path) -> Input:
 
 
 def start_datasets(variables: Input) -> list[int]:
+    """Return the datasets that read a start: any that relaxes the density, and the solving one."""
     stages = stages_of(variables)
     return [stages.solving] if stages.frozen is None else [stages.frozen, stages.solving]
 
@@ -108,6 +109,7 @@ def start_names(variables: Input, stem: str, setup: Setup, dataset: int) -> list
 
 
 def read_target(folder: Path) -> Target:
+    """Describe a prepared folder. One that has solves is refused."""
     run = find_run(folder)
     if run.history.solves:
         cause = f"its job has done {run.history.solves[-1].number} solves, so the folder is left alone"

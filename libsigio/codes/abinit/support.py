@@ -31,6 +31,7 @@ SIGNS = {
 
 
 def check_input(variables: Input) -> None:
+    """Raise InputError if the input asks for something that would be misread."""
     if any(name.startswith("getself") for name, _ in variables.variables):
         raise InputError(variables.where, f"it sets getself, so {LATER.cause}", LATER.remedy)
     for dataset in variables.datasets:

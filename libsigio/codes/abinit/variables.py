@@ -62,12 +62,14 @@ class Input:
 
     @classmethod
     def read(cls, path: Path) -> Input:
+        """Return the variables of an input file."""
         return cls(read_input(path), path)
 
     def _error(self, variable: Variable, cause: str, remedy: str) -> InputError:
         return InputError(f"{self.where}:{self.text.count(chr(10), 0, variable.start) + 1}", cause, remedy)
 
     def find(self, name: str, dataset: int = 0) -> Variable | None:
+        """Return the dataset's own setting of a variable, or else the one for all datasets, or None."""
         return self.variables.get((name, dataset)) or self.variables.get((name, 0))
 
     def numbers(self, name: str, dataset: int, count: int, default: float | None = None) -> Floats:
@@ -90,12 +92,14 @@ class Input:
         return np.asarray(np.array(values[:count]) * _UNITS.get(variable.words[-1].lower(), 1.0))
 
     def integer(self, name: str, dataset: int, default: int | None = None) -> int:
+        """Return a variable's whole number. Without a `default` it must be set."""
         value = self.numbers(name, dataset, 1, default)[0]
         if (variable := self.find(name, dataset)) and not (value.is_integer() and abs(value) < 2**31):
             raise self._error(variable, f"{name} needs a whole number", "Correct it")
         return int(value)
 
     def string(self, name: str) -> str | None:
+        """Return a variable's text without quotes, its `//` pieces joined, or None."""
         variable = self.find(name)
         return "".join(word.strip('"') for word in variable.words if word != "//") if variable else None
 
@@ -135,6 +139,7 @@ class Stages:
 
 
 def stages_of(variables: Input) -> Stages:
+    """Return the last dataset that calls the solver, and the one that relaxes the density for it."""
     dmft = [dataset for dataset in variables.datasets if variables.integer("usedmft", dataset, 0) == 1]
     solving = [dataset for dataset in dmft if variables.integer("dmft_iter", dataset, 0) > 0]
     if not solving:

@@ -36,6 +36,7 @@ _BY_NAME = {
 
 
 def plain_name(path: Path) -> str:
+    """Return the file's name without the suffix of a compression."""
     return re.sub(r"\.(gz|bz2|xz|zst)$", "", path.name)
 
 
@@ -71,6 +72,7 @@ def _starts_like_matsubara_table(head: str) -> bool:
 
 
 def claims(path: Path) -> bool:
+    """Say whether this is an eDMFT run folder or one of its files."""
     if path.is_dir():
         return _holds_any(path, "sig.inp", "info.iterate", "params.dat") or any(path.glob("*.indmfl"))
     return path.is_file() and kind_of(path) is not None
@@ -81,6 +83,7 @@ def _holds_any(folder: Path, *names: str) -> bool:
 
 
 def run_of(path: Path) -> Path | None:
+    """Return the run whose final state `path` holds, or None for a file that stands alone."""
     if not path.is_dir() and plain_name(path) != "sig.inp":
         return None
     folder = folder_of(path)
@@ -90,10 +93,12 @@ def run_of(path: Path) -> Path | None:
 
 
 def folder_of(path: Path) -> Path:
+    """Return `path` if it is a folder, and otherwise the folder that holds it."""
     return path if path.is_dir() else path.parent
 
 
 def wrong_kind(path: Path, wanted: str) -> InputError:
+    """Return the error for a file that does not hold what is `wanted`, saying what it is instead."""
     kind = kind_of(path) or "not one of eDMFT's files"
     if kind == DYNAMIC:
         return InputError(path, f"this is {kind}", "To train on it: sig-encode STRUCTURES --dynamic FILE")

@@ -36,6 +36,7 @@ class Row:
 
     @property
     def finite(self) -> bool:
+        """Whether the row has no NaN and no infinity."""
         return all_finite([self.mu_eV, *self.energies_eV, *self.n_lat, *self.n_imp])
 
 
@@ -44,6 +45,7 @@ Cycles = dict[int, Row]
 
 
 def read_jobs(log: Path) -> list[Cycles]:
+    """Return the rows of `info.iterate`, job by job, with energies in eV."""
     jobs: list[Cycles] = []
     n_values = None
     for number, line in enumerate(finished_lines(log), 1):
@@ -75,6 +77,7 @@ def _parse_row(line: str, where: str, n_values: int | None) -> tuple[int, tuple[
 
 
 def history_of(jobs: list[Cycles], params: Params | None, logs: list[Path], n_sites: int | None) -> History:
+    """Return the solves in those rows. `params` says how many each cycle holds."""
     solves = []
     number = 0
     failure = None
@@ -115,6 +118,7 @@ def find_log(path: Path) -> Path:
 
 
 def read_history(path: Path) -> History:
+    """Return the solves of a run folder or a log; there may be none yet."""
     log = find_log(path)
     jobs = read_jobs(log) if log.exists() else []
     if plain_name(log) != "info.iterate":

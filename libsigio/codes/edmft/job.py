@@ -20,6 +20,7 @@ _LOST_ON_START = ("*.scf", "*.dayfile", "dmft_info.out", "sig.inp.*")
 
 
 def open_job(folder: Path) -> Job:
+    """Return the means to start, follow and stop eDMFT in `folder`."""
     return _Job(folder)
 
 
@@ -64,7 +65,9 @@ class _Job:
         return self._history
 
     def request_stop(self, wanted: bool) -> None:
-        self._stop, self._size, self._before = wanted, None, self._before or (0, 0)
+        self._stop = wanted
+        self._size = None
+        self._before = self._before or (0, 0)
         self.poll()
 
     def finish(self) -> None:

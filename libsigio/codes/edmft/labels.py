@@ -13,6 +13,7 @@ _LAST_DIGIT_EV = 1e-6 * RYDBERG_EV
 
 
 def read_labels(path: Path) -> Labels:
+    """Return the last solve's energies in eV per cell, and its forces in eV/Å if they are complete."""
     is_scf = path.is_file() and kind_of(path) == SCF
     log = find_log(path.parent if is_scf else path)
     if not log.exists():

@@ -36,6 +36,7 @@ class Cix:
 
     @property
     def entries(self) -> set[int]:
+        """The header entries, from 1, that have a dynamic self-energy in this block."""
         return set(self.sigind[self.sigind > 0].tolist())
 
 
@@ -55,13 +56,16 @@ class Layout:
 
     @property
     def atoms(self) -> list[int]:
+        """The correlated atoms, in order."""
         return sorted({shell.atom for block in self.blocks for shell in block.shells})
 
     def impurity_of(self, entry: int) -> int:
+        """Return the impurity, from 0, that supplies a header entry."""
         return next(index for index, entries in enumerate(self.impurities) if entry in entries)
 
 
 def find_layout(folder: Path) -> Layout | None:
+    """Return the correlated blocks of the folder's `case.indmfl`, or None if it has none."""
     if not (path := case_file(folder, "indmfl")):
         return None
     down = case_file(folder, "indmfldn")

@@ -148,6 +148,7 @@ class Params:
         raise self._wrong(name, f'{name} must be a dictionary with entries like "{key}": [value, "# remark"]')
 
     def numbers(self, impurity: int, key: str) -> list[float]:
+        """Return a setting of one impurity as a list of numbers; empty if it is not set."""
         value = self.entry(impurity, key)
         items = [] if value is None else value if isinstance(value, list) else [value]
         try:
@@ -162,6 +163,7 @@ class Params:
 
     @property
     def beta_per_eV(self) -> float | None:
+        """The first impurity's inverse temperature, or None if it is not set."""
         try:
             check_beta(beta := self.number(0, "beta"))
         except ValueError as error:
@@ -169,6 +171,7 @@ class Params:
         return beta
 
     def solves_in_cycle(self, cycle: int, good_guess: bool) -> int:
+        """Return the number of impurity solves in an outer cycle, which counts from 0."""
         if good_guess and cycle == 0:
             return 0
         # GoodGuess asks for two solves here, but re-reading the file overrides that with any value it sets.
@@ -217,11 +220,13 @@ def _real(value: Any) -> int | float:
 
 
 def find_params(folder: Path) -> Params | None:
+    """Return the settings of the folder's `params.dat`, which may be compressed, or None."""
     path = find_compressed(folder / "params.dat")
     return Params(read_bytes(small_input(path)), path) if path else None
 
 
 def need_params(folder: Path) -> Params:
+    """Return the settings of the folder's `params.dat`, which must be a plain file."""
     if not (path := folder / "params.dat").is_file():
         raise InputError(folder, "it has no params.dat", "Prepare the run with eDMFT's own tools first")
     return Params(small_input(path).read_bytes(), path)

@@ -24,6 +24,7 @@ from .sigfile import bare_setup, read_sig_file
 
 
 def read_setup(path: Path) -> Setup:
+    """Return the problem that a run folder, or one of its files, describes."""
     kind = None if path.is_dir() else kind_of(path)
     if kind == SIGMA:
         return read_sigma(path).setup
@@ -39,6 +40,7 @@ def read_setup(path: Path) -> Setup:
 
 
 def read_sigma(path: Path) -> GridSigma:
+    """Return a folder's final self-energy, or that of the named file, in eV."""
     folder = folder_of(path)
     if path.is_dir():
         if not (final := find_compressed(folder / "sig.inp")):
@@ -64,6 +66,7 @@ def read_sigma(path: Path) -> GridSigma:
 
 
 def read_mu_eV(folder: Path) -> float | None:
+    """Return the chemical potential in `EF.dat`, or None without that file."""
     if not (path := find_compressed(folder / "EF.dat")):
         return None
     try:

@@ -29,11 +29,13 @@ class SigFile:
 
     @property
     def beta_per_eV(self) -> float:
+        """The inverse temperature that the Matsubara frequencies imply."""
         # The last frequency has the most digits, and rounding gives back what the user typed.
         return float(f"{(2 * len(self.omega_eV) - 1) * math.pi / self.omega_eV[-1]:.10g}")
 
 
 def bare_setup(beta_per_eV: float | None) -> Setup:
+    """Return the setup of a file of which only the temperature is known."""
     return Setup(code="edmft", beta_per_eV=beta_per_eV, orbital_frame="wien2k")
 
 
@@ -43,6 +45,7 @@ def standard_length(beta_per_eV: float) -> int:
 
 
 def read_sig_file(path: Path, layout: Layout | None = None) -> SigFile:
+    """Return the Matsubara self-energy in a file, in eV. `layout` ties its columns to its header."""
     text = read_sigma_text(path)
     table = parse_table(text, path)
     if table.shape[1] < 3 or table.shape[1] % 2 == 0:
@@ -94,6 +97,7 @@ def read_sig_file(path: Path, layout: Layout | None = None) -> SigFile:
 
 
 def check_grid(path: Path, omega_eV: Floats) -> None:
+    """Raise InputError unless `omega_eV` holds every Matsubara frequency from the first."""
     if len(omega_eV) < 3:
         raise InputError(path, "it is cut off after its first rows", _CUT_OFF)
     steps_eV = np.diff(omega_eV, prepend=-omega_eV[0])
@@ -149,6 +153,10 @@ def _entries_with_columns(path: Path, layout: Layout | None, n_entries: int, n_c
 
 
 def format_sig_inp(omega_eV: Floats, dynamic_eV: Complexes, header_eV: Floats) -> bytes:
+    """Return the text of `sig.inp`.
+
+    dynamic_eV: (n_components, n_frequencies). header_eV: (2, n_entries), s_oo and Edc.
+    """
     table = np.empty((len(omega_eV), 1 + 2 * len(dynamic_eV)))
     table[:, 0] = omega_eV
     table[:, 1::2] = dynamic_eV.real.T

@@ -25,6 +25,7 @@ _MU_RECORD = f"{STATE_FOLDER}/EF.dat.start"
 
 
 def read_target(folder: Path) -> Target:
+    """Describe a prepared folder. One whose job has started is refused."""
     log = find_compressed(folder / "info.iterate")
     if signs := [log] if log and log.stat().st_size else saved_sigmas(folder):
         cause = f"its job has started (there is {signs[0].name}), so it is left alone"

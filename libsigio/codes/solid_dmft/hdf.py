@@ -48,6 +48,7 @@ def open_archive(path: Path) -> Iterator[Group]:
 
 
 def format_of(node: Group) -> str:
+    """Return the TRIQS type that an HDF5 node holds, or an empty string."""
     name = node.attrs.get("Format", node.attrs.get("TRIQS_HDF5_data_scheme", ""))
     return name.decode() if isinstance(name, bytes) else str(name)
 

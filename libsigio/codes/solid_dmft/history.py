@@ -15,10 +15,12 @@ from .tables import Iteration, read_tables
 
 
 def read_history(path: Path) -> History:
+    """Return the iterations of a run as solves; there may be none yet."""
     return _read(path)[0]
 
 
 def read_labels(path: Path) -> Labels:
+    """Return the last iteration's total energy in eV per cell. One without the DFT part is refused."""
     history, iterations = _read(path)
     if not history.solves:
         raise InputError(path, "it holds no results", "Name the output of a job that has run")

@@ -53,15 +53,19 @@ class Layout:
 
     @property
     def n_impurities(self) -> int:
+        """The number of inequivalent shells, each of which has a solver."""
         return max(block.impurity for block in self.blocks) + 1
 
     def blocks_of(self, impurity: int) -> list[SolverBlock]:
+        """Return the solver's blocks for one impurity."""
         return [block for block in self.blocks if block.impurity == impurity]
 
     def first_shell(self, impurity: int) -> int:
+        """Return the index of the first correlated shell that an impurity stands for."""
         return [shell.impurity for shell in self.shells].index(impurity)
 
     def diagonal(self) -> list[Element]:
+        """Return the diagonal elements, by impurity, spin and orbital."""
         elements = (Element(b, i, i) for b in self.blocks for i in range(len(b.orbitals)))
         return sorted(elements, key=lambda element: element.place)
 
@@ -111,6 +115,7 @@ def _pair(text: str) -> tuple[str, int]:
 
 
 def describe(layout: Layout, settings: Settings, beta_per_eV: float | None) -> Setup:
+    """Return the setup, with one block per shell and spin."""
     numbers = {element.place: number for number, element in enumerate(layout.elements(), 1)}
     sites = sorted({shell.atom for shell in layout.shells})
     blocks = []

@@ -16,20 +16,24 @@ TABLE_NAME = re.compile(r"(observables|conv)_imp\d+(_up|_down)?\.dat(\.(gz|bz2|x
 
 
 def claims(path: Path) -> bool:
+    """Say whether this is a solid_dmft run folder, or a config file, table or archive of one."""
     if path.is_dir():
         return bool(_configs(path) or tables_in(path) or _archives(path, "*.h5") or _archives(path, "*/*.h5"))
     return is_config(path) or is_table(path) or _is_archive(path)
 
 
 def run_of(path: Path) -> Path | None:
+    """Return `path`, which stands for its run, or None for a table, which holds no final state."""
     return None if is_table(path) else path
 
 
 def is_table(path: Path) -> bool:
+    """Say whether the file begins as a table of observables or of convergence does."""
     return bool(TABLE_HEADER.match(_head(path)))
 
 
 def is_config(path: Path) -> bool:
+    """Say whether the file is a solid_dmft config, in TOML or INI."""
     head = _head(path)
     section = re.search(r"(?m)^[ \t]*\[general\]", head)
     return bool(section and re.search(r"(?m)^[ \t]*(seedname|h_int_type|n_iter_dmft)[ \t]*[=:]", head))
@@ -42,6 +46,7 @@ def tables_in(folder: Path) -> list[Path]:
 
 
 def find_config(path: Path) -> Path | None:
+    """Return the config file that `path` is or holds, or None."""
     if not path.is_dir():
         return path if is_config(path) else None
     found = _configs(path)
@@ -53,6 +58,7 @@ def find_config(path: Path) -> Path | None:
 
 
 def job_folder(config: Path, settings: Settings) -> Path:
+    """Return the folder to which the job writes its results."""
     return config.parent if settings.csc else config.parent / settings.jobname
 
 
@@ -64,6 +70,7 @@ def job_archive(config: Path, settings: Settings) -> Path | None:
 
 
 def find_archive(path: Path) -> Path | None:
+    """Return the HDF5 archive that `path` is or leads to, preferring one with results, or None."""
     if config := find_config(path):
         archive = job_archive(config, read_config(config))
         if archive or not path.is_dir():
@@ -76,6 +83,7 @@ def find_archive(path: Path) -> Path | None:
 
 
 def has_results(archive: Group) -> bool:
+    """Say whether a job has saved an iteration in the archive."""
     return "DMFT_results/iteration_count" in archive or "DMFT_results/last_iter/Sigma_freq_0" in archive
 
 

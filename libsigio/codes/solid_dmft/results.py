@@ -20,6 +20,7 @@ from .settings import read_config, stored_settings
 
 
 def read_setup(path: Path) -> Setup:
+    """Return the problem that a finished run solved, or that a prepared one will."""
     file = find_archive(path)
     config = find_config(path)
     if file is None:
@@ -33,6 +34,7 @@ def read_setup(path: Path) -> Setup:
 
 
 def read_sigma(path: Path) -> GridSigma:
+    """Return the last iteration's Matsubara self-energy in eV."""
     if (file := find_archive(path)) is None:
         cause = "there are no results with a self-energy: only the HDF5 archive holds one"
         raise InputError(path, cause, "Name the .h5 file in the job's output folder")

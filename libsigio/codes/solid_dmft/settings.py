@@ -56,6 +56,7 @@ class Settings(msgspec.Struct):
 
     @property
     def spin_polarised(self) -> bool:
+        """Whether the two spins may differ."""
         return self.magnetic or self.h_field != 0
 
 
@@ -64,6 +65,7 @@ _PER_IMPURITY = {name for name in Settings.__struct_fields__ if isinstance(getat
 
 
 def of_impurity[T](values: Sequence[T], impurity: int) -> T | None:
+    """Return one impurity's value of a setting, of which a single value serves all; None if it has none."""
     if len(values) == 1:
         return values[0]
     return values[impurity] if impurity < len(values) else None
@@ -77,6 +79,7 @@ def stored_settings(archive: Group) -> Settings:
 
 
 def read_config(path: Path) -> Settings:
+    """Return the settings of a config file, in TOML or INI."""
     text = read_input(path)
     try:
         if _is_ini(path):

@@ -17,10 +17,12 @@ from .settings import Settings, edit_config, of_impurity, read_config
 
 
 def open_job(folder: Path) -> NoReturn:
+    """Raise InputError: sigmelt does not launch solid_dmft."""
     raise InputError(folder, "solid_dmft cannot be run from here", "Run it yourself, then use dmft-converged")
 
 
 def read_target(folder: Path) -> Target:
+    """Describe a prepared folder. One that has iterations is refused."""
     config = find_config(folder)
     settings = read_config(config) if config else Settings()
     file = job_archive(config, settings) if config else find_archive(folder)

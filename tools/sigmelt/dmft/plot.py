@@ -12,6 +12,7 @@ from libsigio.formats.verdict import Verdict
 
 
 def plot_runs(verdicts: Sequence[Verdict], path: Path) -> None:
+    """Write an image of each run's residual and energy against the solve."""
     with new_figure(path, (7, 6)) as figure:
         _draw(figure, verdicts)
 

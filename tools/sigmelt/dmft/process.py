@@ -19,6 +19,7 @@ _GRACE_S = 5
 
 @contextmanager
 def supervising(folder: Path, check_quiet: Callable[[], None]) -> Iterator[None]:
+    """Hold the folder's lock. `check_quiet` refuses it if a solver may be at work on another machine."""
     (folder / STATE_FOLDER).mkdir(exist_ok=True)
     with supervisor_lock(folder):
         # Whoever made it is dead, or we would not have the lock. On another machine, its solver may not be.
@@ -37,6 +38,8 @@ def solving(folder: Path) -> AbstractContextManager[int]:
 
 
 class Solver:
+    """One launch of the solver, which appends its output to `log` and inherits the descriptor `lock`."""
+
     def __init__(
         self, command: Sequence[str], folder: Path, log: Path, lock: int, environment: Mapping[str, str]
     ) -> None:
@@ -63,9 +66,11 @@ class Solver:
 
     @property
     def status(self) -> int | None:
+        """The exit status, negative for a signal; None until `alive` has seen the end."""
         return self._process.returncode
 
     def alive(self) -> bool:
+        """Say whether the solver is still at work. At its end, note its status and CPU time."""
         if self._process.returncode is None:
             pid, status, usage = os.wait4(self._process.pid, os.WNOHANG)
             if pid:
