@@ -1,6 +1,6 @@
 """How far a potential's energies, forces and stresses are from the labels."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -50,18 +50,27 @@ class Errors:
     def add(self, labelled: Labelled, predicted: Labelled) -> None:
         """Compare whatever both frames have."""
         self.frames += 1
-        if labelled.energy_eV is not None and predicted.energy_eV is not None:
-            self.energy_meV_per_atom.add(
-                1000 * (predicted.energy_eV - labelled.energy_eV) / len(labelled.numbers)
-            )
-        if labelled.forces_eV_per_A is not None and predicted.forces_eV_per_A is not None:
-            self.force_eV_per_A.add(
-                (predicted.forces_eV_per_A - labelled.forces_eV_per_A)[labelled.has_forces]
-            )
-        if labelled.stress_eV_per_A3 is not None and predicted.stress_eV_per_A3 is not None:
-            self.stress_GPa.add(
-                (predicted.stress_eV_per_A3 - labelled.stress_eV_per_A3)[np.triu_indices(3)] / GPa
-            )
+        for name, labels, predictions in paired_values(labelled, predicted):
+            if name == "energy":
+                self.energy_meV_per_atom.add(1000 * (predictions - labels))
+            else:
+                (self.force_eV_per_A if name == "force" else self.stress_GPa).add(predictions - labels)
+
+
+def paired_values(labelled: Labelled, predicted: Labelled) -> Iterator[tuple[str, Floats, Floats]]:
+    """Yield the name, the labels and the predictions, both of shape (n,), of each quantity that both have.
+
+    They are the "energy" in eV/atom, each labelled "force" component in eV/Å, and the six of "stress" in GPa.
+    """
+    if labelled.energy_eV is not None and predicted.energy_eV is not None:
+        labels, predictions = np.array([[labelled.energy_eV], [predicted.energy_eV]]) / len(labelled.numbers)
+        yield "energy", labels, predictions
+    if labelled.forces_eV_per_A is not None and predicted.forces_eV_per_A is not None:
+        known = labelled.has_forces
+        yield "force", labelled.forces_eV_per_A[known], predicted.forces_eV_per_A[known]
+    if labelled.stress_eV_per_A3 is not None and predicted.stress_eV_per_A3 is not None:
+        upper = np.triu_indices(3)
+        yield "stress", labelled.stress_eV_per_A3[upper] / GPa, predicted.stress_eV_per_A3[upper] / GPa
 
 
 def error_table(groups: Mapping[str, Errors]) -> str:

@@ -12,11 +12,11 @@ from libsigio.errors import InputError
 from libsigio.storage.files import as_text, read_head
 
 from .gaps import withholding
+from .options import Engines
 
 if TYPE_CHECKING:
     from ase.calculators.calculator import BaseCalculator
 
-ENGINES = ("fused", "stock")
 _FACTORY = re.compile(r"(.+\.py|[\w.]+):[\w.]+")
 
 
@@ -25,8 +25,8 @@ def load_potential(name: str, engine: str = "fused", device: str = "cpu") -> Bas
 
     `engine` and `device` concern NequIP packages. All but a table run code: never load a record's name.
     """
-    if engine not in ENGINES:
-        raise InputError("--engine", f"there is no engine {engine!r}", f"Choose {' or '.join(ENGINES)}")
+    if engine not in Engines:
+        raise InputError("--engine", f"there is no engine {engine!r}", f"Choose {' or '.join(Engines)}")
     if Path(name).is_file():
         if name.endswith(".nequip.zip") or read_head(Path(name), 4) == b"PK\x03\x04":
             from .nequip.loading import load_package

@@ -1,7 +1,6 @@
-"""Take a stock model apart.
+"""From the modules of a stock model to the plain arrays that the fused engine runs.
 
 Every linear part is measured by feeding it unit vectors, so that none of e3nn's conventions is repeated here.
-A package brings its own copy of nequip and e3nn, so their classes are known by name only.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,16 +24,10 @@ from .network import (
     Unsupported,
     monomials,
 )
+from .parts import LayerParts, Parts, class_name, missing_parts_as_unsupported, take_apart
 from .radial import fit_radial
 
-_BEFORE = [
-    "NodeTypeEmbed",
-    "SphericalHarmonicEdgeAttrs",
-    "EdgeLengthNormalizer",
-    "BesselEdgeLengthEncoding",
-    "ApplyFactor",
-]
-_AFTER = ["ScalarMLP", "PerTypeScaleShift", "AtomwiseReduce"]
+_AFTER_LAYERS = ("ScalarMLP", "PerTypeScaleShift", "ZBL", "AtomwiseReduce")
 # Smaller couplings are the rounding of a zero.
 _ROUNDING = 1e-6
 
@@ -48,17 +41,13 @@ class _Place(NamedTuple):
 
 def extract(model: Any) -> Network:
     """Return the network of a float64 model, without probes. Raise Unsupported for any unknown part."""
-    try:
-        with torch.no_grad():
-            return _network(model)
-    except (AttributeError, KeyError, TypeError) as error:
-        raise Unsupported(f"its parts are not those of a NequIP network ({error})") from None
+    with missing_parts_as_unsupported(), torch.no_grad():
+        return _network(take_apart(model), model.metadata["type_names"].split())
 
 
 def usual_neighbours(model: Any) -> float:
     """Return how many neighbours an atom had in training."""
-    convolution = next(module for module in model.modules() if _kind(module) == "InteractionBlock")
-    return float(np.mean(_norms(convolution) ** -2))
+    return float(np.mean(_norms(take_apart(model).layers[0].block) ** -2))
 
 
 def _norms(convolution: Any) -> Array:
@@ -68,42 +57,29 @@ def _norms(convolution: Any) -> Array:
     return norms.reshape(-1, 1, 1)
 
 
-def _network(model: Any) -> Network:
-    parts = list(model.model.func.children())
-    for part in parts:
-        if _kind(part) not in [*_BEFORE, *_AFTER, "ConvNetLayer", "ZBL"]:
-            raise Unsupported(f"it has a {_kind(part)}")
-    named = {_kind(p): p for p in parts}
-    convolutions = [p for p in parts if _kind(p) == "ConvNetLayer"]
-    embed, harmonics, normaliser, bessel, factor = (named[kind] for kind in _BEFORE)
-    if getattr(embed, "do_categorical_graph_field_embed", False):
+def _network(parts: Parts, elements: list[str]) -> Network:
+    last = {class_name(part): part for part in parts.after_layers}
+    if unknown := [name for name in last if name not in _AFTER_LAYERS]:
+        raise Unsupported(f"it has a {unknown[0]}")
+    if getattr(parts.type_embedding, "do_categorical_graph_field_embed", False):
         raise Unsupported("it takes inputs besides the structure")
-    elements = model.metadata["type_names"].split()
-    embedding = embed.embed_module.weight.numpy()
-    shape = len(elements), len(elements)
-    cutoffs_A = np.resize(1 / normaliser._rmax_recip.numpy(), shape)
+    embedding = parts.type_embedding.embed_module.weight.numpy()
+    cutoffs_A = np.resize(1 / parts.normaliser._rmax_recip.numpy(), (len(elements), len(elements)))
 
-    def basis(scaled_distances: Array) -> torch.Tensor:
-        data = {bessel.norm_length_field: torch.tensor(scaled_distances)[:, None]}
-        result: torch.Tensor = factor(bessel(data))[factor.out_field]
-        return result
+    def radial(layer: LayerParts) -> Callable[[Array], Array]:
+        return lambda scaled: layer.block.edge_mlp(parts.radial_basis(torch.tensor(scaled)[:, None])).numpy()
 
-    def radial(convolution: Any) -> Callable[[Array], Array]:
-        return lambda scaled_distances: convolution.conv.edge_mlp(basis(scaled_distances)).numpy()
-
-    tables = fit_radial([radial(convolution) for convolution in convolutions])
+    tables = fit_radial([radial(layer) for layer in parts.layers])
     layers: list[Layer] = []
     used: Sequence[int] = [0]
-    for convolution, table in zip(convolutions[::-1], tables[::-1], strict=True):
-        layer, used = _layer(convolution, embedding, table, used)
+    for layer_parts, table in zip(parts.layers[::-1], tables[::-1], strict=True):
+        layer, used = _layer(layer_parts, embedding, table, used)
         layers.insert(0, layer)
-    readout = _readout(named["ScalarMLP"].mlp_module, named["PerTypeScaleShift"], len(elements))
-    repulsion = _repulsion(named["ZBL"], bessel, cutoffs_A.max()) if "ZBL" in named else None
-    return Network(elements, cutoffs_A, _harmonics(harmonics), embedding, layers, readout, repulsion, [])
-
-
-def _kind(module: Any) -> str:
-    return type(module).__name__
+    readout = _readout(last["ScalarMLP"].mlp_module, last["PerTypeScaleShift"], len(elements))
+    repulsion = _repulsion(last["ZBL"], parts.bessel, cutoffs_A.max()) if "ZBL" in last else None
+    return Network(
+        elements, cutoffs_A, _harmonics(parts.harmonics), embedding, layers, readout, repulsion, []
+    )
 
 
 def _places(irreps: Any, indices: Array | None = None) -> list[_Place]:
@@ -112,13 +88,15 @@ def _places(irreps: Any, indices: Array | None = None) -> list[_Place]:
     return [_Place(Block(mul, ir.l), indices[span].reshape(mul, -1)) for (mul, ir), span in spans]
 
 
-def _layer(module: Any, embedding: Array, table: Array, wanted: Sequence[int]) -> tuple[Layer, list[int]]:
+def _layer(
+    parts: LayerParts, embedding: Array, table: Array, wanted: Sequence[int]
+) -> tuple[Layer, list[int]]:
     """Return what it takes to make the `wanted` output blocks, and which input blocks that reads."""
-    conv = module.conv
-    product = module.conv.tp_scatter.tp
+    conv = parts.block
+    product = parts.product
     inputs = _places(product.irreps_in1)
     messages = _places(product.irreps_out)
-    hidden, gates = _gates(module, wanted)
+    hidden, gates = _gates(parts, wanted)
     paths = [messages[instruction.i_out] for instruction in product.instructions]
     to_hidden = _mixings([conv.linear_2], product.irreps_out.dim, paths, hidden)
     direct = []
@@ -126,7 +104,7 @@ def _layer(module: Any, embedding: Array, table: Array, wanted: Sequence[int]) -
         by_type = [lambda x, row=row: conv.sc(x, torch.tensor(row).expand(len(x), -1)) for row in embedding]
         direct = _mixings(by_type, product.irreps_in1.dim, inputs, hidden)
     kept = sorted({mixing.source for mixing in to_hidden})
-    products = [_product(product, number, table) for number in kept]
+    products = [_product(parts, number, table) for number in kept]
     carried = {gate.carried for gate in gates if gate.carried is not None}
     used = sorted({*(p.source for p in products), *(mixing.source for mixing in direct), *carried})
     live = [inputs[number] for number in used]
@@ -146,10 +124,8 @@ def _layer(module: Any, embedding: Array, table: Array, wanted: Sequence[int]) -
     return layer, used
 
 
-def _gates(module: Any, wanted: Sequence[int]) -> tuple[list[_Place], list[Gate]]:
-    gate = module.equivariant_nonlin
-    if _kind(gate) != "Gate":
-        raise Unsupported(f"its nonlinearity is a {_kind(gate)}")
+def _gates(parts: LayerParts, wanted: Sequence[int]) -> tuple[list[_Place], list[Gate]]:
+    gate = parts.gate
     scalar_at, gate_at, gated_at = (
         x.numpy().astype(int) for x in gate.sc(torch.arange(gate.irreps_in.dim).double())
     )
@@ -169,7 +145,7 @@ def _gates(module: Any, wanted: Sequence[int]) -> tuple[list[_Place], list[Gate]
             raise Unsupported(f"its activation is {name}")
         hidden += [arguments[number], gated[number - len(scalars)]] if is_gated else [arguments[number]]
         factor = 1.0 if function._is_id else float(function.cst)
-        gates.append(Gate(name, factor, at, at + 1 if is_gated else None, number if module.resnet else None))
+        gates.append(Gate(name, factor, at, at + 1 if is_gated else None, number if parts.resnet else None))
     return hidden, gates
 
 
@@ -186,11 +162,10 @@ def _mixings(maps: Sequence[Any], width: int, sources: list[_Place], targets: li
     return mixings
 
 
-def _product(product: Any, number: int, table: Array) -> Product:
+def _product(parts: LayerParts, number: int, table: Array) -> Product:
+    product = parts.product
     path = product.instructions[number]
-    if path.connection_mode != "uvu" or path.path_shape[1] != 1:
-        raise Unsupported("its tensor product mixes channels")
-    first = sum(p.path_shape[0] for p in product.instructions[:number])
+    first = parts.first_weights[number]
     channels = path.path_shape[0]
     a = _places(product.irreps_in1)[path.i_in1].indices[0]
     b = _places(product.irreps_in2)[path.i_in2].indices[0]

@@ -12,7 +12,7 @@ Activation = Literal["silu", "tanh", "abs", "shifted_softplus"]
 
 
 class Unsupported(Exception):
-    """Why the fused engine cannot run a model."""
+    """Why our compiled kernels cannot run a model, which nequip's own code must then run."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A NequIP model's own weights, run through the compiled convolution.
 
 Features are kept as one array (n_atoms, 2l + 1, channels) for each irrep, so every other step of a layer is a
-plain matrix product. Modules are known by their class's name, because a package brings its own classes.
+plain matrix product.
 """
 
 from math import sqrt
@@ -12,15 +12,13 @@ from e3nn import o3
 from nequip.data import AtomicDataDict as Keys
 from torch import Tensor
 
+from sigmelt.potentials.nequip.network import Unsupported
+from sigmelt.potentials.nequip.parts import LayerParts, Parts
+
 from .convolution import Edges, convolve, spline_coefficients
 from .kernels import GROUP, Block, Layout, TensorPath
 
 Features = dict[str, Tensor]
-_RADIAL = ("bessel_encode", "factor")
-
-
-class UnsupportedModel(Exception):
-    """The model has a part that the compiled convolution does not cover."""
 
 
 def weight_blocks(module: Any) -> list[Tensor]:
@@ -33,22 +31,20 @@ def weight_blocks(module: Any) -> list[Tensor]:
 def _names(irreps: Any) -> list[str]:
     names = [str(irrep) for _, irrep in irreps]
     if len(set(names)) < len(names):
-        raise UnsupportedModel(f"an irrep comes twice in {irreps}")
+        raise Unsupported(f"an irrep comes twice in {irreps}")
     return names
 
 
-def _layout(product: Any) -> Layout:
+def _layout(parts: LayerParts) -> Layout:
+    product = parts.product
     outputs = product.irreps_out.simplify()
     paths = []
-    first_weight = 0
-    for step in product.instructions:
+    for step, first_weight in zip(product.instructions, parts.first_weights, strict=True):
         channels, source = product.irreps_in1[step.i_in1]
-        repeats, harmonic = product.irreps_in2[step.i_in2]
+        harmonic = product.irreps_in2[step.i_in2].ir
         target = product.irreps_out[step.i_out].ir
-        if step.connection_mode != "uvu" or repeats != 1:
-            raise UnsupportedModel("its tensor product mixes channels")
         if channels % GROUP:
-            raise UnsupportedModel(f"its numbers of features are not all multiples of {GROUP}")
+            raise Unsupported(f"its numbers of features are not all multiples of {GROUP}")
         coupling = o3.wigner_3j(source.l, harmonic.l, target.l, dtype=torch.float64) * step.path_weight
         places = (coupling.abs() > 1e-10).nonzero().tolist()
         paths.append(
@@ -61,15 +57,9 @@ def _layout(product: Any) -> Layout:
                 terms=tuple((i, j, k, float(coupling[i, j, k])) for i, j, k in places),
             )
         )
-        first_weight += channels
     blocks = (tuple(Block(irrep.dim, mul) for mul, irrep in side) for side in (product.irreps_in1, outputs))
-    return Layout(
-        next(blocks),
-        next(blocks),
-        tuple(paths),
-        tuple(irrep.dim for _, irrep in product.irreps_in2),
-        first_weight,
-    )
+    harmonic_dims = tuple(irrep.dim for _, irrep in product.irreps_in2)
+    return Layout(next(blocks), next(blocks), tuple(paths), harmonic_dims, product.weight_numel)
 
 
 class _Linear:
@@ -104,19 +94,16 @@ class _SelfConnection:
 
 
 class _Layer:
-    def __init__(self, module: Any) -> None:
-        self.block = module.conv
-        self.gate = module.equivariant_nonlin
-        self.resnet = module.resnet
-        if type(self.gate).__name__ != "Gate" or type(self.block).__name__ != "InteractionBlock":
-            raise UnsupportedModel("its layers are not gated interaction blocks")
-        self.before, self.after = _Linear(self.block.linear_1), _Linear(self.block.linear_2)
-        self.own = _SelfConnection(self.block.sc) if self.block.sc is not None else None
-        self.layout = _layout(self.block.tp_scatter.tp)
-        self.inputs, self.outputs = (
-            _names(self.block.linear_1.irreps_out),
-            _names(self.block.linear_2.irreps_in),
-        )
+    def __init__(self, parts: LayerParts) -> None:
+        self.block = parts.block
+        self.gate = parts.gate
+        self.resnet = parts.resnet
+        self.before = _Linear(self.block.linear_1)
+        self.after = _Linear(self.block.linear_2)
+        self.self_connection = _SelfConnection(self.block.sc) if self.block.sc is not None else None
+        self.layout = _layout(parts)
+        self.inputs = _names(self.block.linear_1.irreps_out)
+        self.outputs = _names(self.block.linear_2.irreps_in)
         self.scalars = list(zip(_names(self.gate.irreps_scalars), self.gate.act_scalars.acts, strict=True))
         self.gated = _names(self.gate.irreps_gated)
         self.gate_widths = [mul for mul, _ in self.gate.irreps_gated]
@@ -137,7 +124,8 @@ class _Layer:
         out = {}
         if self.gated:
             # The gates follow the plain scalars of their parity.
-            name, width = str(self.gate.irreps_gates[0].ir), sum(self.gate_widths)
+            name = str(self.gate.irreps_gates[0].ir)
+            width = sum(self.gate_widths)
             x[name], gates = x[name].split([x[name].shape[2] - width, width], 2)  # type: ignore[no-untyped-call]
             factors = self.gate.act_gates.acts[0](gates).split(self.gate_widths, 2)
             out = {name: x[name] * factor for name, factor in zip(self.gated, factors, strict=True)}
@@ -147,41 +135,35 @@ class _Layer:
 class FastEnergy(torch.nn.Module):
     """Stands in for the chain of modules that gives a model's energy. Edges must be sorted by centre."""
 
-    def __init__(self, chain: Any) -> None:
+    def __init__(self, parts: Parts) -> None:
         super().__init__()
         self.irreps_in: dict[str, Any] = {}
         self.irreps_out: dict[str, Any] = {}
-        parts = dict(chain.named_children())
-        layers = [name for name, part in parts.items() if type(part).__name__ == "ConvNetLayer"]
-        opening = ["type_embed", "spharm", "edge_norm", *_RADIAL]
-        if not layers or list(parts)[: len(opening) + len(layers)] != opening + layers:
-            raise UnsupportedModel("it is not built as nequip's NequIPGNNModel is")
-        if parts["type_embed"].embed_module.weight.dtype != torch.float32:
-            raise UnsupportedModel("its weights are not float32")
-        self.opening = [parts.pop(name) for name in opening if name not in _RADIAL]
-        self.radial = [parts.pop(name) for name in _RADIAL]
-        self.layers = [_Layer(parts.pop(name)) for name in layers]
-        self.closing = list(parts.values())
+        if parts.type_embedding.embed_module.weight.dtype != torch.float32:
+            raise Unsupported("its weights are not float32")
+        self.parts = parts
+        self.layers = [_Layer(layer) for layer in parts.layers]
 
     def forward(self, data: dict[str, Tensor]) -> dict[str, Tensor]:
-        for module in self.opening:
+        """Return nequip's dictionary of a batch, with the energies added under nequip's keys."""
+        parts = self.parts
+        for module in parts.type_embedding, parts.harmonics, parts.normaliser:
             data = module(data)
         types = data[Keys.ATOM_TYPE_KEY].view(-1)
         edges = Edges.of(len(types), data[Keys.EDGE_INDEX_KEY], data[Keys.NORM_LENGTH_KEY])
-        sampled = {Keys.NORM_LENGTH_KEY: edges.samples}
-        for module in self.radial:
-            sampled = module(sampled)
+        radial_basis = parts.radial_basis(edges.samples)
         present = types.unique()  # type: ignore[no-untyped-call]
-        embeddings = self.opening[0].embed_module(present)
+        embeddings = parts.type_embedding.embed_module(present)
         membership = (types[:, None, None, None] == present).float()
         x = {"0e": data[Keys.NODE_FEATURES_KEY][:, None]}
         for layer in self.layers:
-            out = layer.messages(x, data, edges, sampled[Keys.EDGE_EMBEDDING_KEY])
-            if layer.own:
-                out |= {name: out[name] + own for name, own in layer.own(x, embeddings, membership).items()}
+            out = layer.messages(x, data, edges, radial_basis)
+            if layer.self_connection:
+                kept = layer.self_connection(x, embeddings, membership)
+                out |= {name: out[name] + block for name, block in kept.items()}
             out = layer.activated(out)
             x = {name: x[name] + block for name, block in out.items()} if layer.resnet else out
         data[Keys.NODE_FEATURES_KEY] = x["0e"][:, 0]
-        for module in self.closing:
+        for module in parts.after_layers:
             data = module(data)
         return data

@@ -14,11 +14,13 @@ from torch import Tensor
 
 from libsigio.errors import InputError
 from libsigio.labelled import Labelled
+from sigmelt.potentials.nequip.network import Unsupported
+from sigmelt.potentials.nequip.parts import class_name, missing_parts_as_unsupported, take_apart
 from sigmelt.potentials.nequip.stock import with_gpu_kernels
 
 from ..dataset import element_energies_eV
 from .batches import Graph, frame_types, model_input
-from .layers import FastEnergy, UnsupportedModel, weight_blocks
+from .layers import FastEnergy, weight_blocks
 
 # Frames are predicted together up to this many edges, which bounds the memory of nequip's own route.
 _EDGES_AT_ONCE = 20_000
@@ -51,8 +53,7 @@ def with_shift_per_element(model: Any, section: dict[str, Any]) -> tuple[Any, di
 
 
 def _scalings(model: Any) -> list[Any]:
-    # By name, since a package brings its own copy of the class.
-    return [module for module in model.modules() if type(module).__name__ == "PerTypeScaleShift"]
+    return [module for module in model.modules() if class_name(module) == "PerTypeScaleShift"]
 
 
 class Network:
@@ -99,16 +100,20 @@ class Network:
             return False
         graph = self.graphs([self.small_cell(graphs[0].frame)])
         try:
-            if type(self.model.model).__name__ != "ForceStressOutput":
-                raise UnsupportedModel("its outermost part is not nequip's ForceStressOutput")
-            fast = ForceStressOutput(FastEnergy(self.model.model.func))
-            ours, theirs = (run(model_input(graph, self.elements, self.device)) for run in (fast, self.model))
-            for key in (Keys.FORCE_KEY, Keys.STRESS_KEY):
-                if not (ours[key] - theirs[key]).abs().max() <= _AGREEMENT * theirs[key].abs().max() + 1e-5:
-                    raise UnsupportedModel(f"the two disagree on the {key}")
-        except (UnsupportedModel, AttributeError, KeyError) as reason:
-            cause = reason if isinstance(reason, UnsupportedModel) else f"it lacks a part ({reason})"
-            say(f"training with nequip's own kernels, which are slower than the compiled ones: {cause}")
+            with missing_parts_as_unsupported():
+                if class_name(self.model.model) != "ForceStressOutput":
+                    raise Unsupported("its outermost part is not nequip's ForceStressOutput")
+                fast = ForceStressOutput(FastEnergy(take_apart(self.model)))
+                ours = fast(model_input(graph, self.elements, self.device))
+                theirs = self.model(model_input(graph, self.elements, self.device))
+                for key in (Keys.FORCE_KEY, Keys.STRESS_KEY):
+                    if (
+                        not (ours[key] - theirs[key]).abs().max()
+                        <= _AGREEMENT * theirs[key].abs().max() + 1e-5
+                    ):
+                        raise Unsupported(f"the two disagree on the {key}")
+        except Unsupported as reason:
+            say(f"training with nequip's own kernels, which are slower than the compiled ones: {reason}")
             return False
         self._forward = fast
         return True

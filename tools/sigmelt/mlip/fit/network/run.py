@@ -2,8 +2,8 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from threading import Event
@@ -51,7 +51,7 @@ def train_package(
     gaps: Sequence[str] = (),
 ) -> list[list[Labelled]] | None:
     """Write the package and return its labels for each set, or None at `stop`. `path` keeps the state."""
-    with nequip_state(), _restoring_threads():
+    with nequip_state(), ExitStack() as stack:
         recipe = recipe_for(split.training, settings)
         network, section = _network(recipe, settings)
         graphs = [network.graphs(frames) for frames in split]
@@ -59,6 +59,7 @@ def train_package(
             raise no_neighbours(network.cutoff_A)
         if network.accelerate(graphs[0], say):
             # What is left to torch is too small to share out.
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
         trainer = _trainer(network, graphs, recipe, settings, fresh=not path.exists())
         identity = _identity(split, recipe, settings, trainer.plan)
@@ -78,15 +79,6 @@ def train_package(
         notes |= {"gaps": gap_note(gaps)} if gaps else {}
         write_package(output, network, section, network.small_cell(split.training[0]), notes)
         return predicted
-
-
-@contextmanager
-def _restoring_threads() -> Iterator[None]:
-    threads = torch.get_num_threads()
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 def _network(recipe: Recipe, settings: Training) -> tuple[Network, dict[str, Any]]:
