@@ -47,7 +47,7 @@ def trained(arguments, name, folder):
 
 def stock_config(sets, batch_size, epochs, folder):
     """Give nequip-train the model that mlip-train builds, and the same frames for training and validation."""
-    from sigmelt.mlip.fit.network.recipe import recipe_for
+    from sigmelt.mlip.fit.nequip.config import recipe_for
 
     model, loader = recipe_for(sets.training, Training()).model, {"_target_": "torch.utils.data.DataLoader"}
     transforms = [

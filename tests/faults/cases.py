@@ -216,7 +216,7 @@ CASES = {
         inputs.copper,
         f"mlip-train frames.extxyz {_TINY} --test-frames out.extxyz -o out.nequip.zip",
         5,
-        work="sigmelt.mlip.fit.network.loop:Trainer.advance",
+        work="sigmelt.mlip.fit.nequip.loop:Trainer.advance",
         changes=(("frames.", "few."), ("--epochs 3", "--epochs 4")),
     ),
 }

@@ -164,8 +164,8 @@ def test_masked_forces_are_left_out_of_an_eam_and_of_the_errors(masked):
 def test_masked_forces_are_left_out_of_the_networks_loss(masked):
     import torch
 
-    from sigmelt.mlip.fit.network.loss import Keys, Residuals
-    from sigmelt.mlip.fit.network.recipe import _statistics
+    from sigmelt.mlip.fit.nequip.config import _statistics
+    from sigmelt.mlip.fit.nequip.loss import Keys, Residuals
 
     whole, frames = read(masked / "whole.xyz"), read(masked / "masked.xyz")
     forces = torch.tensor(whole[0].forces_eV_per_A + 0.5, requires_grad=True)

@@ -13,7 +13,7 @@ from libsigio.labelled import LabelKeys
 from potential_fixtures import alloy, toy_table
 from sigmelt.mlip.comparison import Comparison
 from sigmelt.mlip.fit import dataset
-from sigmelt.mlip.fit.network.recipe import recipe_for
+from sigmelt.mlip.fit.nequip.config import recipe_for
 from sigmelt.mlip.fit.settings import Training
 from sigmelt.mlip.fit.split import split_frames
 from sigmelt.potentials.eam import EamCalculator

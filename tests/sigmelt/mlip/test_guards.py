@@ -11,7 +11,7 @@ from libsigio.errors import InputError
 from libsigio.labelled import LabelKeys, read_labelled
 from potential_fixtures import toy_table
 from sigmelt.commands.mlip_train import main
-from sigmelt.mlip.fit.dataset import fix_the_pressure
+from sigmelt.mlip.fit.dataset import determine_pressure
 from sigmelt.mlip.fit.split import split_frames
 from sigmelt.potentials.eam_table import read_eam_table, write_eam_table
 from sigmelt.potentials.loading import load_potential
@@ -59,8 +59,8 @@ def test_a_shifted_copy_stays_with_its_original():
 def test_one_volume_without_stresses_leaves_the_pressure_open():
     (frame,) = emt_frames(1)
     bare = replace(frame, stress_eV_per_A3=None)
-    assert not fix_the_pressure([bare, bare]) and fix_the_pressure([bare, frame])
-    assert fix_the_pressure([bare, replace(bare, cell_A=1.01 * bare.cell_A)])
+    assert not determine_pressure([bare, bare]) and determine_pressure([bare, frame])
+    assert determine_pressure([bare, replace(bare, cell_A=1.01 * bare.cell_A)])
 
 
 def test_each_element_gets_its_own_zero_whatever_the_config_says(tmp_path):

@@ -17,7 +17,7 @@ from libsigio.labelled import read_labelled
 from sigmelt.commands.mlip_train import main
 from sigmelt.mlip.fit.eam.derivatives import FIRST_FORCE_ROW, Sample, linearise
 from sigmelt.mlip.fit.eam.form import Form
-from sigmelt.mlip.fit.eam.table import nuclear_repulsion_eV, tabulate
+from sigmelt.mlip.fit.eam.table import tabulate, zbl_energy_eV
 from sigmelt.mlip.fit.settings import Model
 from sigmelt.potentials.eam import EamCalculator
 from sigmelt.potentials.eam_table import read_eam_table
@@ -86,7 +86,7 @@ def test_closer_than_any_frame_two_atoms_repel_ever_more_and_end_as_bare_nuclei(
 
 def test_the_nuclear_repulsion_has_the_derivatives_that_it_states():
     r_A = np.linspace(0.5, 2.5, 4001)
-    energy, slope, curvature = nuclear_repulsion_eV("Fe", "O", r_A)
+    energy, slope, curvature = zbl_energy_eV("Fe", "O", r_A)
     assert np.gradient(energy, r_A)[1:-1] == pytest.approx(slope[1:-1], rel=1e-4)
     assert np.gradient(slope, r_A)[1:-1] == pytest.approx(curvature[1:-1], rel=1e-4)
 
@@ -99,7 +99,7 @@ def test_a_liquid_far_hotter_and_denser_than_the_frames_conserves_energy(student
     start_eV, kinetic_eV = atoms.get_total_energy(), atoms.get_kinetic_energy()
     VelocityVerlet(atoms, 0.5 * units.fs).run(600)
     assert abs(atoms.get_total_energy() - start_eV) < 2e-3 * kinetic_eV
-    # A collapse would heat it.
+    # A collapse would decay it.
     assert 0.3 * kinetic_eV < atoms.get_kinetic_energy() < 0.8 * kinetic_eV
     assert np.sort(atoms.get_all_distances(mic=True))[:, 1].min() > 1.2
 

@@ -70,10 +70,10 @@ def main(
     from sigmelt.mlip.comparison import Comparison
     from sigmelt.mlip.eos import Curves
     from sigmelt.mlip.journal import open_journal
-    from sigmelt.potentials.gaps import check_pressure_known
     from sigmelt.potentials.labelling import formatted, relabelled, signature_of
     from sigmelt.potentials.loading import factory_digest, load_potential
     from sigmelt.potentials.programs import own_folder
+    from sigmelt.potentials.undetermined import check_pressure_known
 
     check_image_name(plot)
     if not checkpoint and is_plain_file(output):

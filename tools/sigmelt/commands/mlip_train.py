@@ -124,12 +124,12 @@ def main(
     frames = dataset.without_duplicates(frames, cli.say)
     cli.say(dataset.summary(frames))
     sets = split_frames(frames, shares, near, default_rng(seed), cli.say)
-    gaps = dataset.gaps_of_fit(sets.training, start, cli.say)
+    undetermined = dataset.undetermined_by_fit(sets.training, start, cli.say)
     if model is Model.eam:
         from sigmelt.mlip.fit.eam.run import fit_table
 
         try:
-            predicted = fit_table(output, sets, cutoff, weights, gaps, cli.say)
+            predicted = fit_table(output, sets, cutoff, weights, undetermined, cli.say)
         except NoBetterThanTrivial as failure:
             return _failed(failure, "Check the labels, or fit a network")
         _report(sets, predicted, plot, test_frames)
@@ -149,10 +149,10 @@ def main(
         )
         with writer_lock(checkpoint := output.with_name(output.name + ".checkpoint")):
             with cli.stop_requests() as stop:
-                from sigmelt.mlip.fit.network.run import train_package
+                from sigmelt.mlip.fit.nequip.run import train_package
 
                 try:
-                    trained = train_package(output, checkpoint, sets, settings, stop, cli.say, gaps)
+                    trained = train_package(output, checkpoint, sets, settings, stop, cli.say, undetermined)
                 except NoBetterThanTrivial as failure:
                     checkpoint.unlink()
                     return _failed(

@@ -11,7 +11,7 @@ from libsigio.units import Floats
 
 
 @dataclass
-class Spread:
+class ErrorSums:
     """Running statistics of differences. Each is None while there is no difference."""
 
     count: int = 0
@@ -43,9 +43,9 @@ class Errors:
     """Predicted minus labelled. Each energy, force component and stress component counts once."""
 
     frames: int = 0
-    energy_meV_per_atom: Spread = field(default_factory=Spread)
-    force_eV_per_A: Spread = field(default_factory=Spread)
-    stress_GPa: Spread = field(default_factory=Spread)
+    energy_meV_per_atom: ErrorSums = field(default_factory=ErrorSums)
+    force_eV_per_A: ErrorSums = field(default_factory=ErrorSums)
+    stress_GPa: ErrorSums = field(default_factory=ErrorSums)
 
     def add(self, labelled: Labelled, predicted: Labelled) -> None:
         """Compare whatever both frames have."""

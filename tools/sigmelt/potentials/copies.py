@@ -43,9 +43,9 @@ def blocks(near: Nearness, n_frames: int, size: int) -> Ints:
             row[frame] = True
             row &= block < 0
             block[row] = current
-            count = count + int(row.sum())
+            count += int(row.sum())
             if count >= size:
-                current = current + 1
+                current += 1
                 count = 0
     return block
 

@@ -8,7 +8,7 @@ from sigmelt.numerics.jit import U, aligned, in_threads, kernel, prefetch
 from sigmelt.numerics.splines import compiled_cubic, cubic_at, cubic_pieces
 
 from .eam_table import EamTable
-from .engine import Engine, push
+from .engine import Engine, add_force
 from .neighbours import CONTACT_A, SkinList, Slab
 
 SKIN_A = 1.0
@@ -145,8 +145,8 @@ def _pair_terms(
             if types is not None:
                 given, given_slope = _cubic(pieces, ((b * n_types + a) * n_rows + row) * U(8) + U(4), t)
                 slopes[2, start + n] = given_slope * scale
-            density = density + received
-            energy = energy + pair_energy
+            density += received
+            energy += pair_energy
             at = (j - low) * U(2)
             flat_sums[at] += given
             flat_sums[at + U(1)] += pair_energy
@@ -217,9 +217,9 @@ def _forces(
             dx = pull * (points[j, 0] - x)
             dy = pull * (points[j, 1] - y)
             dz = pull * (points[j, 2] - z)
-            fx = fx + dx
-            fy = fy + dy
-            fz = fz + dz
-            push(forces, j - low, -dx, -dy, -dz)
-        push(forces, U(home) - low, fx, fy, fz)
+            fx += dx
+            fy += dy
+            fz += dz
+            add_force(forces, j - low, -dx, -dy, -dz)
+        add_force(forces, U(home) - low, fx, fy, fz)
     return forces

@@ -135,7 +135,7 @@ def _geometry(atoms: Atoms) -> tuple[np.ndarray, ...]:
 
 
 @kernel
-def push(forces: Floats, row: U, x: float, y: float, z: float) -> None:
+def add_force(forces: Floats, row: U, x: float, y: float, z: float) -> None:
     forces[row, 0] += x
     forces[row, 1] += y
     forces[row, 2] += z
@@ -149,7 +149,7 @@ def _collect(on_points: Floats, points: Floats, owners: Ints, forces: Floats, vi
         for point in range(len(points)):
             force = on_points[point, k]
             forces[owners[point], k] += force
-            x = x + force * points[point, 0]
-            y = y + force * points[point, 1]
-            z = z + force * points[point, 2]
+            x += force * points[point, 0]
+            y += force * points[point, 1]
+            z += force * points[point, 2]
         virial[k, 0], virial[k, 1], virial[k, 2] = virial[k, 0] + x, virial[k, 1] + y, virial[k, 2] + z

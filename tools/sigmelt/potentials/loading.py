@@ -11,8 +11,8 @@ from libsigio.cli import skip_last_collection
 from libsigio.errors import InputError
 from libsigio.storage.files import as_text, read_head
 
-from .gaps import withholding
 from .options import Engines
+from .undetermined import withholding
 
 if TYPE_CHECKING:
     from ase.calculators.calculator import BaseCalculator

@@ -9,7 +9,7 @@ from libsigio.errors import InputError
 from libsigio.units import Floats, Ints
 from sigmelt.numerics.jit import in_threads, kernel, thread_count
 
-from .grid import make_grid
+from .cell_list import make_grid
 
 CONTACT_A = 0.01
 _IDENTITY: Floats = np.eye(3)

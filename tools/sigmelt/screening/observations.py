@@ -45,9 +45,9 @@ class Observations:
     labels: Floats  # (n_frames, n_rows), NaN where there is none
     shares: Floats  # (n_frames, n_elements), the composition
     n_atoms: Ints  # (n_frames,)
-    shapes: Floats  # (n_frames, n), the energy's features that are blind to the elements
+    descriptors: Floats  # (n_frames, n), the energy's features that are blind to the elements
     # (n_frames,): the RMS log of the atoms' densities over the set's usual one. It is large for a dimer.
-    oddities: Floats
+    density_anomalies: Floats
     volumes_A3_per_atom: Floats  # (n_frames,)
 
 
@@ -84,12 +84,14 @@ def observe(frames: Sequence[Labelled]) -> Observations:
     shares = shares_of([frame.numbers for frame in frames])
     means, variances = densities.T
     condensed = means[means > _LEAST_CONDENSED]
-    oddities = np.sqrt(
+    density_anomalies = np.sqrt(
         np.square(means - (np.median(condensed) if len(condensed) else _CLOSE_PACKED)) + variances
     )
     volumes_A3 = np.array([frame.volume_A3 for frame in frames])
-    shapes = features[:, ENERGY, : _SIZE.n_fine + n_many_body]
-    return Observations(features, labels, shares, n_atoms, shapes, oddities, volumes_A3 / n_atoms)
+    descriptors = features[:, ENERGY, : _SIZE.n_fine + n_many_body]
+    return Observations(
+        features, labels, shares, n_atoms, descriptors, density_anomalies, volumes_A3 / n_atoms
+    )
 
 
 def _distances_A(frames: Sequence[Labelled]) -> tuple[float, float]:

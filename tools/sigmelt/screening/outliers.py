@@ -27,7 +27,7 @@ _LOW_QUANTILE, _NORMAL_LOW_QUANTILE = 0.3, 0.385
 _USUAL_WORST = 3.0
 # Likewise where a pair of elements is fitted badly. In fewer frames, one bad frame would be the typical one.
 _FEWEST_OF_A_PAIR, _MOST_CHEMICAL_WIDENING = 3, 6.0
-# The distance in `Observations.shapes` between frames of one hot liquid. A wider gap is an extrapolation.
+# The distance in `Observations.descriptors` between frames of one hot liquid. A wider gap is an extrapolation.
 _USUAL_GAP = 5.0
 
 
@@ -35,8 +35,8 @@ def outlier_causes(seen: Observations, fit: Fit) -> dict[int, str]:
     """Return why each outlier is one, by its position in the set."""
     if len(seen.labels) < 2:
         return {}
-    similar, loneliness = _similar_frames(seen.shapes)
-    errors = _with_forces_pooled(fit.errors * loneliness[:, None], seen)
+    similar, extrapolation = _similar_frames(seen.descriptors)
+    errors = _with_forces_pooled(fit.errors * extrapolation[:, None], seen)
     misfits = _with_forces_pooled(seen.labels - fit.predictions, seen)
     sizes = np.maximum(_with_forces_pooled(seen.labels, seen), _with_forces_pooled(fit.predictions, seen))
     scores = np.divide(misfits, errors, out=np.zeros(misfits.shape), where=errors > 0)
@@ -73,9 +73,11 @@ def outlier_causes(seen: Observations, fit: Fit) -> dict[int, str]:
     return causes
 
 
-def _similar_frames(shapes: Floats) -> tuple[Ints, Floats]:
+def _similar_frames(descriptors: Floats) -> tuple[Ints, Floats]:
     """Return each frame's most similar ones, and how much wider than usual the gap to them is, from 1."""
-    distances, similar = KDTree(shapes).query(shapes, range(2, min(_SIMILAR_FRAMES + 1, len(shapes)) + 1))
+    distances, similar = KDTree(descriptors).query(
+        descriptors, range(2, min(_SIMILAR_FRAMES + 1, len(descriptors)) + 1)
+    )
     gaps = np.median(distances, axis=1)
     return similar, np.maximum(1, gaps / max(2 * np.median(gaps), _USUAL_GAP))
 

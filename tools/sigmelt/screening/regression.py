@@ -41,7 +41,7 @@ _MOST_OVER_PREDICTED = 4
 # Relative to the other labels' noise. That of magnetic iron, the noisiest set tried, is under 3.
 _MOST_STRESS_NOISE = 40
 # At this oddity, which a third more volume gives, a frame's noise has doubled.
-_ODD = 0.5
+_DOUBLING_ANOMALY = 0.5
 # At this many errors from its prediction, a label's variance has grown by its squared misfit.
 _REDESCENT = 5
 _COEFFICIENT_SPREAD_EV = 0.3
@@ -73,8 +73,8 @@ def fit_robustly(seen: Observations, without: tuple[Kind, ...] = ()) -> Fit:
     constants = np.zeros((*used.shape, seen.shares.shape[1]))
     constants[:, ENERGY] = _ELEMENT_SPREAD_EV * seen.shares
     design = np.concatenate([_COEFFICIENT_SPREAD_EV * seen.features, constants], 2)
-    roughness = _roughness(seen, seen.labels[:, OWN_FORCES])
-    noises = np.hstack([kind.first_noise * roughness[:, kind.rows] for kind in _KINDS])
+    relative = _relative_noises(seen, seen.labels[:, OWN_FORCES])
+    noises = np.hstack([kind.first_noise * relative[:, kind.rows] for kind in _KINDS])
     variances = noises**2
     variances[:, :OWN_FORCES] += targets[:, :OWN_FORCES] ** 2 + targets[:, :OWN_FORCES] ** 4
     rows = design[used]
@@ -86,8 +86,8 @@ def fit_robustly(seen: Observations, without: tuple[Kind, ...] = ()) -> Fit:
         # Forces that are far too large must not excuse themselves.
         likely_eV_per_A = _MOST_OVER_PREDICTED * np.abs(targets - residuals)[:, OWN_FORCES] + 1
         most_eV_per_A = np.where(used[:, OWN_FORCES], likely_eV_per_A, np.inf)
-        roughness = _roughness(seen, np.minimum(seen.labels[:, OWN_FORCES], most_eV_per_A))
-        noises = roughness * _scales(np.where(used, np.abs(residuals) / roughness, np.nan))
+        relative = _relative_noises(seen, np.minimum(seen.labels[:, OWN_FORCES], most_eV_per_A))
+        noises = relative * _scales(np.where(used, np.abs(residuals) / relative, np.nan))
         inflation = 1 + np.square(residuals**2 / (_REDESCENT * np.hypot(noises, uncertainties) * noises))
         # A frame's forces stand or fall together.
         inflation[:, FORCES:] = np.maximum(inflation[:, FORCES:], inflation[:, [OWN_FORCES]])
@@ -100,16 +100,16 @@ def fit_robustly(seen: Observations, without: tuple[Kind, ...] = ()) -> Fit:
     return Fit(predictions, np.hypot(noises, uncertainties), noises, whitened)
 
 
-def _roughness(seen: Observations, forces_eV_per_A: Floats) -> Floats:
+def _relative_noises(seen: Observations, forces_eV_per_A: Floats) -> Floats:
     """Return each row's noise over its kind's: it grows with the forces, and averages out in a large cell."""
     known = np.isfinite(forces_eV_per_A)
     forces_eV_per_A = np.where(
         known, forces_eV_per_A, np.median(forces_eV_per_A[known]) if known.any() else 1
     )
-    roughness = np.ones(seen.labels.shape) * np.sqrt((1 + forces_eV_per_A[:, None] ** 2) / 2)
-    roughness *= 1 + np.square(seen.oddities[:, None] / _ODD)
-    roughness[:, :FORCES] *= (seen.n_atoms[:, None] / 16) ** -0.25
-    return np.asarray(roughness)
+    relative = np.ones(seen.labels.shape) * np.sqrt((1 + forces_eV_per_A[:, None] ** 2) / 2)
+    relative *= 1 + np.square(seen.density_anomalies[:, None] / _DOUBLING_ANOMALY)
+    relative[:, :FORCES] *= (seen.n_atoms[:, None] / 16) ** -0.25
+    return np.asarray(relative)
 
 
 def _scales(misfits: Floats) -> Floats:

@@ -13,11 +13,11 @@ from libsigio.reading.label_sources import energy_settings, label_source
 from sigmelt.numerics.jit import thread_count
 from sigmelt.potentials.neighbours import find_pairs
 
-from .factors import check_energies, check_energies_with_stresses, check_poor_energies, check_stresses
 from .observations import ENERGY, OWN_FORCES, VOLUME, Observations, observe
 from .outliers import outlier_causes
-from .padding import padded_frames
 from .regression import ENERGY_ROWS, fit_robustly
+from .systematic import check_energies, check_energies_with_stresses, check_poor_energies, check_stresses
+from .zero_forces import padded_frames
 
 MAX_ATOMS = 20_000
 # A larger set is dealt into parts at random, so that time is linear and memory is bounded.
@@ -32,7 +32,7 @@ ISOLATED_A = 6.0
 KEEPING = "the key screen=F in a frame keeps it, and --no-screen keeps all"
 
 
-def is_vouched_for(frame: Labelled) -> bool:
+def is_exempt(frame: Labelled) -> bool:
     """Whether the user has exempted the frame, with the key screen=F."""
     return (frame.key("screen") or "").lower() in ("f", "false", "no", "0")
 
@@ -60,7 +60,7 @@ def find_bad_frames(frames: Sequence[Labelled], by_source: bool = False) -> dict
         for number, frame in enumerate(frames)
         if frame.has_energy_or_forces
         and len(frame.numbers) <= MAX_ATOMS
-        and not (is_vouched_for(frame) or is_isolated(frame))
+        and not (is_exempt(frame) or is_isolated(frame))
     ]
     causes = {judged[place]: cause for place, cause in _placeholders([frames[n] for n in judged]).items()}
     rest = [number for number in judged if number not in causes]
@@ -100,7 +100,7 @@ def screened(
 
 def placeholder_cause(frame: Labelled) -> str | None:
     """Return why the energy is none that a calculation gave, where the frame alone shows that."""
-    if frame.energy_eV is None or is_vouched_for(frame):
+    if frame.energy_eV is None or is_exempt(frame):
         return None
     if abs(frame.energy_eV) > _ABSURD_EV_PER_ATOM * len(frame.numbers):
         return f"its energy of {frame.energy_eV:.3g} eV is absurd"

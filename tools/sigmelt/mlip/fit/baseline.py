@@ -13,7 +13,7 @@ from .split import Split
 # A network that has learnt nothing is within this of the trivial model, on either side.
 _NO_GAIN = 0.99
 # Smaller forces, as in ideal or relaxed cells, are mostly the noise of their calculation.
-_TELLING_EV_PER_A = 0.05
+_SIGNIFICANT_EV_PER_A = 0.05
 # Where the forces are fitted, the energies of a narrow set may be no better than a constant. Only an error
 # beyond this, about kT at a melting point, then spoils the potential.
 _HARMLESS_EV_PER_ATOM = 0.2
@@ -36,12 +36,12 @@ def check_better_than_trivial(split: Split, predicted: Sequence[Sequence[Labelle
     ]
     force, no_force = _mean_errors(_force_errors_eV_per_A(pairs))
     energy, constant = _mean_errors(_energy_errors_eV(split.training, pairs))
-    forces_tell = no_force > _TELLING_EV_PER_A
-    if forces_tell and force >= _NO_GAIN * no_force:
+    forces_decide = no_force > _SIGNIFICANT_EV_PER_A
+    if forces_decide and force >= _NO_GAIN * no_force:
         raise NoBetterThanTrivial(
             f"its forces are at least {force:.3g} eV/Å off, and forces of zero {no_force:.3g}"
         )
-    if constant and energy >= _NO_GAIN * constant and (energy > _HARMLESS_EV_PER_ATOM or not forces_tell):
+    if constant and energy >= _NO_GAIN * constant and (energy > _HARMLESS_EV_PER_ATOM or not forces_decide):
         raise NoBetterThanTrivial(
             f"its energies are at least {1000 * energy:.3g} meV/atom off, and one energy for each element"
             f" {1000 * constant:.3g}"

@@ -12,10 +12,10 @@ from libsigio.errors import InputError
 from libsigio.labelled import LabelKeys, Labelled, Unusable, read_labelled
 from libsigio.reading.smearing import smearing_of
 from libsigio.units import Floats, Ints
-from sigmelt.potentials.gaps import PRESSURE, gaps_of
 from sigmelt.potentials.neighbours import check_apart
+from sigmelt.potentials.undetermined import PRESSURE, read_undetermined
 from sigmelt.screening import compositions
-from sigmelt.screening.screen import ISOLATED_A, is_isolated, is_vouched_for
+from sigmelt.screening.screen import ISOLATED_A, is_exempt, is_isolated
 
 MAX_FRAMES = 50_000
 MAX_ATOMS = 20_000
@@ -55,7 +55,7 @@ def _checked(frame: Labelled | Unusable) -> Labelled:
     return frame
 
 
-def fix_the_pressure(frames: Sequence[Labelled]) -> bool:
+def determine_pressure(frames: Sequence[Labelled]) -> bool:
     """Forces alone do not: that takes a stress, or energies over more than 1% of volume."""
     volumes_A3 = [f.volume_A3 / len(f.numbers) for f in frames if f.energy_eV is not None]
     varied = max(volumes_A3, default=0) > 1.01 * min(volumes_A3, default=0)
@@ -107,7 +107,7 @@ def without_isolated_atoms(
     frames: Sequence[Labelled], cutoff_A: float, say: Callable[[str], None]
 ) -> list[Labelled]:
     """Their energies depend on nothing that a fit can learn, and would only pull the bulk's zero away."""
-    kept = [frame for frame in frames if is_vouched_for(frame) or not is_isolated(frame, cutoff_A)]
+    kept = [frame for frame in frames if is_exempt(frame) or not is_isolated(frame, cutoff_A)]
     if not kept:
         raise no_neighbours(max(cutoff_A, ISOLATED_A))
     if removed := len(frames) - len(kept):
@@ -115,11 +115,13 @@ def without_isolated_atoms(
     return kept
 
 
-def gaps_of_fit(frames: Sequence[Labelled], start: Path | None, say: Callable[[str], None]) -> list[str]:
+def undetermined_by_fit(
+    frames: Sequence[Labelled], start: Path | None, say: Callable[[str], None]
+) -> list[str]:
     """Return what these frames leave undetermined, and the package `start` did too, and say so."""
     if not start and all(frame.energy_eV is None for frame in frames):
         say("no training frame has an energy, so only differences of energy at one composition are fitted")
-    if fix_the_pressure(frames) or (start and PRESSURE not in gaps_of(start)):
+    if determine_pressure(frames) or (start and PRESSURE not in read_undetermined(start)):
         return []
     say(
         "the frames have one volume and no stresses, which leaves the pressure open: the potential will give"

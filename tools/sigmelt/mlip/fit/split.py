@@ -17,7 +17,7 @@ _LEFT_OUT = 3
 _SHELLS_A = np.linspace(1.0, 4.5, 8)
 _REACH_A = 5.0
 # Far above the effect of printing positions to five decimals, and far below that of any real change.
-_SAME_SHAPE = 2e-4
+_SAME_DESCRIPTOR = 2e-4
 _HALVINGS = 4
 
 
@@ -39,9 +39,9 @@ def split_frames(
     wanted = np.array([max(1, round(share * len(frames))) if share else 0 for share in shares[1:]])
     if not wanted.any():
         return Split(list(frames), [], [])
-    shapes = np.array([_shape(frame) for frame in frames])
+    descriptors = np.array([_descriptor(frame) for frame in frames])
     for radius_A in near_A / 2 ** np.arange(_HALVINGS + 1):
-        part = _parts(frames, _nearness(frames, shapes, radius_A), wanted, rng)
+        part = _parts(frames, _nearness(frames, descriptors, radius_A), wanted, rng)
         counts = np.bincount(part, minlength=4)
         if counts[_TRAINING] and (3 * counts[1:3] >= wanted).all():
             break
@@ -59,7 +59,7 @@ def split_frames(
     return Split(*sets) if radius_A == near_A else CloseSplit(*sets)
 
 
-def _shape(frame: Labelled) -> Floats:
+def _descriptor(frame: Labelled) -> Floats:
     """Return numbers that a frame shares with its rotations, reorderings and supercells."""
     pairs = find_pairs(frame.positions_A, frame.cell_A, _REACH_A, half=True)
     distances_A = np.linalg.norm(pairs.vectors_A, axis=1)
@@ -69,11 +69,11 @@ def _shape(frame: Labelled) -> Floats:
     return np.append(sums / len(kinds), kinds.mean())
 
 
-def _nearness(frames: Sequence[Labelled], shapes: Floats, radius_A: float) -> copies.Nearness:
-    same_shape = copies.within(shapes, _SAME_SHAPE)
+def _nearness(frames: Sequence[Labelled], descriptors: Floats, radius_A: float) -> copies.Nearness:
+    equivalent = copies.within(descriptors, _SAME_DESCRIPTOR)
     in_order = copies.of_all_frames(copies.runs(frames, radius_A), len(frames))
     in_any_order = copies.of_all_frames(copies.reordered(frames, radius_A), len(frames))
-    return lambda rows: same_shape(rows) | in_order(rows) | in_any_order(rows)
+    return lambda rows: equivalent(rows) | in_order(rows) | in_any_order(rows)
 
 
 def _groups(near: copies.Nearness, n_frames: int, largest: int) -> list[list[int]]:

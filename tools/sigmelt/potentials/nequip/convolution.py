@@ -151,7 +151,7 @@ def convolve_backward(
     def channels(edge: _Edge, group: Any, degrees: list[int], channel: Index, sums: list[Any]) -> list[Any]:
         source, products, start = group
         places = layout.inputs.components(source)
-        (d_place, *flat) = sums
+        d_place, *flat = sums
         d_harmonics = {degree: [flat.pop(0) for _ in range(2 * degree + 1)] for degree in degrees}
         sent = [edge.sent.at(channel)[place] for place in places]
         target = d_sent and d_sent.at(edge.neighbour, layout.inputs.size).at(channel)

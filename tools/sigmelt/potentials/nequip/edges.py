@@ -8,7 +8,7 @@ from libsigio.units import Floats, Ints
 from sigmelt.numerics.jit import U, kernel
 from sigmelt.numerics.splines import cubic_at, cubic_pieces
 
-from ..engine import push
+from ..engine import add_force
 from ..neighbours import Slab
 from .network import Repulsion
 
@@ -44,7 +44,7 @@ def find_edges(
     """Fill `edges`, and return the shortest. `ranks` gives each point's row among the features."""
     count = U(0)
     closest = np.inf
-    (ends, near, records, gradients) = edges
+    ends, near, records, gradients = edges
     whole = records.view(np.int32)
     others = slab.others
     squares = cutoffs**2
@@ -94,7 +94,7 @@ def edge_forces(
     """Return the forces on the slab's points, with ZBL's. Add ZBL's energy to that of the slab's centres."""
     forces = np.zeros((slab.high - slab.low, 3))
     low = U(slab.low)
-    (ends, near, records, gradients) = edges
+    ends, near, records, gradients = edges
     whole = records.view(np.int32)
     steps = intervals / cutoffs
     widths = cutoffs / intervals
@@ -129,10 +129,10 @@ def edge_forces(
             px = gx * inverse + along * x
             py = gy * inverse + along * y
             pz = gz * inverse + along * z
-            fx = fx + px
-            fy = fy + py
-            fz = fz + pz
-            push(forces, j - low, -px, -py, -pz)
-        push(forces, U(home) - low, fx, fy, fz)
+            fx += px
+            fy += py
+            fz += pz
+            add_force(forces, j - low, -px, -py, -pz)
+        add_force(forces, U(home) - low, fx, fy, fz)
         energies[k] += energy
     return forces

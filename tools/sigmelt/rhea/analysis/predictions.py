@@ -52,8 +52,8 @@ def _holds_its_label(frame: Labelled) -> bool:
 
 def from_potential(labels: Sequence[Label], name: str) -> Floats:
     """Relax each decoration's volume with the potential, as the labels' was."""
-    from sigmelt.potentials.gaps import check_pressure_known
     from sigmelt.potentials.loading import load_potential
+    from sigmelt.potentials.undetermined import check_pressure_known
 
     from ..correction.calculators import energy_function
 

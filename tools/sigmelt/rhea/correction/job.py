@@ -13,8 +13,8 @@ from libsigio.labelled import LabelKeys, Labelled, Unusable, read_labelled
 from libsigio.reading.label_sources import of_one_source
 from libsigio.storage.files import is_hdf5
 from libsigio.version import VERSION
-from sigmelt.potentials.gaps import check_pressure_known
 from sigmelt.potentials.loading import load_potential, potential_identity
+from sigmelt.potentials.undetermined import check_pressure_known
 from sigmelt.screening.screen import find_bad_frames, placeholder_cause
 
 from ..lattice.mapping import Rejection

@@ -116,7 +116,7 @@ def _fill_rows(
         for k in range(count):
             jacobian[0, start + k] += splines[0, k]
             pulls[k] = splines[1, k] / r2
-        _add_pulls(jacobian, i, j, x, y, z, start, count, pulls)
+        _add_pair_forces(jacobian, i, j, x, y, z, start, count, pulls)
         first = _splines(log_r, inner, last, N_DENSITY, splines)
         for receiver, giver in ((i, j), (j, i)):
             start = own_starts[types[receiver]]
@@ -129,11 +129,11 @@ def _fill_rows(
                 pulls[k] = pull * slope_changes[receiver, k]
             for k in range(count):
                 pulls[offset + k] += slopes[receiver] * splines[1, k] / r2
-            _add_pulls(jacobian, i, j, x, y, z, start, len(pulls), pulls)
+            _add_pair_forces(jacobian, i, j, x, y, z, start, len(pulls), pulls)
 
 
 @kernel
-def _add_pulls(
+def _add_pair_forces(
     jacobian: Floats, i: int, j: int, x: float, y: float, z: float, start: int, count: int, pulls: Floats
 ) -> None:
     """A pull is dE/dr over r, for the pair whose vector from i to j is (x, y, z)."""

@@ -20,7 +20,7 @@ from .form import N_DENSITY, N_EMBEDDING, N_PAIR, Form
 # the forces (eV/Å). Energies count much: 1 meV/atom between two phases moves melting by about 10 K.
 _ENERGY_PER_A2, _VIRIAL_PER_A2 = 3000.0, 10.0
 # From stiff to supple. The validation set decides where to stop.
-_STIFFNESSES = (1e1, 1e-1, 1e-3)
+_SMOOTHING_PENALTIES = (1e1, 1e-1, 1e-3)
 _MOST_STEPS = 25
 _LEAST_GAIN = 2e-3
 # A coefficient that neither the frames nor a penalty touch has no curvature. This holds it where it is.
@@ -49,9 +49,9 @@ def fit_coefficients(
     coefficients[form.density_starts[np.isinf(closest_A)][:, None] + np.arange(N_DENSITY)] = 0
     best = (form, coefficients)
     least = np.inf
-    for number, stiffness in enumerate(_STIFFNESSES if validation else _STIFFNESSES[:2], 1):
+    for number, penalty in enumerate(_SMOOTHING_PENALTIES if validation else _SMOOTHING_PENALTIES[:2], 1):
         form, coefficients = _rescaled(form, coefficients, training)
-        coefficients, loss = _minimised(form, coefficients, training, weights, stiffness)
+        coefficients, loss = _minimised(form, coefficients, training, weights, penalty)
         held_out = _misfit(form, coefficients, validation, weights).loss if validation else loss
         judged = f", validation loss {held_out:.4g}" if validation else ""
         say(f"smoothing {number}: training loss {loss:.4g}{judged}")
@@ -144,10 +144,10 @@ def _roughness(form: Form) -> Floats:
 
 
 def _minimised(
-    form: Form, coefficients: Floats, samples: Sequence[Sample], weights: Weights, stiffness: float
+    form: Form, coefficients: Floats, samples: Sequence[Sample], weights: Weights, penalty: float
 ) -> tuple[Floats, float]:
     """Return better coefficients, and their misfit."""
-    roughness = stiffness * _roughness(form)
+    roughness = penalty * _roughness(form)
     anchor = coefficients
     # Scaling f and stretching F changes nothing, so the mean densities are held where they are.
     means = np.zeros((form.n_elements, form.size))
@@ -166,7 +166,7 @@ def _minimised(
             loss, misfit.slope + bent + moved, misfit.curvature + roughness + holding
         ), misfit.loss
 
-    (current, misfit) = expanded(coefficients)
+    current, misfit = expanded(coefficients)
     damping = 1e-2
     is_density = np.isin(np.arange(form.size), form.density_starts[..., None] + np.arange(N_DENSITY))
     for step in range(_MOST_STEPS):

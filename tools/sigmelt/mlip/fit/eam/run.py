@@ -12,8 +12,8 @@ from libsigio.labelled import Labelled
 from sigmelt.potentials.eam import EamCalculator
 from sigmelt.potentials.eam_table import write_eam_table
 from sigmelt.potentials.engine import types_of
-from sigmelt.potentials.gaps import gap_note
 from sigmelt.potentials.labelling import relabelled
+from sigmelt.potentials.undetermined import undetermined_note
 
 from ..baseline import check_better_than_trivial
 from ..dataset import elements_of, no_neighbours
@@ -34,7 +34,7 @@ def fit_table(
     split: Split,
     cutoff_A: float | None,
     weights: Weights,
-    gaps: list[str],
+    undetermined: list[str],
     say: Callable[[str], None],
 ) -> list[list[Labelled]]:
     """Write the table, and return its labels for each set. Raises NoBetterThanTrivial in place of writing."""
@@ -50,7 +50,7 @@ def fit_table(
     if np.isinf(closest_A).all():
         raise no_neighbours(cutoff_A)
     for a, b in np.argwhere(np.triu(np.isinf(closest_A))):
-        gaps = [*gaps, f"{elements[a]}-{elements[b]}"]
+        undetermined = [*undetermined, f"{elements[a]}-{elements[b]}"]
         say(
             f"no frame has {elements[a]} near {elements[b]}, so the table is not for cells in which they meet"
         )
@@ -65,7 +65,7 @@ def fit_table(
         # LAMMPS reads lines of up to 1024 characters.
         shlex.join([made["tool"], *made["arguments"]])[:250],
         f"pair_style {style}. The closest atoms in the frames were {closest_A.min():.2f} A apart. "
-        + gap_note(gaps),
+        + undetermined_note(undetermined),
     ]
     write_eam_table(output, table, comments, style)
     say(f"for LAMMPS: pair_style {style}; pair_coeff * * {shlex.quote(output.name)} {' '.join(elements)}")

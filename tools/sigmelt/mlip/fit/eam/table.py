@@ -20,7 +20,7 @@ _TURN_A = 0.15
 _SHARES, _DECAYS = np.array([[0.18175, 0.50986, 0.28022, 0.02817], [3.19980, 0.94229, 0.40290, 0.20162]])
 
 
-def nuclear_repulsion_eV(first: str, second: str, r_A: Floats) -> Floats:
+def zbl_energy_eV(first: str, second: str, r_A: Floats) -> Floats:
     """Return the ZBL energy and its first two derivatives, shape (3, n)."""
     charges = np.array([atomic_numbers[first], atomic_numbers[second]])
     rates = _DECAYS[:, None] * (charges**0.23).sum() / (0.8854 * BOHR_A)
@@ -42,9 +42,9 @@ def tabulate(form: Form, coefficients: Floats, elements: Sequence[str]) -> EamTa
         fitted = form.radial(a, b, coefficients[form.pair_starts[a, b] :][:N_PAIR], outside_A)
         fitted[2] = np.maximum(fitted[2], np.maximum(fitted[1], 0) / _TURN_A)
         # The fit's own parabola, plus what ZBL has beyond its parabola. That part only ever repels.
-        value, slope, curvature = fitted - nuclear_repulsion_eV(elements[a], elements[b], outside_A)
+        value, slope, curvature = fitted - zbl_energy_eV(elements[a], elements[b], outside_A)
         parabola_eV = value - slope * depth_A + curvature * depth_A**2 / 2
-        pair_eV[a, b] = parabola_eV + nuclear_repulsion_eV(elements[a], elements[b], r_A)[0]
+        pair_eV[a, b] = parabola_eV + zbl_energy_eV(elements[a], elements[b], r_A)[0]
     densities = np.linspace(0, max(_HIGHEST_DENSITY, 2 * float(form.density_ranges.max())), _DENSITIES)
     embedding_eV = [
         form.embedding_basis(element, densities)[0] @ coefficients[start : start + N_EMBEDDING]

@@ -15,9 +15,9 @@ import torch
 from libsigio.cli import provenance
 from libsigio.labelled import Labelled
 from sigmelt.potentials.devices import chosen_device
-from sigmelt.potentials.gaps import gap_note
 from sigmelt.potentials.loading import potential_identity
 from sigmelt.potentials.nequip.stock import nequip_state, read_model
+from sigmelt.potentials.undetermined import undetermined_note
 
 from ..baseline import check_better_than_trivial
 from ..dataset import no_neighbours
@@ -25,10 +25,10 @@ from ..settings import Training
 from ..split import Split
 from . import checkpoint
 from .batches import Graph
+from .config import Recipe, recipe_for, unusable_config
 from .loop import Plan, Score, Trainer
 from .model import Network, build_model, with_shift_per_element
 from .package import write_package
-from .recipe import Recipe, recipe_for, unusable_config
 
 EPOCHS = 60
 PATIENCE = 30
@@ -48,7 +48,7 @@ def train_package(
     settings: Training,
     stop: Event,
     say: Callable[[str], None],
-    gaps: Sequence[str] = (),
+    undetermined: Sequence[str] = (),
 ) -> list[list[Labelled]] | None:
     """Write the package and return its labels for each set, or None at `stop`. `path` keeps the state."""
     with nequip_state(), ExitStack() as stack:
@@ -76,7 +76,7 @@ def train_package(
         predicted = [network.predicted(part) for part in graphs]
         check_better_than_trivial(split, predicted)
         notes = {**provenance(), "run": identity, "best_epoch": trainer.progress.best_epoch}
-        notes |= {"gaps": gap_note(gaps)} if gaps else {}
+        notes |= {"undetermined": undetermined_note(undetermined)} if undetermined else {}
         write_package(output, network, section, network.small_cell(split.training[0]), notes)
         return predicted
 
@@ -102,7 +102,7 @@ def _trainer(
     is_new = "r_max" in recipe.model
     if fresh:
         if is_new:
-            network.quieten()
+            network.shrink_readout()
         network.fit_shifts(training[:: len(training) // _FRAMES_FOR_FIRST_SHIFTS + 1])
     atoms = np.mean([len(graph.frame.numbers) for graph in training])
     plan = Plan(

@@ -119,12 +119,12 @@ class _GeometryGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor, dr: Tensor, *dx: Tensor) -> Any:
-        (layout, edges) = ctx.graph
-        (table, y, *blocks) = ctx.saved_tensors
+        layout, edges = ctx.graph
+        table, y, *blocks = ctx.saved_tensors
         x = blocks[: len(dx)]
         g = blocks[len(dx) :]
         out = _outputs(layout, edges)
-        (gtable, *gx) = _zeros(table, *x)
+        gtable, *gx = _zeros(table, *x)
         shared: dict[str, Any] = {"table": table, "y": y, "x": x, "dy": dy, "dx": dx}
         shared["dbasis"] = edges.arrays["slopes"] * dr
         _run(kernels.change, layout, edges, out=out, **shared)

@@ -19,9 +19,9 @@ from .optimiser import Soap
 
 _WARM_UP_STEPS = 50
 # The rate falls in a straight line to zero over this last share of the run.
-_FALLING_SHARE = 0.8
+_DECAY_SHARE = 0.8
 # Of the patience, to bring the rate down to zero once validation has stalled.
-_COOLING_SHARE = 0.5
+_EARLY_DECAY_SHARE = 0.5
 _EARLY_ENERGY_SHARE = 0.3
 _LONGEST_AVERAGE_STEPS = 200
 
@@ -82,17 +82,19 @@ class Trainer:
     def last_epoch(self) -> int:
         if self.progress.stalled_epoch is None:
             return self.plan.epochs
-        return min(self.plan.epochs, self.progress.stalled_epoch + ceil(self.plan.patience * _COOLING_SHARE))
+        return min(
+            self.plan.epochs, self.progress.stalled_epoch + ceil(self.plan.patience * _EARLY_DECAY_SHARE)
+        )
 
     @property
     def finished(self) -> bool:
         return self.epoch >= self.last_epoch
 
-    def _heat(self) -> float:
+    def _decay(self) -> float:
         """Return the share of the rate to use. Much is gained as it falls, so an early stop cools too."""
         now = self.progress.step / self.steps_per_epoch
         stalled = self.progress.stalled_epoch
-        planned = min(1, (1 - now / self.plan.epochs) / _FALLING_SHARE)
+        planned = min(1, (1 - now / self.plan.epochs) / _DECAY_SHARE)
         return planned if stalled is None else planned * (self.last_epoch - now) / (self.last_epoch - stalled)
 
     def state(self) -> list[Tensor]:
@@ -107,18 +109,18 @@ class Trainer:
         order = np.random.default_rng([plan.seed, self.epoch]).permutation(len(self.training))
         batch = [self.training[index] for index in order[step % self.steps_per_epoch :: self.steps_per_epoch]]
         residuals = Residuals.of([graph.frame for graph in batch], self.network(batch))
-        heat = self._heat()
+        decay = self._decay()
         offset_eV = self._offset_eV(residuals)
         # A batch has few energies, so their gradient is noisy. They count in full only once steps are small.
-        share = 1 - (1 - _EARLY_ENERGY_SHARE) * min(1, 2 * heat)
+        share = 1 - (1 - _EARLY_ENERGY_SHARE) * min(1, 2 * decay)
         weights = replace(plan.weights, energy=plan.weights.energy * share)
         loss = residuals.loss(offset_eV, weights, self.atoms_per_frame, self.progress.scatter_eV) / len(batch)
         if not isfinite(loss.item()):
             cause = f"training diverged in epoch {self.epoch + 1}"
             raise InputError("--learning-rate", cause, f"Give a rate below {plan.learning_rate:g}")
         gradients = torch.autograd.grad(loss, self.network.parameters, materialize_grads=True)
-        warmth = min(1, (step + 1) / min(_WARM_UP_STEPS, plan.epochs * self.steps_per_epoch / 5))
-        self.optimiser.step(gradients, step, plan.learning_rate * warmth * heat)
+        warm_up = min(1, (step + 1) / min(_WARM_UP_STEPS, plan.epochs * self.steps_per_epoch / 5))
+        self.optimiser.step(gradients, step, plan.learning_rate * warm_up * decay)
         newest = max(1 / min(self.steps_per_epoch, _LONGEST_AVERAGE_STEPS), 4 / (step + 4))
         for average, weight in zip(self.average, self.current, strict=True):
             average.lerp_(weight, newest)

@@ -159,7 +159,7 @@ class Network:
         change_eV = element_energies_eV(types, missing_eV, len(self.shifts_eV))
         self.shifts_eV += self.shifts_eV.new_tensor(change_eV)[:, None]
 
-    def quieten(self) -> None:
+    def shrink_readout(self) -> None:
         """Shrink a new model's random output, which it would otherwise spend its first epochs unlearning."""
         for name, parameter in self.model.named_parameters():
             if "per_atom_energy_readout" in name and parameter.shape[-1:] == (1,):

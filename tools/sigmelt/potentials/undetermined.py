@@ -19,12 +19,12 @@ _HEAD_BYTES = 2**20
 _PRESSURE_CAUSE = "it was fitted to frames of one volume without stresses, which leave its pressure open"
 
 
-def gap_note(gaps: Sequence[str]) -> str:
+def undetermined_note(undetermined: Sequence[str]) -> str:
     """Return the word that goes in a table's comment or a package's config."""
-    return f"undetermined({','.join(gaps)})" if gaps else ""
+    return f"undetermined({','.join(undetermined)})" if undetermined else ""
 
 
-def gaps_of(name: str | Path) -> list[str]:
+def read_undetermined(name: str | Path) -> list[str]:
     """Return what a potential's file records. Those of other programs, and factories, record nothing."""
     text = b""
     if zipfile.is_zipfile(name):
@@ -39,16 +39,16 @@ def gaps_of(name: str | Path) -> list[str]:
 
 def check_pressure_known(name: str) -> None:
     """Raise InputError if the potential does not know how its energy depends on the volume."""
-    if PRESSURE in gaps_of(name):
+    if PRESSURE in read_undetermined(name):
         raise InputError(name, _PRESSURE_CAUSE, "Fit it again, with stresses or with frames at other volumes")
 
 
 def withholding[T](calculator: T, name: str) -> T:
     """Return the calculator, which now refuses the stress or the pairs that its file calls undetermined."""
-    gaps = gaps_of(name)
+    undetermined = read_undetermined(name)
     limited: Any = calculator
-    if PRESSURE in gaps:
+    if PRESSURE in undetermined:
         say(f"{name} gives no stress: {_PRESSURE_CAUSE}")
         limited.implemented_properties = [p for p in limited.implemented_properties if p != "stress"]
-    limited.unfitted_pairs = [gap for gap in gaps if gap != PRESSURE]
+    limited.unfitted_pairs = [item for item in undetermined if item != PRESSURE]
     return calculator

@@ -22,12 +22,12 @@ from libsigio.labelled import read_labelled
 from libsigio.storage import locks
 from libsigio.storage.files import writer_lock
 from sigmelt.commands.mlip_train import main
-from sigmelt.mlip.fit.network.loop import Plan, Trainer
-from sigmelt.mlip.fit.network.loss import Residuals
-from sigmelt.mlip.fit.network.model import Network, build_model
-from sigmelt.mlip.fit.network.optimiser import Soap
-from sigmelt.mlip.fit.network.package import write_package
-from sigmelt.mlip.fit.network.recipe import recipe_for
+from sigmelt.mlip.fit.nequip.config import recipe_for
+from sigmelt.mlip.fit.nequip.loop import Plan, Trainer
+from sigmelt.mlip.fit.nequip.loss import Residuals
+from sigmelt.mlip.fit.nequip.model import Network, build_model
+from sigmelt.mlip.fit.nequip.optimiser import Soap
+from sigmelt.mlip.fit.nequip.package import write_package
 from sigmelt.mlip.fit.settings import Architecture, Training, Weights
 from sigmelt.potentials.devices import chosen_device
 from sigmelt.potentials.loading import load_potential
@@ -190,7 +190,7 @@ def test_the_checkpoint_is_locked_and_outlasts_a_report_that_fails(frames, tmp_p
         return []
 
     monkeypatch.setattr(locks, "_PATIENCE_S", 0)
-    monkeypatch.setattr("sigmelt.mlip.fit.network.run.train_package", train)
+    monkeypatch.setattr("sigmelt.mlip.fit.nequip.run.train_package", train)
     monkeypatch.setattr(
         "sigmelt.commands.mlip_train._report", lambda *_: Path("/dev/full").write_text("plot")
     )
@@ -226,7 +226,7 @@ def test_fine_tuning_keeps_what_was_learnt_and_moves_to_the_new_zero_of_each_ele
 def test_energies_alone_train_and_validation_that_only_worsens_stops_the_run(frames):
     bare = [replace(frame, forces_eV_per_A=None, stress_eV_per_A3=None) for frame in frames]
     network = network_for(bare, pair_potential=None)
-    network.quieten()
+    network.shrink_readout()
     contrary = [replace(frame, energy_eV=-frame.energy_eV) for frame in bare[:8]]
     graphs = network.graphs(bare)
     network.accelerate(graphs, print)

@@ -91,8 +91,8 @@ def _fill(
 ) -> tuple[Floats, Ints, Ints, Ints, Ints, Ints]:
     """An image's bin follows from its atom's by integers, so rounding cannot make a half list miss a pair."""
     n_atoms = len(fractions)
-    (n0, n1, n2) = counts
-    (s0, s1, s2) = spans
+    n0, n1, n2 = counts
+    s0, s1, s2 = spans
     heads = np.full(n0 * n1 * n2, -1)
     links = np.empty(n_atoms, np.int64)
     sizes = np.zeros(n0 * n1 * n2, np.int64)

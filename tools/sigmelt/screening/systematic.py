@@ -19,7 +19,7 @@ from .outliers import FLOOR_EV_PER_ATOM
 from .regression import ENERGY_ROWS, FORCE_ROWS, OWN_FORCE_ROWS, STRESS_ROWS, Fit, fit_robustly
 
 # A prediction tells of a sign or a scale if it is this many errors from zero.
-_TELLING = 3
+_SIGNIFICANT = 3
 # A fault needs so many rows that tell, and such a share of all rows. The consensus of them must show it.
 _FEWEST, _LEAST_SHARE, _CONSENSUS = 5, 0.1, 0.8
 # Without stresses between them, energies and forces are linked less surely.
@@ -51,16 +51,16 @@ class Evidence:
 
     def wrong_factor(self, fewest: int = _FEWEST) -> float | None:
         """Return the median of label over prediction, if nearly all agree that it is far from 1."""
-        telling = np.abs(self.predictions) > _TELLING * self.errors
-        ratios = self.labels[telling] / self.predictions[telling]
+        significant = np.abs(self.predictions) > _SIGNIFICANT * self.errors
+        ratios = self.labels[significant] / self.predictions[significant]
         is_wrong = (ratios < 1 / _WRONG_SCALE) | (ratios > _WRONG_SCALE)
-        if len(ratios) >= max(fewest, _LEAST_SHARE * len(telling)) and is_wrong.mean() >= _CONSENSUS:
+        if len(ratios) >= max(fewest, _LEAST_SHARE * len(significant)) and is_wrong.mean() >= _CONSENSUS:
             factor = float(np.median(ratios))
             # A model that is merely wrong gives ratios of every size.
             if np.median(np.abs(ratios - factor)) <= _SCATTER * abs(factor):
                 return factor
         # Predictions that cannot be told from zero still rule out labels far beyond their errors.
-        excesses = np.abs(self.labels) / (np.abs(self.predictions) + _TELLING * self.errors)
+        excesses = np.abs(self.labels) / (np.abs(self.predictions) + _SIGNIFICANT * self.errors)
         if len(excesses) >= fewest and np.quantile(excesses, 1 - _CONSENSUS) > _WRONG_SCALE:
             return float(np.median(excesses))
         return None

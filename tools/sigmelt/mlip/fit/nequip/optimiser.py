@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-_MOMENTUM = 0.95
-_MEMORY = 0.99
+_BETA1 = 0.95
+_BETA2 = 0.99
 _STEPS_BETWEEN_BASES = 20
 # A longer side of a matrix is left unrotated: its eigenvectors would cost more than they save.
 _LONGEST_SIDE = 400
@@ -74,12 +74,12 @@ class _Stack:
         gradient = torch.stack([part.of(gradients) for part in self.parts]).view(self.shape)
         for side in self.sides:
             flat = self._along(side, gradient)
-            self.state[f"{side}_covariance"].baddbmm_(flat, flat.mT, beta=_MEMORY, alpha=1 - _MEMORY)
+            self.state[f"{side}_covariance"].baddbmm_(flat, flat.mT, beta=_BETA2, alpha=1 - _BETA2)
         if step % _STEPS_BETWEEN_BASES == 0:
             self._renew_bases()
         gradient = self._rotated(gradient)
-        mean = self.state["mean"].lerp_(gradient, 1 - _MOMENTUM)
-        square = self.state["square"].mul_(_MEMORY).addcmul_(gradient, gradient, value=1 - _MEMORY)
+        mean = self.state["mean"].lerp_(gradient, 1 - _BETA1)
+        square = self.state["square"].mul_(_BETA2).addcmul_(gradient, gradient, value=1 - _BETA2)
         return self._rotated(mean / square.sqrt().add_(1e-9), back=True).view(len(self.parts), -1)
 
 
@@ -101,7 +101,7 @@ class Soap:
 
     def step(self, gradients: Sequence[Tensor], step: int, rate: float) -> None:
         """Move the parameters. `step` counts from 0."""
-        rate *= (1 - _MEMORY ** (step + 1)) ** 0.5 / (1 - _MOMENTUM ** (step + 1))
+        rate *= (1 - _BETA2 ** (step + 1)) ** 0.5 / (1 - _BETA1 ** (step + 1))
         gradients = [gradient.contiguous() for gradient in gradients]
         for stack in self.stacks:
             for part, direction in zip(stack.parts, stack.direction(gradients, step), strict=True):

@@ -197,7 +197,7 @@ def geometry_gradient(sweep: _Sweep) -> None:
     """The gradient of g·out by x, r and y, which gives the forces."""
     gradient = sweep.target_gradient()
     with sweep.edges():
-        (w, slope) = sweep.radial("basis", "slopes")
+        w, slope = sweep.radial("basis", "slopes")
         x = sweep.source("x")
         y = sweep.harmonics("y")
         pulled = [dot(row, y) for row in gradient]
@@ -223,7 +223,7 @@ def change(sweep: _Sweep) -> None:
     """The change of out that dx, dy and dbasis cause."""
 
     def add(sums: list[Vector]) -> list[Vector]:
-        (w, dw) = sweep.radial("basis", "dbasis")
+        w, dw = sweep.radial("basis", "dbasis")
         y = sweep.harmonics("y")
         dy = sweep.harmonics("dy")
         x = sweep.source("x")
@@ -240,7 +240,7 @@ def change_gradient(sweep: _Sweep) -> None:
     """The gradient of g·(that change) by x and the table."""
     gradient = sweep.target_gradient()
     with sweep.edges():
-        (w, dw) = sweep.radial("basis", "dbasis")
+        w, dw = sweep.radial("basis", "dbasis")
         y = sweep.harmonics("y")
         dy = sweep.harmonics("dy")
         x = sweep.source("x")
