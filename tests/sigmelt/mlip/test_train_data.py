@@ -143,7 +143,7 @@ def test_each_bad_frame_is_reported_and_the_rest_are_kept(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("output", "options", "message"),
     [
-        ("fe.eam.fs", {}, "no name for --model nequip"),
+        ("fe.eam.fs", {}, "does not suit --model nequip"),
         ("no/fe.nequip.zip", {}, "folder does not exist"),
         ("fe.nequip.zip", {"plot": "fe.txt"}, "not that of an image"),
         ("fe.nequip.zip", {"test_frames": "f.extxyz"}, "it is an input"),

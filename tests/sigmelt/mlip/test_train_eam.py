@@ -99,7 +99,7 @@ def test_a_liquid_far_hotter_and_denser_than_the_frames_conserves_energy(student
     start_eV, kinetic_eV = atoms.get_total_energy(), atoms.get_kinetic_energy()
     VelocityVerlet(atoms, 0.5 * units.fs).run(600)
     assert abs(atoms.get_total_energy() - start_eV) < 2e-3 * kinetic_eV
-    # A collapse would decay it.
+    # A collapse would heat it.
     assert 0.3 * kinetic_eV < atoms.get_kinetic_energy() < 0.8 * kinetic_eV
     assert np.sort(atoms.get_all_distances(mic=True))[:, 1].min() > 1.2
 

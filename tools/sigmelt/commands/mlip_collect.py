@@ -14,7 +14,9 @@ from sigmelt.screening.options import Screen
 def main(
     sources: Annotated[
         list[str] | None,
-        typer.Argument(metavar="SOURCE", help="DFT outputs, trees of run folders, or data sets; - is stdin."),
+        typer.Argument(
+            metavar="SOURCE", help="Read DFT outputs, trees of run folders, or data sets. - is stdin."
+        ),
     ] = None,
     screen: Screen = True,
     keys: LabelKeys = LabelKeys(),

@@ -33,14 +33,21 @@ def main(
     device: options.Device = "cpu",
     group_by: Annotated[
         str | None,
-        typer.Option(metavar="KEY", help="Report errors by this key. [default: config_type, or file]"),
+        typer.Option(
+            metavar="KEY", help="Group the errors by this key.  [default: config_type, or else the file]"
+        ),
     ] = None,
-    eos: Annotated[bool, typer.Option("--eos", help="Scale each frame, for its equation of state.")] = False,
+    eos: Annotated[
+        bool, typer.Option("--eos", help="Scale each frame to get its equation of state.")
+    ] = False,
     volumes: Annotated[
         str | None,
-        typer.Option(metavar="FROM:TO", help="Å³ per atom; implies --eos. [default: the frame's ± 15%]"),
+        typer.Option(
+            metavar="FROM:TO",
+            help="Scan these volumes, in Å³ per atom. This implies --eos.  [default: the frame's ± 15%]",
+        ),
     ] = None,
-    points: Annotated[int, typer.Option(min=2, max=_MOST_VOLUMES, help="How many volumes.")] = 13,
+    points: Annotated[int, typer.Option(min=2, max=_MOST_VOLUMES, help="Scan this many volumes.")] = 13,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the equation of state, or else a parity plot.")
     ] = None,

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -39,51 +39,63 @@ def _cutoff(value: float | None) -> float | None:
     return value
 
 
-def _option(help: str, *names: str, **rest: object) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(*names, help=help, show_default=False, **rest)  # type: ignore[call-overload]
-    return option
+def _option(help: str, *names: str, default: object = None, **rest: Any) -> Any:
+    """`default` is shown for an option whose value is None until a config or the data have had their say."""
+    return typer.Option(*names, help=help if default is None else f"{help}  [default: {default}]", **rest)
 
 
 @reads_frames
 def main(
     output: Annotated[
-        Path, _option("NAME.nequip.zip, or NAME.eam.fs.", "--output", "-o", metavar="POTENTIAL")
+        Path,
+        _option("Write NAME.nequip.zip, or NAME.eam.fs for an EAM.", "--output", "-o", metavar="POTENTIAL"),
     ],
     files: cli.FrameFiles = None,
-    model: Annotated[Model, typer.Option(case_sensitive=False, help="What to fit.")] = Model.nequip,
-    cutoff: Annotated[float | None, _option("In Å: 5 for nequip, 6 for eam.", callback=_cutoff)] = None,
+    model: Annotated[
+        Model, _option("Fit a NequIP network, or an EAM table.", case_sensitive=False)
+    ] = Model.nequip,
+    cutoff: Annotated[
+        float | None, _option("Use this cutoff, in Å.", default="5 for nequip, 6 for eam", callback=_cutoff)
+    ] = None,
     split: Annotated[
-        str, typer.Option(metavar="T/V/T", help="Percent for training, validation and test.")
+        str,
+        _option("Use these percentages of the frames for training, validation and test.", metavar="T/V/T"),
     ] = "80/10/10",
     near: Annotated[
-        float, typer.Option(callback=cli.positive, help="Frames this close (RMS, Å) share a set.")
+        float, _option("Keep frames within this RMS distance, in Å, in one set.", callback=cli.positive)
     ] = 0.1,
     pool: Annotated[bool, _option("Accept labels from different sources.", "--pool")] = False,
     screen: Screen = True,
-    energy_weight: Annotated[float, typer.Option(callback=cli.finite, help="Times the usual weight.")] = 1.0,
-    stress_weight: Annotated[float, typer.Option(callback=cli.finite, help="Times the usual weight.")] = 1.0,
-    plot: Annotated[Path | None, _option("The parity plot; else POTENTIAL.png.", metavar="FILE")] = None,
+    energy_weight: Annotated[float, _option("Scale the weight of energies.", callback=cli.finite)] = 1.0,
+    stress_weight: Annotated[float, _option("Scale the weight of stresses.", callback=cli.finite)] = 1.0,
+    plot: Annotated[
+        Path | None, _option("Draw the parity plot here.", default="POTENTIAL.png", metavar="FILE")
+    ] = None,
     test_frames: Annotated[Path | None, _option("Write the test set here.", metavar="FILE")] = None,
-    epochs: Annotated[int | None, _option("nequip: the most to train for; 60.", min=1)] = None,
+    epochs: Annotated[int | None, _option("Train for at most this many epochs.", default=60, min=1)] = None,
     patience: Annotated[
-        int | None, _option("nequip: stop after this many epochs with no gain; 30.", min=1)
+        int | None,
+        _option("Stop early after this many epochs without a lower validation loss.", default=30, min=1),
     ] = None,
     batch_size: Annotated[
-        int | None, _option("nequip: frames per step; 2 to 8, by their size.", min=1)
+        int | None, _option("Take this many frames in each step.", default="2 to 8, by their size", min=1)
     ] = None,
     learning_rate: Annotated[
-        float | None, _option("nequip: 0.03, or 0.003 with --start.", callback=cli.positive)
+        float | None,
+        _option("Use this peak learning rate.", default="0.03, or 0.003 with --start", callback=cli.positive),
     ] = None,
-    layers: Annotated[int | None, _option("nequip: interaction blocks; 4.", min=1, max=12)] = None,
-    features: Annotated[int | None, _option("nequip: channels of each irrep; 32.", min=1, max=512)] = None,
-    l_max: Annotated[int | None, _option("nequip: highest order of the irreps; 2.", min=0, max=4)] = None,
-    parity: Annotated[bool | None, _option("nequip: also irreps of the other parity; no.")] = None,
-    zbl: Annotated[bool | None, _option("nequip: add the ZBL repulsion; yes.")] = None,
-    config: Annotated[
-        Path | None, _option("nequip: take the model from this config.", metavar="YAML")
+    layers: Annotated[
+        int | None, _option("Use this many interaction blocks.", default=4, min=1, max=12)
     ] = None,
-    start: Annotated[Path | None, _option("nequip: fine-tune this package.", metavar="PACKAGE")] = None,
-    device: Annotated[str | None, _option("nequip: cpu, cuda or cuda:N; cpu.")] = None,
+    features: Annotated[
+        int | None, _option("Give each irrep this many channels.", default=32, min=1, max=512)
+    ] = None,
+    l_max: Annotated[int | None, _option("Use irreps up to this order l.", default=2, min=0, max=4)] = None,
+    parity: Annotated[bool | None, _option("Use irreps of both parities.", default="no-parity")] = None,
+    zbl: Annotated[bool | None, _option("Add the short-range ZBL repulsion.", default="zbl")] = None,
+    config: Annotated[Path | None, _option("Take the model from this nequip config.", metavar="YAML")] = None,
+    start: Annotated[Path | None, _option("Fine-tune this NequIP package.", metavar="PACKAGE")] = None,
+    device: Annotated[str | None, _option("Train on cpu, cuda or cuda:N.", default="cpu")] = None,
     seed: cli.Seed = 0,
     keys: LabelKeys = LabelKeys(),
     version: cli.Version = False,
@@ -92,15 +104,17 @@ def main(
 
     Frames whose labels contradict the others are named and set aside. A fit that is no better than a
     trivial model is not written, and the exit status is 1.
-    If NequIP training is interrupted the exit status is 75, and the same command resumes.
+
+    The options from --epochs to --device are for NequIP only. If its training is interrupted the exit status
+    is 75, and the same command resumes.
     """
     shares = _shares(split)
     weights = Weights(energy_weight, stress_weight)
     shape = {"--layers": layers, "--features": features, "--l-max": l_max, "--parity": parity, "--zbl": zbl}
     if model is Model.eam:
-        schedule = {"--epochs": epochs, "--patience": patience, "--batch-size": batch_size}
+        steps = {"--epochs": epochs, "--patience": patience, "--batch-size": batch_size}
         others = {"--learning-rate": learning_rate, "--config": config, "--start": start, "--device": device}
-        _refuse({**shape, **schedule, **others}, "it has no meaning for --model eam")
+        _refuse({**shape, **steps, **others}, "it has no meaning for --model eam")
     elif start:
         _refuse({**shape, "--cutoff": cutoff, "--config": config}, "--start already fixes the architecture")
     plot = plot or output.with_name(output.name + ".png")
@@ -135,18 +149,8 @@ def main(
         _report(sets, predicted, plot, test_frames)
     else:
         architecture = Architecture(cutoff, layers, features, l_max, parity, zbl)
-        settings = Training(
-            architecture,
-            config,
-            start,
-            epochs,
-            patience,
-            batch_size,
-            learning_rate,
-            weights,
-            seed,
-            device or "cpu",
-        )
+        schedule = epochs, patience, batch_size, learning_rate
+        settings = Training(architecture, config, start, *schedule, weights, seed, device or "cpu")
         with writer_lock(checkpoint := output.with_name(output.name + ".checkpoint")):
             with cli.stop_requests() as stop:
                 from sigmelt.mlip.fit.nequip.run import train_package
@@ -187,7 +191,7 @@ def _check_names(
 
     if output.name.endswith(_PACKAGE_ENDING) != (model is Model.nequip) or str(output) == "-":
         remedy = f"Name it NAME{_PACKAGE_ENDING}, or NAME.eam.fs with --model eam"
-        raise InputError(output, f"this is no name for --model {model}", remedy)
+        raise InputError(output, f"this name does not suit --model {model}", remedy)
     check_image_name(plot)
     if test_frames:
         check_text_name(test_frames)

@@ -1,4 +1,4 @@
-"""Label frames, and keep account of how the new labels differ from the old."""
+"""The work of mlip-eval: label frames, and report how the new labels differ from the old."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +11,8 @@ from .errors import Errors, error_table
 
 
 class Comparison:
+    """The errors of a potential on many frames, by group."""
+
     def __init__(
         self,
         relabelled: Callable[[Labelled], Labelled],
@@ -32,6 +34,7 @@ class Comparison:
         self._key_seen = False
 
     def label(self, frame: Labelled) -> list[Labelled]:
+        """Return the frame with the potential's labels, as a list of one, and count its errors."""
         new = self._relabelled(frame)
         self._count += 1
         if frame.flaw:
@@ -53,6 +56,7 @@ class Comparison:
         return next((str(folder) for folder in self._folders if Path(file).is_relative_to(folder)), file)
 
     def report(self) -> Iterator[str]:
+        """Yield the warnings and the tables of errors, as text for stderr."""
         yield from self._flaws
         compared = sum(errors.frames for errors in self._totals.values())
         frames = f"{self._count} frame{'s' * (self._count > 1)}"
@@ -64,6 +68,7 @@ class Comparison:
             yield f"the potential minus the labels{f' by {author}' if author else ''}:\n{error_table(rows)}"
 
     def plot(self, path: Path) -> None:
+        """Draw the parity plot of the frames that had labels."""
         from .fit.report import plot_parity
 
         if not self._kept:

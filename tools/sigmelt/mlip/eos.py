@@ -18,6 +18,8 @@ _STEP = 1e-3
 
 @dataclass(frozen=True)
 class Minimum:
+    """The state at zero pressure."""
+
     volume_A3_per_atom: float
     energy_eV_per_atom: float
     bulk_modulus_GPa: float
@@ -25,6 +27,8 @@ class Minimum:
 
 @dataclass(frozen=True)
 class Curve:
+    """One frame's equation of state. The arrays have shape (n_volumes,)."""
+
     name: str
     volumes_A3_per_atom: Floats
     energies_eV_per_atom: Floats
@@ -35,7 +39,11 @@ class Curve:
 def equation_of_state(
     frame: Labelled, relabelled: Callable[[Labelled], Labelled], volumes_A3: Floats
 ) -> tuple[Curve, list[Labelled]]:
-    """Return the curve over rising volumes per atom, and the labelled frame at each."""
+    """Return the curve, and the labelled frame at each of `volumes_A3`, which are per atom and rising.
+
+    The pressure is −tr(stress)/3, or else −dE/dV by central differences. The bulk modulus is −V dP/dV at zero
+    pressure.
+    """
 
     @cache
     def at(volume_A3: float) -> Labelled:
@@ -74,10 +82,8 @@ def equation_of_state(
         # Found on the potential itself: a fitted form would bias it by how wide the range is.
         lowest = crossings[energies_eV[crossings].argmin()]
         volume_A3 = brentq(pressure_GPa, *volumes_A3[lowest : lowest + 2], rtol=1e-8)
-        modulus_GPa = (pressure_GPa(volume_A3 * (1 - _STEP)) - pressure_GPa(volume_A3 * (1 + _STEP))) / (
-            2 * _STEP
-        )
-        minimum = Minimum(volume_A3, energy_eV(volume_A3), modulus_GPa)
+        drop_GPa = pressure_GPa(volume_A3 * (1 - _STEP)) - pressure_GPa(volume_A3 * (1 + _STEP))
+        minimum = Minimum(volume_A3, energy_eV(volume_A3), drop_GPa / (2 * _STEP))
     return Curve(frame.where, volumes_A3, energies_eV, pressures_GPa, minimum), frames
 
 
@@ -93,12 +99,14 @@ class Curves:
         self._curves: list[Curve] = []
 
     def label(self, frame: Labelled) -> list[Labelled]:
+        """Return the frame scaled to each volume and labelled, and keep its curve."""
         first, last = self._range_A3 or np.multiply(_DEFAULT_RANGE, frame.volume_A3 / len(frame.numbers))
         curve, frames = equation_of_state(frame, self._relabelled, np.linspace(first, last, self._points))
         self._curves.append(curve)
         return frames
 
     def report(self) -> Iterator[str]:
+        """Yield each curve as a table of text, with its minimum."""
         for curve in self._curves:
             lines = [f"equation of state of {curve.name}:", f"{'Å³/atom':>11} {'eV/atom':>13} {'GPa':>11}"]
             for row in zip(
@@ -113,11 +121,12 @@ class Curves:
             yield "\n".join(lines)
 
     def plot(self, path: Path) -> None:
+        """Draw the energy and the pressure of every curve against the volume."""
         from libsigio.figures import new_figure
 
         with new_figure(path, (8.0, 3.6)) as figure:
-            left = figure.add_subplot(1, 2, 1, xlabel="volume, Å³/atom", ylabel="energy, eV/atom")
-            right = figure.add_subplot(1, 2, 2, xlabel="volume, Å³/atom", ylabel="pressure, GPa")
+            left = figure.add_subplot(1, 2, 1, xlabel="volume (Å³/atom)", ylabel="energy (eV/atom)")
+            right = figure.add_subplot(1, 2, 2, xlabel="volume (Å³/atom)", ylabel="pressure (GPa)")
             for curve in self._curves:
                 left.plot(curve.volumes_A3_per_atom, curve.energies_eV_per_atom, ".-")
                 right.plot(curve.volumes_A3_per_atom, curve.pressures_GPa, ".-", label=Path(curve.name).name)

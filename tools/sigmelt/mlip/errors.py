@@ -12,7 +12,7 @@ from libsigio.units import Floats
 
 @dataclass
 class ErrorSums:
-    """Running statistics of differences. Each is None while there is no difference."""
+    """Running sums of differences, in their own unit. Each statistic is None while there is no difference."""
 
     count: int = 0
     total: float = 0.0
@@ -20,6 +20,7 @@ class ErrorSums:
     magnitudes: float = 0.0
 
     def add(self, differences: Floats | float) -> None:
+        """Count these differences."""
         self.count += np.size(differences)
         self.total += float(np.sum(differences))
         self.squares += float(np.square(differences).sum())
@@ -27,14 +28,17 @@ class ErrorSums:
 
     @property
     def rmse(self) -> float | None:
+        """The root-mean-square error."""
         return (self.squares / self.count) ** 0.5 if self.count else None
 
     @property
     def mae(self) -> float | None:
+        """The mean absolute error."""
         return self.magnitudes / self.count if self.count else None
 
     @property
     def mean(self) -> float | None:
+        """The mean signed error, or bias."""
         return self.total / self.count if self.count else None
 
 

@@ -29,6 +29,8 @@ class _Entry(msgspec.Struct, array_like=True):
 
 
 class Journal:
+    """A calculator's labels: those of an earlier run are reused, and each new one is appended to the file."""
+
     def __init__(self, path: Path, job: dict[str, Any], calculator: BaseCalculator) -> None:
         self._path = path
         self._calculator = calculator
@@ -49,6 +51,7 @@ class Journal:
             cli.say(f"resuming, with {len(lines)} frame{'s' * (len(lines) > 1)} labelled already")
 
     def relabelled(self, frame: Labelled) -> Labelled:
+        """Return the frame with the calculator's labels, from the checkpoint if it has them."""
         # Not the structure hash, which a rotation leaves alone while it changes the forces.
         arrays = frame.numbers, frame.cell_A, frame.positions_A
         geometry = hashlib.sha256(b"".join(map(_bytes, arrays))).hexdigest()[:32]
@@ -70,7 +73,10 @@ def _bytes(array: Any) -> bytes:
 def open_journal(
     path: Path, job: dict[str, Any], calculator: BaseCalculator, tally: cli.Tally
 ) -> Iterator[Journal]:
-    """The checkpoint is removed only once all its labels are in an output that Make will not delete."""
+    """Yield the checkpoint at `path`, locked against other jobs.
+
+    It is removed only once all its labels are in an output that Make will not delete.
+    """
     exit_when_asked_to_stop()
     with writer_lock(path):
         journal = Journal(path, job, calculator)

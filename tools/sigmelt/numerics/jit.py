@@ -35,7 +35,10 @@ _FAST_MATH = {"contract", "reassoc", "arcp", "nsz"}
 
 
 def kernel[F: Callable[..., Any]](function: F) -> F:
-    """Compile on first use, or load from the cache. A closure's name must tell what it closes over."""
+    """Return the function compiled by numba on first use, or loaded from the cache.
+
+    A closure's name must tell what it closes over, since the cache knows it by its name and its source.
+    """
     compiled = numba.njit(nogil=True, error_model="numpy", fastmath=_FAST_MATH, no_cfunc_wrapper=True)(
         function
     )
@@ -72,6 +75,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: type = np.float32) -> Floats:
 
 
 def aligned(values: Floats) -> Floats:
+    """Return a copy that starts on a cache line."""
     copy = aligned_zeros(values.shape, values.dtype.type)
     copy[...] = values
     return copy

@@ -13,11 +13,18 @@ from libsigio.units import Floats, Ints
 # The share by which the normal equations' diagonal is raised, far above the rounding error. Else rounding
 # would decide between coefficients that the data cannot tell apart, as the elements' energies in a compound.
 _JITTER = 1e-11
+# Of the fixed-point iteration for the penalties.
 _STEPS = 12
 # Further principal components of the targets are noise, and are left at zero.
 _COMPONENTS = 6
 # Keeps a group's variance from collapsing on few labels: it counts as so many features of a modest size.
-_PRIOR_COUNT, _PRIOR_SHARE = 2, 0.03
+_PRIOR_COUNT = 2
+_PRIOR_SHARE = 0.03
+_ROBUST_STEPS = 3
+# Caps the leave-one-out factor 1 / (1 - leverage) at 10.
+_MOST_LEVERAGE = 0.9
+# The mean of a normal variable's square, over its median.
+_MEAN_OVER_MEDIAN_SQUARE = 2.2
 
 
 @dataclass(frozen=True)
@@ -31,11 +38,14 @@ class Rows:
 
 @dataclass(frozen=True)
 class Ridge:
+    """The Gaussian posterior of a linear model's weights."""
+
     weights: Floats  # (n_features, n_outputs)
     covariance: Floats  # of the weights, summed over the outputs
     noise: float  # the variance that the features do not explain, summed likewise
 
     def variance(self, design: Floats) -> Floats:
+        """Return each row's predictive variance, summed over the outputs: shape (n_rows,)."""
         return np.asarray(abs(((design @ self.covariance) * design).sum(axis=-1)) + self.noise)
 
 
@@ -63,18 +73,24 @@ def solve_ridge(normal: Floats, moments: Floats) -> tuple[Floats, Floats]:
 
 
 def fit_ridge(strata: Sequence[Rows], groups: Ints, robust: bool = False) -> Ridge:
-    """Fit each principal component of the targets with its own penalties.
+    """Return the Bayesian ridge fit whose penalties, one per group of features, maximise the evidence.
 
+    Each principal component of the targets has its own penalties, found by MacKay's (1992) fixed-point
+    iteration. scikit-learn's ARDRegression is the case of one feature per group.
+
+    groups: shape (n_features,), each feature's group, counted from 0.
     `robust` gives the first stratum Student-t noise, so that a run on another branch does not bend the fit.
     """
     first, *others = (rows for rows in strata if rows.freedom > 0)
     fit = _fit([first, *others], groups)
     trusted = first
-    for _ in range(3 * robust):
+    for _ in range(_ROBUST_STEPS if robust else 0):
         # Residuals as if each row were left out, or an outlier would excuse itself.
-        leverage = np.minimum(fit.variance(trusted.design) / fit.noise - 1, 0.9)
+        leverage = np.minimum(fit.variance(trusted.design) / fit.noise - 1, _MOST_LEVERAGE)
         squares = ((first.targets - first.design @ fit.weights) ** 2).sum(axis=1) / (1 - leverage) ** 2
-        trust = np.sqrt(3 / (2 + squares / (2.2 * np.median(squares) + 1e-30)))[:, None]
+        variance = _MEAN_OVER_MEDIAN_SQUARE * np.median(squares) + 1e-30
+        # Student's weights (n + 1) / (n + r² / variance), with n = 2 degrees of freedom.
+        trust = np.sqrt(3 / (2 + squares / variance))[:, None]
         trusted = Rows(trust * first.design, trust * first.targets, first.freedom)
         fit = _fit([trusted, *others], groups)
     return fit
@@ -95,7 +111,7 @@ def _fit(strata: Sequence[Rows], groups: Ints) -> Ridge:
 
 
 def _inverse(covariance: Floats) -> Floats:
-    """Most of training is spent here, and Cholesky's factor needs under half the work of a general one."""
+    """Return the inverse. Most of training is spent here, and Cholesky's needs under half the work of LU."""
     from scipy.linalg.lapack import dpotrf, dtrtri
 
     factor, failed = dpotrf(covariance.T, lower=True)

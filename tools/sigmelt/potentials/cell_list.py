@@ -1,4 +1,4 @@
-"""Atoms and their periodic images, sorted into bins, and the search for close pairs among them."""
+"""The cell list: atoms and their periodic images sorted into bins, and the search for pairs among them."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,8 @@ from sigmelt.numerics.jit import U, kernel
 MAX_NEIGHBOURS = 5000
 # A run of bins along the last axis is searched as one, so finer bins there cost nothing.
 _BINS_PER_REACH = np.array([2, 2, 4])
+# A cell thinner than the cutoff over this would need too many layers of images.
+_MOST_BINS_IN_REACH = 100
 _FARTHEST_A = 1e9
 _UNITS_REMEDY = "Check that the cell and the positions are in Å"
 _CROWDED = "structure", f"an atom has over {MAX_NEIGHBOURS} neighbours", _UNITS_REMEDY
@@ -40,7 +42,11 @@ class Grid:
 
 
 def make_grid(positions_A: Floats, cell_A: Floats, periodic: Ints, reach_A: float, half: bool) -> Grid:
-    """With `half`, the search finds each pair from only one of its ends."""
+    """Return the atoms, and their images within `reach_A` of the cell, sorted into bins.
+
+    positions_A: (n_atoms, 3). cell_A: (3, 3), a vector per row. periodic: (3,), of 0 or 1.
+    With `half`, the search finds each pair from only one of its ends.
+    """
     if not (abs(positions_A).max() < _FARTHEST_A and abs(cell_A).max() < _FARTHEST_A):
         raise InputError(
             "structure", "a position or the cell is absurd or not finite", "If this is MD, shorten its step"
@@ -57,7 +63,7 @@ def make_grid(positions_A: Floats, cell_A: Floats, periodic: Ints, reach_A: floa
     while counts.prod() > 4 * len(positions_A) + 64:  # mostly vacuum
         counts[counts.argmax()] //= 2
     spans = np.ceil(reach_A * counts / heights_A)
-    if spans.max() > 100:
+    if spans.max() > _MOST_BINS_IN_REACH:
         raise InputError("structure", "the cell is too thin for the cutoff", _UNITS_REMEDY)
     spans = spans.astype(np.int64)
     fractions = positions_A @ inverse
@@ -76,7 +82,7 @@ def _box(positions_A: Floats, cell_A: Floats, periodic: Ints, reach_A: float) ->
         free = directions[dimensions:]
         box_A[periodic == 0] = free * (np.ptp(positions_A @ free.T, axis=0)[:, None] + 2 * reach_A)
     volume_A3 = abs(np.linalg.det(box_A))
-    if len(positions_A) / volume_A3 * 4.19 * reach_A**3 > MAX_NEIGHBOURS:
+    if len(positions_A) / volume_A3 * 4 / 3 * np.pi * reach_A**3 > MAX_NEIGHBOURS:
         raise InputError(*_CROWDED)
     if np.linalg.norm(box_A, axis=1).prod() > 2 * volume_A3:
         from ase.geometry import minkowski_reduce
@@ -89,7 +95,10 @@ def _box(positions_A: Floats, cell_A: Floats, periodic: Ints, reach_A: float) ->
 def _fill(
     fractions: Floats, box: Floats, counts: Ints, spans: Ints, half: bool
 ) -> tuple[Floats, Ints, Ints, Ints, Ints, Ints]:
-    """An image's bin follows from its atom's by integers, so rounding cannot make a half list miss a pair."""
+    """Return the arrays of a Grid.
+
+    An image's bin follows from its atom's by integers, so rounding cannot make a half list miss a pair.
+    """
     n_atoms = len(fractions)
     n0, n1, n2 = counts
     s0, s1, s2 = spans

@@ -1,4 +1,4 @@
-"""Near copies among frames, which must not stand on both sides of a test."""
+"""Near copies (near-duplicates) among frames, which must not leak from a training set into its test."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,13 +13,15 @@ from libsigio.units import Complexes, Floats, Ints
 Nearness = Callable[[Ints], NDArray[np.bool_]]
 _ROWS = 256
 # A wave is long against the 0.1 Å between near copies, and this many give a distance to about a tenth.
-_WAVE_NUMBER_PER_A, _WAVES = 3.0, 96
+_WAVE_NUMBER_PER_A = 3.0
+_WAVES = 96
 # Of the distance asked for. Independent frames look nearer than they are, and by their moduli half as far.
-_IN_PLACE_SHARE, _SHIFTED_SHARE = 0.7, 0.35
+_IN_PLACE_SHARE = 0.7
+_SHIFTED_SHARE = 0.35
 
 
 def within(vectors: Floats, radius: float) -> Nearness:
-    """vectors: shape (n_frames, n_dimensions)."""
+    """Return the nearness of frames whose `vectors`, (n_frames, n_dimensions), are within `radius`."""
     centred = vectors - vectors.mean(0)
     squares = np.einsum("ij,ij->i", centred, centred)
     return lambda rows: squares[rows, None] + squares - 2 * centred[rows] @ centred.T < radius**2
@@ -31,7 +33,7 @@ def _rows(near: Nearness, n_frames: int) -> Iterator[tuple[int, NDArray[np.bool_
 
 
 def blocks(near: Nearness, n_frames: int, size: int) -> Ints:
-    """Number the frames by block. In file order, a block gathers frames and their copies up to `size`.
+    """Return each frame's block, (n_frames,). In file order, a block takes frames and their copies to `size`.
 
     Unlike connected groups, this cuts a trajectory in which every frame is near the next.
     """
@@ -77,9 +79,12 @@ def _phases(frame: Labelled) -> Complexes:
 
 
 def _place_A(frame: Labelled, reference: Complexes) -> Floats:
-    """Each fractional coordinate goes on a circle as long as its edge, so that wrapping changes nothing."""
+    """Return a vector whose distance from another frame's is about the RMS distance between their atoms.
+
+    Each fractional coordinate goes on a circle as long as its edge, so that wrapping changes nothing.
+    """
     phases = _phases(frame)
-    # Nor does a shift of all atoms.
+    # A shift of all atoms changes nothing either.
     angles = np.angle(phases) - np.angle((phases / reference).sum(0))
     edges_A = _edges_A(frame)
     circles_A = np.array([np.cos(angles), np.sin(angles)]) * edges_A[:3] / (2 * np.pi)
@@ -87,7 +92,7 @@ def _place_A(frame: Labelled, reference: Complexes) -> Floats:
 
 
 def reordered(frames: Sequence[Labelled], within_A: float) -> Iterator[tuple[Ints, Nearness]]:
-    """As `runs`, for each set of frames with the same atoms in any order, by their structure factors."""
+    """Yield as `runs` does, for each set of frames with the same atoms in any order, by structure factors."""
     sets = defaultdict(list)
     for number, frame in enumerate(frames):
         sets[np.sort(frame.numbers).tobytes()].append(number)
@@ -145,5 +150,5 @@ def _structure_factors_A(frames: Sequence[Labelled]) -> Complexes:
 
 
 def _edges_A(frame: Labelled) -> Floats:
-    """The lengths of the cell's vectors and of its faces' diagonals."""
+    """Return the lengths of the cell's vectors and of its faces' diagonals, shape (6,)."""
     return np.asarray(np.linalg.norm([*frame.cell_A, *(frame.cell_A + frame.cell_A[[1, 2, 0]])], axis=1))

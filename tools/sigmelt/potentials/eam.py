@@ -16,7 +16,7 @@ _ATOMS_PER_THREAD = 400
 
 
 class EamCalculator(Engine):
-    """Gives what LAMMPS gives for the same table."""
+    """An ASE calculator that gives what LAMMPS's pair_style eam, eam/alloy or eam/fs gives for a table."""
 
     def __init__(self, table: EamTable, skin_A: float = SKIN_A) -> None:
         super().__init__(table.elements, SkinList(table.cutoff_A, skin_A, True, _ATOMS_PER_THREAD))
@@ -29,6 +29,7 @@ class EamCalculator(Engine):
         self._scratch: dict[int, tuple[Ints, Floats]] = {}
 
     def prepare(self, types: Ints) -> None:
+        """Choose the tables for these types, and make room for the new list's pairs."""
         self._point_types = types
         only = slice(types[0], types[0] + 1)
         # numba compiles simpler kernels for None.
@@ -40,6 +41,7 @@ class EamCalculator(Engine):
                 self._scratch[slab.number] = np.empty(room, np.uint32), np.empty((3, room))
 
     def evaluate(self) -> tuple[Floats, list[Floats], bool]:
+        """Return what `Engine.evaluate` asks: the densities are summed first, and the forces follow."""
         pairs = self.neighbours
         table = self.table
         energies_eV, densities, shares_eV = np.zeros((3, len(pairs.homes)))

@@ -1,4 +1,4 @@
-"""LAMMPS's tables for `pair_style eam`, `eam/alloy` and `eam/fs`."""
+"""LAMMPS's tables for `pair_style eam` (funcfl files), and `eam/alloy` and `eam/fs` (setfl files)."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -60,12 +60,13 @@ def format_eam_table(table: EamTable, comments: Sequence[str] = (), style: str |
 def write_eam_table(
     path: str | Path, table: EamTable, comments: Sequence[str] = (), style: str | None = None
 ) -> None:
+    """Write the text that `format_eam_table` gives, atomically."""
     with open_output(path) as stream:
         stream.write(format_eam_table(table, comments, style).encode())
 
 
 def read_eam_table(path: str | Path) -> EamTable:
-    """Read any of the three styles. Names and endings are often wrong, so the data decide."""
+    """Return the potential in a file of any of the three styles. The data decide, as names mislead."""
     misfits = []
     for style in ("eam/fs", "eam/alloy", "eam"):
         try:

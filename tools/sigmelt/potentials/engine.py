@@ -16,7 +16,7 @@ from .neighbours import CONTACT_A, SkinList, check_apart, determinant, find_pair
 
 
 def types_of(numbers: Ints, elements: Sequence[str]) -> Ints:
-    """Return each atom's place among `elements`."""
+    """Return each atom's place among `elements`, shape (n_atoms,). Raise InputError for one that has none."""
     places = np.full(len(chemical_symbols), -1, np.int32)
     for place, element in reversed(list(enumerate(elements))):
         if element in atomic_numbers:
@@ -36,6 +36,8 @@ class Engine(Calculator):
     atoms: Atoms | None
     # Such as "Cu-Au": elements that no training frame had within the cutoff of each other.
     unfitted_pairs: Sequence[str] = ()
+    _seen: Atoms | None = None
+    _numbers: Ints | None = None
 
     def __init__(self, elements: Sequence[str], neighbours: SkinList) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -48,7 +50,11 @@ class Engine(Calculator):
         raise NotImplementedError
 
     def evaluate(self) -> tuple[Floats, list[Floats], bool]:
-        """Return the homes' energies, each slab's forces on its points, and if any atoms touch."""
+        """Return the energies in eV, the forces in eV/Å, and whether any atoms overlap.
+
+        The energies have shape (n_atoms,), in the order of the list's `homes`. Each slab gives the forces on
+        its own points, shape (high − low, 3).
+        """
         raise NotImplementedError
 
     def reset(self) -> None:
@@ -57,7 +63,7 @@ class Engine(Calculator):
         self.neighbours.forget()
 
     def check_state(self, atoms: Atoms, tol: float = 0) -> list[str]:
-        """ASE's own comparison, with a tolerance, takes a third as long as an EAM step."""
+        """Return what has changed. ASE's comparison, with a tolerance, costs a third of an EAM step."""
         if self.atoms is None:
             return list(all_changes)
         names = "positions", "numbers", "cell", "pbc"
@@ -67,6 +73,7 @@ class Engine(Calculator):
     def calculate(
         self, atoms: Atoms | None = None, properties: Any = None, system_changes: Any = None
     ) -> None:
+        """Fill `results` with every property at once, in ASE's units. A cell without volume has no stress."""
         atoms = self.atoms if atoms is None else atoms
         self.atoms = None
         self.results = {}
@@ -83,9 +90,6 @@ class Engine(Calculator):
         for old, new in zip(_geometry(self._seen), _geometry(atoms), strict=True):
             old[...] = new
         self.atoms = self._seen
-
-    _seen: Atoms | None = None
-    _numbers: Ints | None = None
 
     def _results(self, atoms: Atoms) -> dict[str, Any]:
         positions_A = np.ascontiguousarray(atoms.positions)
@@ -136,6 +140,7 @@ def _geometry(atoms: Atoms) -> tuple[np.ndarray, ...]:
 
 @kernel
 def add_force(forces: Floats, row: U, x: float, y: float, z: float) -> None:
+    """Add a vector to one row of `forces`."""
     forces[row, 0] += x
     forces[row, 1] += y
     forces[row, 2] += z
@@ -152,4 +157,6 @@ def _collect(on_points: Floats, points: Floats, owners: Ints, forces: Floats, vi
             x += force * points[point, 0]
             y += force * points[point, 1]
             z += force * points[point, 2]
-        virial[k, 0], virial[k, 1], virial[k, 2] = virial[k, 0] + x, virial[k, 1] + y, virial[k, 2] + z
+        virial[k, 0] += x
+        virial[k, 1] += y
+        virial[k, 2] += z

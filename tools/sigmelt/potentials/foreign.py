@@ -51,6 +51,7 @@ class ForeignCalculator(Calculator):
     def calculate(
         self, atoms: Any = None, properties: Any = ("energy",), system_changes: Any = all_changes
     ) -> None:
+        """Send the atoms to the other process, and fill `results` from its replies."""
         Calculator.calculate(self, atoms, properties, system_changes)
         cell: Any = self.atoms
         arrays = {"numbers": cell.numbers, "positions": cell.positions, "cell": cell.cell[:], "pbc": cell.pbc}

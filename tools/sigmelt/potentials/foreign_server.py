@@ -15,7 +15,10 @@ from typing import Any
 
 
 def make_calculator(spec: str) -> Any:
-    """Call the factory named by `module:factory` or `file.py:factory`. The current folder comes last."""
+    """Return the calculator that `module:factory` or `file.py:factory` makes.
+
+    A module is looked for in the current folder last.
+    """
     module, _, factory = spec.rpartition(":")
     first, *attributes = factory.split(".")
     if "" not in sys.path:
@@ -37,7 +40,7 @@ def parts_of(calculator: Any) -> "list[Any]":
 
 
 def class_names(calculator: Any) -> "set[str]":
-    """By name, as importing ASE's modules for the programs would slow every command."""
+    """Return the names of its class and bases. Importing ASE's classes would slow every command."""
     return {kind.__name__ for kind in type(calculator).__mro__}
 
 
@@ -49,7 +52,7 @@ def shared_folder(calculator: Any) -> "str | None":
 
 
 def check_converged(calculator: Any) -> None:
-    """ASE returns the numbers of a VASP run whose SCF did not converge."""
+    """Raise RuntimeError if VASP's SCF did not converge: ASE returns the numbers of such a run."""
     if any("Vasp" in class_names(part) and not part.converged for part in parts_of(calculator)):
         raise RuntimeError("VASP's SCF did not reach EDIFF")
 

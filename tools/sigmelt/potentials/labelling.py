@@ -52,6 +52,8 @@ def failures_as_errors(calculator: BaseCalculator, where: str, *own: type[Except
 
 
 class Labels(NamedTuple):
+    """What a calculator gave for one cell."""
+
     energy_eV: float
     forces_eV_per_A: Floats | None  # (n_atoms, 3)
     stress_eV_per_A3: Floats | None  # (3, 3)
@@ -91,6 +93,7 @@ def calculated(frame: Labelled, calculator: BaseCalculator) -> Labels:
 
 
 def with_labels(frame: Labelled, labels: Labels) -> Labelled:
+    """Return the frame with these labels, and without the keys and columns of its old calculation."""
     info = {key: value for key, value in frame.info.items() if not _STALE.fullmatch(key)} | labels.keys
     columns = {name: words for name, words in frame.columns.items() if not _STALE.fullmatch(name)}
     energy_eV, forces, stress, _ = labels
@@ -99,6 +102,7 @@ def with_labels(frame: Labelled, labels: Labels) -> Labelled:
 
 
 def relabelled(frame: Labelled, calculator: BaseCalculator) -> Labelled:
+    """Return the frame with the calculator's energy, forces and stress in place of its own."""
     return with_labels(frame, calculated(frame, calculator))
 
 

@@ -21,9 +21,10 @@ _FACTORY = re.compile(r"(.+\.py|[\w.]+):[\w.]+")
 
 
 def load_potential(name: str, engine: str = "fused", device: str = "cpu") -> BaseCalculator:
-    """Load a NequIP package, an EAM table, `module:factory`, `file.py:factory` or `PYTHON::module:factory`.
+    """Return an ASE calculator for a NequIP package, an EAM table or a factory.
 
-    `engine` and `device` concern NequIP packages. All but a table run code: never load a record's name.
+    A factory is `module:factory`, `file.py:factory` or `PYTHON::module:factory`. `engine` and `device`
+    concern NequIP packages. All but a table run code: never load a name that comes from a record.
     """
     if engine not in Engines:
         raise InputError("--engine", f"there is no engine {engine!r}", f"Choose {' or '.join(Engines)}")

@@ -1,4 +1,4 @@
-"""Pairs of close atoms in any cell: found once, or kept over the steps of a simulation."""
+"""Neighbour lists in any cell: found once, or kept with a skin over the steps of a simulation."""
 
 from typing import NamedTuple
 
@@ -11,18 +11,20 @@ from sigmelt.numerics.jit import in_threads, kernel, thread_count
 
 from .cell_list import make_grid
 
+# Closer atoms count as overlapping, and are refused.
 CONTACT_A = 0.01
 _IDENTITY: Floats = np.eye(3)
 
 
 class Pairs(NamedTuple):
-    """Sorted by centre. In a small cell one atom can be a neighbour many times, also its own."""
+    """A neighbour list, sorted by centre. In a small cell an atom can be a neighbour often, also its own."""
 
     centres: Ints  # (n_pairs,)
     others: Ints  # (n_pairs,)
     vectors_A: Floats  # (n_pairs, 3), from the centre to the other atom's image
 
     def within(self, cutoff_A: float) -> Pairs:
+        """Return the pairs that are closer than a shorter cutoff."""
         near = np.einsum("ij,ij->i", self.vectors_A, self.vectors_A) < cutoff_A**2
         return self if near.all() else Pairs(*(array.compress(near, axis=0) for array in self))
 
@@ -30,7 +32,10 @@ class Pairs(NamedTuple):
 def find_pairs(
     positions_A: Floats, cell_A: Floats, cutoff_A: float, pbc: ArrayLike = True, half: bool = False
 ) -> Pairs:
-    """Return every pair closer than the cutoff: from both ends, or with `half` from either one."""
+    """Return every pair closer than the cutoff: from both ends, or with `half` from either one.
+
+    positions_A: (n_atoms, 3). cell_A: (3, 3), a vector per row.
+    """
     grid = make_grid(np.asarray(positions_A, float), np.asarray(cell_A, float), _flags(pbc), cutoff_A, half)
     homes = np.empty_like(grid.homes)
     homes[grid.owners[grid.homes]] = grid.homes
@@ -63,9 +68,10 @@ class Slab(NamedTuple):
 
 
 class SkinList:
-    """Pairs within cutoff + skin, reused until some pair outside the list could have come within the cutoff.
+    """A Verlet list: pairs within cutoff + skin, reused until another could have come within the cutoff.
 
-    Pairs join points, which are atoms and their images, so kernels need no cell.
+    Pairs join points, which are the atoms and their periodic images (LAMMPS's ghost atoms), so kernels need
+    no cell. An atom's home is its point inside the cell.
     """
 
     points_A: Floats  # (n_points, 3)
@@ -84,6 +90,7 @@ class SkinList:
         self.forget()
 
     def forget(self) -> None:
+        """Make the next `update` build the list anew."""
         self._positions_A: Floats = np.empty((0, 3))
 
     def update(self, positions_A: Floats, cell_A: Floats, pbc: ArrayLike = True) -> bool:
@@ -136,7 +143,7 @@ def _flags(pbc: ArrayLike) -> Ints:
 
 @kernel
 def determinant(m: Floats) -> float:
-    """numpy's takes ten times as long on one small matrix."""
+    """Return the determinant of a 3 × 3 matrix. numpy's takes ten times as long."""
     total = 0.0
     for k in range(3):
         total += m[0, k] * (m[1, k - 2] * m[2, k - 1] - m[1, k - 1] * m[2, k - 2])
@@ -172,7 +179,8 @@ def _approach(now: Floats, before: Floats, deformation: Floats) -> float:
         if np.isnan(move2):
             return np.inf
         if move2 > second:
-            longest, second = max(longest, move2), min(longest, move2)
+            second = min(longest, move2)
+            longest = max(longest, move2)
     return float(np.sqrt(longest) + np.sqrt(second))
 
 

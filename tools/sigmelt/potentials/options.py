@@ -13,7 +13,16 @@ class Engines(StrEnum):
 
 Potential = Annotated[
     str,
-    typer.Option("--potential", metavar="POTENTIAL", help="A .nequip.zip, an EAM table or module:factory."),
+    typer.Option(
+        "--potential",
+        metavar="POTENTIAL",
+        help="Use this .nequip.zip package, LAMMPS EAM table, or ASE calculator given as module:factory.",
+    ),
 ]
-Engine = Annotated[Engines, typer.Option(case_sensitive=False, help="What runs a NequIP package.")]
-Device = Annotated[str, typer.Option(help="For a NequIP package: cpu, cuda or cuda:N.")]
+Engine = Annotated[
+    Engines,
+    typer.Option(
+        case_sensitive=False, help="Run a NequIP package on sigmelt's fused kernels, or on nequip itself."
+    ),
+]
+Device = Annotated[str, typer.Option(help="Run a NequIP package on cpu, cuda or cuda:N.")]

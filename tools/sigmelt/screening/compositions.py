@@ -10,13 +10,14 @@ from libsigio.units import Floats, Ints
 NORMAL_MEDIAN = 0.6745
 _STEPS = 40
 # Within this many robust standard deviations, or within this energy, a frame counts in full.
-_NEAR, _NEAR_EV = 6, 0.02
+_NEAR = 6
+_NEAR_EV = 0.02
 
 
 def element_energies_eV(shares: Floats, energies_eV_per_atom: Floats) -> Floats:
-    """Return the least-squares energy of an atom of each element, with frames that are far off left out.
+    """Return the least-squares energy of an atom of each element, (n_elements,), without the outliers.
 
-    `shares` are as from `shares_of`. Elements that they cannot tell apart get the same.
+    `shares` are as from `shares_of`. Elements that they cannot tell apart get the same energy.
     """
     middle_eV = np.median(energies_eV_per_atom)
     targets_eV = energies_eV_per_atom - middle_eV

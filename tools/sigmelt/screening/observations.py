@@ -23,24 +23,31 @@ from .compositions import shares_of
 ENERGY, VOLUME, SHEAR, OWN_FORCES, FORCES = range(5)
 _SIZE = Size(n_channels=1, n_coarse=3, max_l=3, n_fine=10, four_body=False, rows_per_coefficient=1)
 # Further elements are blends of these, so that the model's size does not grow with their number.
-_PAIR_CHANNELS, _MANY_BODY_CHANNELS = 7, 4
+_PAIR_CHANNELS = 7
+_MANY_BODY_CHANNELS = 4
+# A set has about this many rows of random force directions, within the next two limits per frame.
 _FORCE_ROWS = 4000
 _FEWEST_DIRECTIONS = 4
 _MOST_DIRECTIONS = 28
 _SAMPLED_FRAMES = 40
 # The distance to an atom's sixth neighbour stands for the spacing, up to that of a soft metal.
-_NEIGHBOUR, _SPACINGS_A = 6, (1.8, 3.4)
+_NEIGHBOUR = 6
+_SPACINGS_A = (1.8, 3.4)
 # The log of the density: about that of two bonds to an atom, and of twelve.
-_LEAST_CONDENSED, _CLOSE_PACKED = 0.7, 2.5
+_LEAST_CONDENSED = 0.7
+_CLOSE_PACKED = 2.5
 _SHORTEST_A = 0.7
 _DENSITY_CUTOFF_A = 4.5
 # The spread to expect of a coefficient, relative to that of a many-body one.
-_PAIR_SPREAD, _CHEMICAL_SPREAD = 3.0, 0.5
+_PAIR_SPREAD = 3.0
+_CHEMICAL_SPREAD = 0.5
 _triangle = cache(np.triu_indices)
 
 
 @dataclass(frozen=True)
 class Observations:
+    """The design matrix and the labels of a set, frame by frame. The rows are ENERGY to FORCES and beyond."""
+
     features: Floats  # (n_frames, n_rows, n_coefficients), scaled so that all coefficients are alike in size
     labels: Floats  # (n_frames, n_rows), NaN where there is none
     shares: Floats  # (n_frames, n_elements), the composition
@@ -52,7 +59,7 @@ class Observations:
 
 
 def observe(frames: Sequence[Labelled]) -> Observations:
-    """A frame whose neighbours cannot be found has no labels in the result."""
+    """Return the equations of these frames. One whose neighbours cannot be found has no labels in them."""
     elements = np.unique(np.concatenate([frame.numbers for frame in frames]))
     spacing_A, shortest_A = _distances_A(frames)
     basis = make_basis(elements, spacing_A, _SIZE, shortest_A)

@@ -1,4 +1,4 @@
-"""The frames whose labels are far from what the rest of the set predicts."""
+"""Outliers: the frames whose labels are far from what the rest of the set predicts."""
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -13,21 +13,26 @@ from .regression import Fit
 # Slopes have the heavier tails: they jump where a magnetic state changes.
 _ERRORS = np.array([7, 10, 10, 9, 6])
 # It is also at least this far, which is about what another magnetic state or k-point mesh changes.
-FLOOR_EV_PER_ATOM, FLOOR_EV_PER_A, _FLOOR_GPA = 0.1, 0.3, 3.0
+FLOOR_EV_PER_ATOM = 0.1
+FLOOR_EV_PER_A = 0.3
+_FLOOR_GPA = 3.0
 # Above what the model gives in a relaxed cell, whose zeros would do no harm.
 _NOT_BY_SYMMETRY_EV_PER_A = 0.1
 # Forces and stresses that are off by less than this share of their size may be the model's fault.
 _SHARE = 0.6
 # Where the most similar frames are fitted badly too, the errors widen. The limit keeps a run of bad frames
 # from excusing itself.
-_SIMILAR_FRAMES, _MOST_WIDENING = 10, 3.0
+_SIMILAR_FRAMES = 10
+_MOST_WIDENING = 3.0
 # A quantile that some bad frames among the similar ones do not move, and its value for a normal variable.
-_LOW_QUANTILE, _NORMAL_LOW_QUANTILE = 0.3, 0.385
+_LOW_QUANTILE = 0.3
+_NORMAL_LOW_QUANTILE = 0.385
 # The largest of a good frame's scores for its forces and stress is seldom above this.
 _USUAL_WORST = 3.0
-# Likewise where a pair of elements is fitted badly. In fewer frames, one bad frame would be the typical one.
-_FEWEST_OF_A_PAIR, _MOST_CHEMICAL_WIDENING = 3, 6.0
-# The distance in `Observations.descriptors` between frames of one hot liquid. A wider gap is an extrapolation.
+# The errors also widen where a pair of elements is fitted badly. In fewer frames, a bad one would be typical.
+_FEWEST_OF_A_PAIR = 3
+_MOST_CHEMICAL_WIDENING = 6.0
+# The distance between the descriptors of frames of one hot liquid. A wider gap is an extrapolation.
 _USUAL_GAP = 5.0
 
 

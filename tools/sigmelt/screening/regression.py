@@ -1,7 +1,8 @@
-"""A robust Bayesian linear fit, which predicts each label from all the others and says how surely.
+"""A robust Bayesian linear fit, which predicts each label from all the others, with an uncertainty.
 
-Leave-one-out predictions follow in closed form from the leverages. A label far from its prediction gets a
-larger variance in the next step, so that it soon stops pulling the fit, and cannot hide another.
+A leave-one-out residual is r / (1 − h), where r is the fit's residual and h the row's leverage. The fit is
+iteratively reweighted: a label far from its prediction gets a larger variance in the next step, so that it
+soon stops pulling the fit, and cannot mask another outlier.
 """
 
 from dataclasses import dataclass
@@ -36,14 +37,15 @@ _KINDS = ENERGY_ROWS, STRESS_ROWS, OWN_FORCE_ROWS, FORCE_ROWS
 _STEPS = 5
 # Misfits over this many times the median do not count towards the noise.
 _TRIM = 5
-# A frame is as rough as its forces, up to this many times those predicted.
+# A frame's noise grows with its forces, up to this many times those predicted.
 _MOST_OVER_PREDICTED = 4
 # Relative to the other labels' noise. That of magnetic iron, the noisiest set tried, is under 3.
 _MOST_STRESS_NOISE = 40
-# At this oddity, which a third more volume gives, a frame's noise has doubled.
+# At this anomaly of density, which a third more volume gives, a frame's noise has doubled.
 _DOUBLING_ANOMALY = 0.5
 # At this many errors from its prediction, a label's variance has grown by its squared misfit.
 _REDESCENT = 5
+# The standard deviations of the Gaussian priors, of a coefficient and of an element's energy.
 _COEFFICIENT_SPREAD_EV = 0.3
 _ELEMENT_SPREAD_EV = 30.0
 # The model's own faults repeat from frame to frame, so more frames than this make it no surer.
@@ -52,6 +54,8 @@ _EFFECTIVE_FRAMES = 300
 
 @dataclass(frozen=True)
 class Fit:
+    """Each label's prediction and its uncertainty, in the label's unit."""
+
     # Of the labels' shape, (n_frames, n_rows). A label plays no part in its own prediction.
     predictions: Floats
     errors: Floats  # of a label from its prediction: the noise, and the fit's uncertainty
@@ -62,7 +66,11 @@ class Fit:
 
 
 def fit_robustly(seen: Observations, without: tuple[Kind, ...] = ()) -> Fit:
-    """Labels of the kinds `without` are only predicted. Their noise is inferred from that of the others."""
+    """Return the leave-one-out prediction of every label.
+
+    Labels of the kinds `without` are predicted but not fitted. Their noise is inferred from that of the
+    others.
+    """
     used = np.isfinite(seen.labels)
     for kind in without:
         used[:, kind.rows] = False

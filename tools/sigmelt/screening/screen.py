@@ -33,12 +33,12 @@ KEEPING = "the key screen=F in a frame keeps it, and --no-screen keeps all"
 
 
 def is_exempt(frame: Labelled) -> bool:
-    """Whether the user has exempted the frame, with the key screen=F."""
+    """Return whether the user has exempted the frame from screening, with the key screen=F."""
     return (frame.key("screen") or "").lower() in ("f", "false", "no", "0")
 
 
 def is_isolated(frame: Labelled, cutoff_A: float = 0) -> bool:
-    """Whether no atom has a neighbour within the cutoff, or within 6 Å."""
+    """Return whether no atom has a neighbour within the cutoff, or within ISOLATED_A."""
     reach_A = max(cutoff_A, ISOLATED_A)
     # The closest packing of spheres leaves each this volume.
     if frame.volume_A3 < len(frame.numbers) * reach_A**3 / np.sqrt(2):

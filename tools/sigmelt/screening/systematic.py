@@ -1,4 +1,4 @@
-"""Faults of a whole set or file: labels of one kind that are a wrong multiple of what the others imply."""
+"""Systematic faults of a set or file: labels of one kind with a wrong unit, sign or zero."""
 
 import itertools
 from collections import defaultdict
@@ -18,10 +18,13 @@ from .observations import ENERGY, OWN_FORCES, SHEAR, VOLUME, Observations
 from .outliers import FLOOR_EV_PER_ATOM
 from .regression import ENERGY_ROWS, FORCE_ROWS, OWN_FORCE_ROWS, STRESS_ROWS, Fit, fit_robustly
 
-# A prediction tells of a sign or a scale if it is this many errors from zero.
+# A prediction is evidence of a sign or a scale if it is this many errors from zero.
 _SIGNIFICANT = 3
-# A fault needs so many rows that tell, and such a share of all rows. The consensus of them must show it.
-_FEWEST, _LEAST_SHARE, _CONSENSUS = 5, 0.1, 0.8
+# A fault needs so many significant rows, and such a share of all rows.
+_FEWEST = 5
+_LEAST_SHARE = 0.1
+# The share of the significant rows that must show the fault.
+_CONSENSUS = 0.8
 # Without stresses between them, energies and forces are linked less surely.
 _FEWEST_ENERGIES = 10
 # The ratios of a common factor scatter by less than this share of it.
@@ -38,7 +41,8 @@ _STRONGEST_GPA = 120
 # The model misses half the energies by this much only in a faulty set, or in one of many elements.
 _POOR_EV_PER_ATOM = 0.03
 # A step between two zeros of energy is so many errors high, and the same in all pairs to this share of it.
-_CLEAR_STEP, _STEP_WIDTH = 5, 0.2
+_CLEAR_STEP = 5
+_STEP_WIDTH = 0.2
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ class Evidence:
         return None
 
     def common_step(self) -> float | None:
-        """Of differences of energy: return the size by which many are off, if most others are right."""
+        """Return the offset in eV/atom that many of these energy differences have, if the rest have none."""
         misfits = np.abs(self.labels - self.predictions)
         steps = misfits[misfits > np.maximum(_CLEAR_STEP * self.errors, FLOOR_EV_PER_ATOM)]
         if len(steps) < max(_FEWEST_ENERGIES, _LEAST_SHARE * len(misfits)):
@@ -105,7 +109,7 @@ def check_energies(frames: Sequence[Labelled], seen: Observations) -> None:
 
 
 def check_energies_with_stresses(frames: Sequence[Labelled], seen: Observations, from_slopes: Fit) -> None:
-    """As `check_energies`, once the stresses have passed: they show how the energy changes with volume."""
+    """Raise InputError as `check_energies` does, once the stresses have passed: they give dE/dV."""
     for name, members in _groups(frames, np.isfinite(seen.labels[:, [ENERGY, VOLUME]]).all(1)):
         energies = _differences(seen.labels, from_slopes, ENERGY, *_pairs(members, seen.shares))
         if (factor := energies.wrong_factor(_FEWEST_ENERGIES)) is not None:
@@ -128,17 +132,15 @@ def check_poor_energies(
     shares = seen.shares[members]
     per_atom_eV = seen.labels[members, ENERGY]
     as_given_eV = per_atom_eV * seen.n_atoms[members]
-    if _spread_eV(shares, per_atom_eV) > max(
-        _WRONG_SCALE * _spread_eV(shares, as_given_eV), FLOOR_EV_PER_ATOM
-    ):
+    allowed_eV = max(_WRONG_SCALE * _spread_eV(shares, as_given_eV), FLOOR_EV_PER_ATOM)
+    if _spread_eV(shares, per_atom_eV) > allowed_eV:
         raise _disagreement(name, "the energies do not grow with the number of atoms, as the forces imply")
     first, second = _pairs(members, seen.shares)
     has_stress = np.isfinite(seen.labels[:, VOLUME])
     slack_eV = np.where(has_stress[first] & has_stress[second], _PULAY_EV, _UNSEEN_PRESSURE_EV)
     strains = np.log(seen.volumes_A3_per_atom[first] / seen.volumes_A3_per_atom[second])
-    if step_eV := _differences(
-        seen.labels, from_slopes(), ENERGY, first, second, slack_eV * strains
-    ).common_step():
+    energies = _differences(seen.labels, from_slopes(), ENERGY, first, second, slack_eV * strains)
+    if step_eV := energies.common_step():
         cause = f"the energies fall in two groups, {step_eV:.2g} eV/atom further apart than the forces imply"
         remedy = "Give frames of one program, setup and magnetic state, or pass --no-screen if they are"
         raise InputError(name, cause, remedy)

@@ -1,4 +1,8 @@
-"""Forces of zero that a writer has put where it had none. Many such frames would pull a fit their way."""
+"""Forces of zero that a writer has put where it had none.
+
+Many such frames would pull a fit their way, so they are judged first, by a fit that sees none of them.
+`outliers` then has a lower threshold for the few that remain.
+"""
 
 from dataclasses import replace
 
@@ -10,6 +14,7 @@ from .regression import fit_robustly
 
 # Where symmetry cancels every force, the model's features for them are no larger than rounding leaves them.
 _SYMMETRIC = 1e-3
+# The forces that are expected must be this many times their noise.
 _ERRORS = 2
 
 

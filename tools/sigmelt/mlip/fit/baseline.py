@@ -23,11 +23,15 @@ _FEWEST_HELD_OUT = 4
 
 
 class NoBetterThanTrivial(Exception):
-    """The message compares the two."""
+    """The fit does not beat the trivial model. The message gives the errors of both."""
 
 
 def check_better_than_trivial(split: Split, predicted: Sequence[Sequence[Labelled]]) -> None:
-    """Judge on the held-out frames, or on all if those are too few. `predicted` follows `split`."""
+    """Raise NoBetterThanTrivial unless the fit's mean errors are below the trivial model's.
+
+    The held-out frames decide, or all frames if those are too few. `predicted` has the fit's labels for each
+    set of `split`.
+    """
     first = int(len(split.validation) + len(split.test) >= _FEWEST_HELD_OUT)
     pairs = [
         pair
@@ -39,12 +43,12 @@ def check_better_than_trivial(split: Split, predicted: Sequence[Sequence[Labelle
     forces_decide = no_force > _SIGNIFICANT_EV_PER_A
     if forces_decide and force >= _NO_GAIN * no_force:
         raise NoBetterThanTrivial(
-            f"its forces are at least {force:.3g} eV/Å off, and forces of zero {no_force:.3g}"
+            f"its forces are at least {force:.3g} eV/Å off, and forces of zero are {no_force:.3g} eV/Å off"
         )
     if constant and energy >= _NO_GAIN * constant and (energy > _HARMLESS_EV_PER_ATOM or not forces_decide):
         raise NoBetterThanTrivial(
             f"its energies are at least {1000 * energy:.3g} meV/atom off, and one energy for each element"
-            f" {1000 * constant:.3g}"
+            f" is {1000 * constant:.3g} meV/atom off"
         )
 
 
@@ -59,7 +63,7 @@ def _force_errors_eV_per_A(pairs: Sequence[tuple[Labelled, Labelled]]) -> Floats
 
 
 def _energy_errors_eV(training: Sequence[Labelled], pairs: Sequence[tuple[Labelled, Labelled]]) -> Floats:
-    """Likewise, per atom."""
+    """Return shape (n_frames, 2): the absolute error per atom of the fit, and of the trivial model."""
     known = [frame for frame in training if frame.energy_eV is not None]
     pairs = [pair for pair in pairs if pair[0].energy_eV is not None]
     if not (known and pairs):

@@ -21,6 +21,8 @@ MAX_FRAMES = 50_000
 MAX_ATOMS = 20_000
 # A quarter of the shortest bond there is. Closer atoms are a mistake, and their forces would rule the fit.
 CLOSEST_A = 0.2
+# Energies give the pressure only if the largest volume per atom is this many times the smallest.
+_VARIED_VOLUME = 1.01
 
 
 def read_usable(paths: Sequence[str], keys: LabelKeys, tally: cli.Tally) -> list[Labelled]:
@@ -56,14 +58,14 @@ def _checked(frame: Labelled | Unusable) -> Labelled:
 
 
 def determine_pressure(frames: Sequence[Labelled]) -> bool:
-    """Forces alone do not: that takes a stress, or energies over more than 1% of volume."""
+    """Return whether the labels determine the pressure: by a stress, or by energies at several volumes."""
     volumes_A3 = [f.volume_A3 / len(f.numbers) for f in frames if f.energy_eV is not None]
-    varied = max(volumes_A3, default=0) > 1.01 * min(volumes_A3, default=0)
+    varied = max(volumes_A3, default=0) > _VARIED_VOLUME * min(volumes_A3, default=0)
     return varied or any(frame.stress_eV_per_A3 is not None for frame in frames)
 
 
 def without_duplicates(frames: Sequence[Labelled], say: Callable[[str], None]) -> list[Labelled]:
-    """Keep one frame of each structure: the first of those with the most labels."""
+    """Return one frame of each structure: the first of those with the most labels."""
     kept: dict[str, Labelled] = {}
     widest_eV = 0.0
     for frame in frames:
@@ -79,6 +81,7 @@ def without_duplicates(frames: Sequence[Labelled], say: Callable[[str], None]) -
 
 
 def labels_of(frame: Labelled) -> list[str]:
+    """Return which of "energies", "forces" and "stresses" the frame has."""
     labels = {
         "energies": frame.energy_eV,
         "forces": frame.forces_eV_per_A,
@@ -88,14 +91,15 @@ def labels_of(frame: Labelled) -> list[str]:
 
 
 def elements_of(frames: Sequence[Labelled]) -> list[str]:
-    """In order of atomic number."""
+    """Return the chemical symbols in these frames, in order of atomic number."""
     return [chemical_symbols[number] for number in np.unique(np.concatenate([f.numbers for f in frames]))]
 
 
 def element_energies_eV(types: Sequence[Ints], energies_eV: Floats, n_elements: int) -> Floats:
-    """Return the energy of an atom of each element that best explains the frames' energies.
+    """Return the energy of an atom of each element that best explains the frames': shape (n_elements,).
 
-    A few frames that are far off, as dimers may be, do not move it.
+    types: for each frame, its atoms' places among the elements. energies_eV: shape (n_frames,), per cell.
+    A few outliers, as dimers may be, do not move the result.
     """
     counts = np.array([np.bincount(frame, minlength=n_elements) for frame in types])
     return compositions.element_energies_eV(
@@ -106,7 +110,10 @@ def element_energies_eV(types: Sequence[Ints], energies_eV: Floats, n_elements: 
 def without_isolated_atoms(
     frames: Sequence[Labelled], cutoff_A: float, say: Callable[[str], None]
 ) -> list[Labelled]:
-    """Their energies depend on nothing that a fit can learn, and would only pull the bulk's zero away."""
+    """Return the frames in which some atom has a neighbour, and those with the key screen=F.
+
+    A lone atom's energy depends on nothing that a fit can learn, and would only bias the bulk's.
+    """
     kept = [frame for frame in frames if is_exempt(frame) or not is_isolated(frame, cutoff_A)]
     if not kept:
         raise no_neighbours(max(cutoff_A, ISOLATED_A))
@@ -131,11 +138,13 @@ def undetermined_by_fit(
 
 
 def no_neighbours(cutoff_A: float) -> InputError:
+    """Return the error for a cutoff that reaches no pair of atoms."""
     cause = f"no two atoms of a training frame are within {cutoff_A:g} Å"
     return InputError("--cutoff", cause, "Give a longer one, or check that the frames are in Å")
 
 
 def summary(frames: Sequence[Labelled]) -> str:
+    """Return one line on the frames, their elements and their labels."""
     counts = Counter(label for frame in frames for label in labels_of(frame))
     labels = ", ".join(f"{counts[name]} {name}" for name in ("energies", "forces", "stresses"))
     atoms = sum(len(frame.numbers) for frame in frames)

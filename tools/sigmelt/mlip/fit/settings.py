@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-# Appendix D of the paper, which does not state the parity. The names are nequip's.
+# Appendix D of the paper that the README credits, which does not state the parity. The names are nequip's.
 PAPER_SHAPE = {
     "num_layers": 4,
     "l_max": 2,
@@ -30,7 +30,7 @@ class Weights:
 
 @dataclass(frozen=True)
 class Architecture:
-    """None keeps the paper's value."""
+    """The shape of a NequIP model. None keeps the value in PAPER_SHAPE, or in the user's config."""
 
     cutoff_A: float | None = None
     layers: int | None = None
@@ -42,7 +42,7 @@ class Architecture:
 
 @dataclass(frozen=True)
 class Training:
-    """None leaves the choice to the config, the data or the default."""
+    """How to train a NequIP model. None leaves the choice to the config, the data or the default."""
 
     architecture: Architecture = Architecture()
     config: Path | None = None

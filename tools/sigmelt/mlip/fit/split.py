@@ -14,28 +14,35 @@ from sigmelt.potentials.neighbours import find_pairs
 
 _TRAINING = 0
 _LEFT_OUT = 3
+# A frame's descriptor is its radial distribution function, smeared onto these shells.
 _SHELLS_A = np.linspace(1.0, 4.5, 8)
 _REACH_A = 5.0
 # Far above the effect of printing positions to five decimals, and far below that of any real change.
 _SAME_DESCRIPTOR = 2e-4
+# How often `near_A` may be halved, for frames that are too alike to split.
 _HALVINGS = 4
 
 
 class Split(NamedTuple):
+    """The three sets of a fit. The last two may be empty."""
+
     training: list[Labelled]
     validation: list[Labelled]
     test: list[Labelled]
 
 
 class CloseSplit(Split):
-    """One whose held-out frames are nearer the others than was asked, so that they test nothing."""
+    """A split whose held-out frames are nearer the others than was asked, so that they test nothing."""
 
 
 def split_frames(
     frames: Sequence[Labelled], shares: Sequence[float], near_A: float, rng: np.random.Generator,
     say: Callable[[str], None],
 ) -> Split:  # fmt: skip
-    """shares: of training, validation and test, summing to 1. `near_A` is as in `copies.runs`."""
+    """Return the frames divided at random, with near copies kept in one set.
+
+    shares: of training, validation and test, summing to 1. `near_A` is as in `copies.runs`.
+    """
     wanted = np.array([max(1, round(share * len(frames))) if share else 0 for share in shares[1:]])
     if not wanted.any():
         return Split(list(frames), [], [])
@@ -106,7 +113,7 @@ def _parts(frames: Sequence[Labelled], near: copies.Nearness, wanted: Ints, rng:
             numbers = _numbers(frames, group)
             if all(holders[number] > 1 for number in numbers):
                 part[group] = held + 1
-                room[held] = room[held] - len(group)
+                room[held] -= len(group)
                 holders.subtract(numbers)
     # Where a chain was cut, the later set gives up the frames that touch an earlier one.
     part[copies.parts_touched(near, part) & ((1 << part) - 1) > 0] = _LEFT_OUT

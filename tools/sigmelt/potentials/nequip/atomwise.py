@@ -49,6 +49,7 @@ def mix(
 
 
 def gate_forward(code: Code, layout: LayerLayout, inputs: Memory, hidden: Memory, outputs: Memory) -> None:
+    """Write the code that takes the hidden features through the gate nonlinearity, to `outputs`."""
     for number, gate in enumerate(layout.layer.gates):
         with code.loop(0, layout.outputs.widths[number], code.lanes) as channel:
             before = hidden.at(channel)
@@ -83,6 +84,7 @@ def gate_backward(code: Code, layout: LayerLayout, hidden: Memory, d_outputs: Me
 
 
 def carry_backward(code: Code, layout: LayerLayout, d_outputs: Memory, d_inputs: Memory) -> None:
+    """Write the code that adds the residual connection's share of the gradient to `d_inputs`."""
     for number, gate in enumerate(layout.layer.gates):
         if gate.carried is not None:
             source = d_outputs.at(layout.outputs.starts[number])

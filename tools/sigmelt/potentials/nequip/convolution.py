@@ -17,7 +17,8 @@ from .vectors import Code, Index, Memory, Term, Vector, dot
 
 # An edge is six numbers: its unit vector, its place within an interval of the radial tables, that interval,
 # and the neighbour. Its gradient is four: by the unit vector's components, and by the place.
-EDGE_SIZE, GRADIENT_SIZE = 6, 4
+EDGE_SIZE = 6
+GRADIENT_SIZE = 4
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,9 @@ class _Edge:
         self.neighbour = record.integer(5)
         self.sent = around.sent.at(self.neighbour, layout.inputs.size)
         self._monomials: dict[tuple[int, ...], Term] = {(0, 0, 0): 1.0}
-        self._tables, self._powers, self._lanes = around.harmonics, layout.powers, self.place.code.lanes
+        self._tables = around.harmonics
+        self._powers = layout.powers
+        self._lanes = self.place.code.lanes
         # The compiler drops those that go unused.
         self.harmonics = [
             [dot(column.tolist(), map(self._monomial, monomials(degree))) for column in table.T]
@@ -91,6 +94,7 @@ class _Edge:
 
 
 def convolve(code: Code, layout: LayerLayout, around: Neighbourhood, result: Memory) -> None:
+    """Write the code that sums one atom's messages, as `Product` defines them, into `result`."""
     messages = code.private(result, layout.messages.size)
     with code.loop(0, layout.messages.size, code.lanes) as place:
         messages[place] = 0.0

@@ -23,7 +23,7 @@ class Edges(NamedTuple):
 
 
 class Screened(NamedTuple):
-    """A Repulsion, with cubic pieces for its two functions."""
+    """The ZBL repulsion, with cubic pieces for its screening function and its envelope."""
 
     strengths: Floats
     inverse_lengths: Floats
@@ -32,6 +32,7 @@ class Screened(NamedTuple):
 
     @classmethod
     def of(cls, zbl: Repulsion | None) -> Screened | None:
+        """Return the tables for `zbl`, or None for a model without it."""
         if zbl is None:
             return None
         return cls(zbl.strengths_eV_A, zbl.inverse_lengths, *map(cubic_pieces, (zbl.screening, zbl.envelope)))

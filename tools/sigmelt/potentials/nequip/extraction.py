@@ -46,7 +46,7 @@ def extract(model: Any) -> Network:
 
 
 def usual_neighbours(model: Any) -> float:
-    """Return how many neighbours an atom had in training."""
+    """Return how many neighbours an atom had in training: nequip's avg_num_neighbors."""
     return float(np.mean(_norms(take_apart(model).layers[0].block) ** -2))
 
 

@@ -35,12 +35,15 @@ class _Workspace:
 
 
 class FusedCalculator(Engine):
+    """An ASE calculator for a NequIP network. `lanes` overrides the processor's SIMD width, in floats."""
+
     def __init__(self, network: Network, skin_A: float = SKIN_A, lanes: int | None = None) -> None:
         cutoff_A = float(network.cutoffs_A.max())
         super().__init__(network.elements, SkinList(cutoff_A, skin_A, False, _ATOMS_PER_THREAD))
         self.network = network
         self._layout = Layout(network, lanes or processor_lanes())
-        self._passes, self._intervals = compile_passes(self._layout), len(self._layout.layers[0].radial)
+        self._passes = compile_passes(self._layout)
+        self._intervals = len(self._layout.layers[0].radial)
         self._activation = cubic_pieces(network.readout.activation)
         self._zbl = Screened.of(network.repulsion)
         self._state = aligned_zeros((0, 0))
@@ -51,6 +54,7 @@ class FusedCalculator(Engine):
         return FusedCalculator, (self.network, self.neighbours.skin_A)
 
     def prepare(self, types: Ints) -> None:
+        """Make room for the new list's edges, and give each slab the addresses of its arrays."""
         pairs = self.neighbours
         layout = self._layout
         n_atoms = len(self.neighbours.homes)
@@ -76,21 +80,16 @@ class FusedCalculator(Engine):
             space.touched[:] = 0
             space.touched[self._ranks[slab.low : slab.high]] = 1
             edges = space.edges
-            arrays = [
-                self._tables,
-                space.touched,
-                self._home_types,
-                edges.ends,
-                edges.records,
-                edges.gradients,
-            ]
-            arrays += [self._state, layout.weights, space.scratch]
+            # In the order of Slot.
+            arrays = [self._tables, space.touched, self._home_types, edges.ends, edges.records]
+            arrays += [edges.gradients, self._state, layout.weights, space.scratch]
             for layer, sent, d_sent_here in zip(layout.layers, self._sent, space.d_sent, strict=True):
                 arrays += [layer.radial, sent, d_sent_here]
             counts = [slab.first, slab.first + len(slab.homes), len(pairs.slabs)]
             table[:] = counts + [array.ctypes.data for array in arrays]
 
     def evaluate(self) -> tuple[Floats, list[Floats], bool]:
+        """Return what `Engine.evaluate` asks, by a forward and a backward pass through the layers."""
         slabs = self.neighbours.slabs
         n_layers = len(self.network.layers)
         energies_eV = np.empty(len(self._state))

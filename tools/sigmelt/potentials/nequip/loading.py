@@ -15,6 +15,7 @@ from .probes import check, make_probes
 
 
 def load_package(path: Path, engine: str, device: str) -> BaseCalculator:
+    """Return the fused engine's calculator, or the stock one if `engine` or the model calls for it."""
     if engine == "fused":
         try:
             network = read_network(path)
@@ -40,6 +41,7 @@ def _fused(network: Network, device: str) -> BaseCalculator:
 
 
 def read_network(path: Path) -> Network:
+    """Return a package's network with its test structures, from the cache if it is there."""
     sources = [path, *sorted(Path(__file__).parent.rglob("*.py"))]
     name = digest(sources) + ".network"
     if content := fetch(name):

@@ -17,13 +17,14 @@ class Unsupported(Exception):
 
 @dataclass(frozen=True)
 class Block:
-    """`channels` features that each turn as the harmonics of one degree do."""
+    """`channels` copies of one irrep, whose l is `degree`."""
 
     channels: int
     degree: int
 
     @property
     def size(self) -> int:
+        """The irrep's dimension, 2l + 1."""
         return 2 * self.degree + 1
 
 
@@ -71,10 +72,12 @@ class Layer:
 
     @property
     def messages(self) -> list[Block]:
+        """The irreps of the summed messages, one for each product."""
         return [Block(self.inputs[p.source].channels, p.coupling.shape[2] // 2) for p in self.products]
 
     @property
     def outputs(self) -> list[Block]:
+        """The irreps that the layer gives, one for each gate."""
         return [self.hidden[gate.scalars if gate.gated is None else gate.gated] for gate in self.gates]
 
 
@@ -91,7 +94,10 @@ class Readout:
 
 @dataclass(frozen=True)
 class Repulsion:
-    """An edge adds strength / r × screening(r × inverse length) × envelope(r / cutoff) to its centre."""
+    """The ZBL repulsion.
+
+    An edge adds strength / r × screening(r × inverse length) × envelope(r / cutoff) to its centre.
+    """
 
     strengths_eV_A: Array  # (n_types, n_types)
     inverse_lengths: Array  # (n_types, n_types), in steps of `screening` per Å
@@ -113,6 +119,8 @@ class Probe:
 
 @dataclass(frozen=True)
 class Network:
+    """A whole model, with the test structures on which it must agree with the stock one."""
+
     elements: list[str]
     cutoffs_A: Array  # (centre's type, neighbour's type)
     # By degree: (n_monomials, 2 × degree + 1), over the unit vector's monomials in the order of `monomials`.
@@ -130,7 +138,7 @@ def monomials(degree: int) -> list[tuple[int, int, int]]:
 
 
 def to_bytes(network: Network) -> bytes:
-    """MessagePack, with each array as a .npy file."""
+    """Return the network as MessagePack, with each array as a .npy file."""
 
     def packed(array: Array) -> bytes:
         np.save(stream := io.BytesIO(), array, allow_pickle=False)
@@ -140,4 +148,5 @@ def to_bytes(network: Network) -> bytes:
 
 
 def from_bytes(content: bytes) -> Network:
+    """Return the network that `to_bytes` wrote."""
     return msgspec.msgpack.decode(content, type=Network, dec_hook=lambda _, npy: np.load(io.BytesIO(npy)))

@@ -49,10 +49,12 @@ class Slot(IntEnum):
 
 
 def slot_of(slot: Slot, layer: int) -> int:
+    """Return the place in a slab's table of one layer's RADIAL, SENT or D_SENT."""
     return slot.value + layer * _SLOTS_PER_LAYER
 
 
 def scratch_size(layout: Layout) -> int:
+    """Return how many floats of scratch space one atom's passes need."""
     return max(max(layer.outputs.size, layer.messages.size + coupled_size(layer)) for layer in layout.layers)
 
 
@@ -72,6 +74,7 @@ def pass_bodies(layout: Layout) -> list[Callable[[Atom], None]]:
 
 
 def compile_passes(layout: Layout) -> Passes:
+    """Return the function that runs the model's passes. Models of one shape share it."""
     name = code_name(layout)
     if name not in _compiled:
 
@@ -122,9 +125,11 @@ class Atom:
         self.hidden = [state.at(n) for n in layout.hidden_at]
 
     def array(self, slot: Slot, layer: int = 0, constant: bool = False) -> Memory:
+        """Return the start of the array whose address is in a slot of the slab's table."""
         return self.code.memory(self.code.word(self.table, slot_of(slot, layer)), constant)
 
     def around(self, layer: int) -> Neighbourhood:
+        """Return this atom's edges, with one layer's tables."""
         ends = self.array(Slot.EDGE_ENDS).at(self.index).at(self.code.word(self.table, Slot.FIRST_ATOM), -1)
         edges = self.array(Slot.EDGES, constant=True)
         radial, sent = (self.array(slot, layer, constant=True) for slot in (Slot.RADIAL, Slot.SENT))
@@ -132,6 +137,7 @@ class Atom:
         return Neighbourhood(ends.integer(0), ends.integer(1), edges, radial, sent, harmonics)
 
     def send(self, number: int) -> None:
+        """Write the code for the linear map from a layer's inputs to what the neighbours receive."""
         layer = self.layout.layers[number]
         sent = self.array(Slot.SENT, number).at(self.index, layer.inputs.size)
         mix(self.code, [(layer.send, self.inputs[number])], self.weights, self.kind, sent)

@@ -16,7 +16,8 @@ _CONTACT_A = 0.4
 # In eV, eV/Å and eV/Å³.
 _ABSOLUTE = 1e-4
 # For rounding in single precision, which a network amplifies at distances that it never saw.
-_RELATIVE, _RELATIVE_AT_CONTACT = 1e-5, 1e-3
+_RELATIVE = 1e-5
+_RELATIVE_AT_CONTACT = 1e-3
 
 
 def make_probes(

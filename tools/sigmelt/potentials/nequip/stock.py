@@ -93,6 +93,7 @@ class StockCalculator(NequIPCalculator):  # type: ignore[misc]
             super().__init__(model, device, transforms=transforms)
 
     def calculate(self, atoms: Atoms | None = None, *arguments: Any, **options: Any) -> None:
+        """Check the elements and the distances, and fill `results` by nequip's own calculator."""
         atoms = self.atoms if atoms is None else atoms
         types_of(atoms.numbers, self.elements)
         check_apart(atoms.positions, atoms.cell.array, atoms.pbc)
@@ -109,6 +110,7 @@ class StockCalculator(NequIPCalculator):  # type: ignore[misc]
 
 
 def with_gpu_kernels(model: Any) -> Any:
+    """Return the model with OpenEquivariance's or cuEquivariance's kernels, or as it is with neither."""
     for package, modifier in _GPU_KERNELS.items():
         if find_spec(package):
             try:

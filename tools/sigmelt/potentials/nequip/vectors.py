@@ -72,6 +72,7 @@ class Vector:
     __rmul__ = __mul__
 
     def if_below(self, limit: float, then: Term, otherwise: Term) -> Vector:
+        """Return `then` in the lanes that are below `limit`, and `otherwise` in the rest."""
         builder = self.code.builder
         vector = self.code.vector
         below = builder.fcmp_ordered("<", self.value, vector(limit).value)
@@ -95,6 +96,7 @@ def _is(term: Term, number: float) -> bool:
 
 
 def dot(left: Iterable[Term], right: Iterable[Term], start: Term = 0.0) -> Any:
+    """Return `start` plus the sum of the products."""
     for a, b in zip(left, right, strict=True):
         start = start + a * b
     return start
@@ -110,6 +112,7 @@ class Memory:
     constant: bool = False
 
     def at(self, index: Index, stride: int = 1) -> Self:
+        """Return the address `index` × `stride` numbers further on."""
         builder = self.code.builder
         offset = (
             _INT64(int(index) * stride)
@@ -144,6 +147,7 @@ class Memory:
         return Vector(self.code, self.code.shuffle(first, first, [0] * self.code.type.count))
 
     def integer(self, index: Index) -> Index:
+        """Return the unsigned 32-bit integer at `index`."""
         return self.code.builder.zext(self._load(self._as(_INT32, index)), _INT64)
 
     def add_totals(self, terms: Sequence[Term]) -> None:
@@ -166,6 +170,7 @@ class Memory:
         builder.store(total, target, align=4)
 
     def prefetch(self) -> None:
+        """Start to load this address's cache line."""
         emit_prefetch(self.code.builder, self.pointer)
 
 
@@ -181,9 +186,11 @@ class Code:
         self.type = ir.VectorType(_FLOAT, lanes)
 
     def vector(self, term: Term) -> Vector:
+        """Return the term as a Vector: a plain number goes in every lane."""
         return term if isinstance(term, Vector) else Vector(self, self.type([float(term)] * self.type.count))
 
     def shuffle(self, first: Any, second: Any, lanes: Sequence[int]) -> Any:
+        """Return the LLVM vector of the chosen `lanes`, which count through `first` and then `second`."""
         return self.builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(lanes))(list(lanes)))
 
     def word(self, table: Any, index: Index) -> Index:
@@ -191,6 +198,7 @@ class Code:
         return self.builder.load(self.builder.gep(table, [_index(index)]))
 
     def memory(self, address: Index, constant: bool = False) -> Memory:
+        """Return the array that starts at an address."""
         return Memory(self, self.builder.inttoptr(address, _FLOAT.as_pointer()), constant)
 
     def private(self, scratch: Memory, size: int) -> Memory:
@@ -201,10 +209,12 @@ class Code:
         """Let each lane see what the others have written."""
 
     def plus(self, index: Index, number: int) -> Index:
+        """Return an index plus a constant."""
         return self.builder.add(_index(index), _INT64(number))
 
     @contextmanager
     def loop(self, start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
+        """Yield the index of a loop over range(start, stop, step), whose body the `with` block writes."""
         with cgutils.for_range_slice(self.builder, _index(start), _index(stop), _INT64(step)) as (index, _):
             yield index
             last = self.builder.block
@@ -220,6 +230,7 @@ class Code:
 
     @contextmanager
     def unless_zero(self, index: Index) -> Iterator[None]:
+        """Make the code that the `with` block writes run only if `index` is not zero."""
         with self.builder.if_then(self.builder.icmp_unsigned("!=", index, _INT64(0))):
             yield
 

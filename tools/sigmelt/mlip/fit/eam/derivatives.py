@@ -27,6 +27,7 @@ class Sample:
 
     @classmethod
     def of(cls, frame: Labelled, types: Ints, cutoff_A: float) -> Sample:
+        """Return the frame with its half neighbour list. `types` has each atom's place among the elements."""
         centres, others, vectors_A = find_pairs(frame.positions_A, frame.cell_A, cutoff_A, half=True)
         return cls(frame, types, np.stack([centres, others], 1, dtype=np.int32), vectors_A)
 
@@ -36,7 +37,10 @@ def _geometry(form: Form, sample: Sample) -> tuple[Ints, Ints, Floats, Floats, f
 
 
 def densities(form: Form, coefficients: Floats, sample: Sample) -> tuple[Floats, Floats]:
-    """Return each atom's density, and its derivatives by the coefficients of the f that the atom receives."""
+    """Return each atom's density, (n_atoms,), and its derivatives, (n_atoms, n_elements × N_DENSITY).
+
+    The derivatives are by the coefficients of the f that the atom receives.
+    """
     basis = np.zeros((len(sample.types), form.n_elements * N_DENSITY))
     _sum_density_basis(*_geometry(form, sample), basis)
     own = coefficients[form.density_starts[sample.types, :1] + np.arange(basis.shape[1])]
@@ -44,11 +48,15 @@ def densities(form: Form, coefficients: Floats, sample: Sample) -> tuple[Floats,
 
 
 def linearise(form: Form, coefficients: Floats, sample: Sample) -> tuple[Floats, Floats]:
-    """Return the frame's rows, and their Jacobian of shape (n_rows, form.size). The virial is dE/dstrain."""
+    """Return the frame's predicted rows, (n_rows,), and their Jacobian, (n_rows, form.size).
+
+    The rows are the energy and the virial dE/dstrain, in eV per cell, and then the forces in eV/Å.
+    """
     density, density_basis = densities(form, coefficients, sample)
     jacobian = np.zeros((FIRST_FORCE_ROW + 3 * len(density), form.size))
     # Each atom's F', and the derivatives of that by its element's own coefficients.
-    slopes, slope_changes = np.empty(len(density)), np.empty((len(density), form.n_own))
+    slopes = np.empty(len(density))
+    slope_changes = np.empty((len(density), form.n_own))
     linear = coefficients.copy()
     for element in np.unique(sample.types):
         atoms = sample.types == element
@@ -136,7 +144,10 @@ def _fill_rows(
 def _add_pair_forces(
     jacobian: Floats, i: int, j: int, x: float, y: float, z: float, start: int, count: int, pulls: Floats
 ) -> None:
-    """A pull is dE/dr over r, for the pair whose vector from i to j is (x, y, z)."""
+    """Add one pair's terms to the virial and the forces. `pulls` is dE/dr over r, by coefficient.
+
+    The pair's vector from i to j is (x, y, z).
+    """
     on_i = FIRST_FORCE_ROW + 3 * i
     on_j = FIRST_FORCE_ROW + 3 * j
     rows = (1, 2, 3, 4, 5, 6, on_i, on_i + 1, on_i + 2, on_j, on_j + 1, on_j + 2)

@@ -1,4 +1,4 @@
-"""Least squares for an EAM's coefficients: damped Gauss-Newton steps that keep f positive and F convex."""
+"""Force matching for an EAM: Levenberg-Marquardt steps that keep the densities f positive and F convex."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -18,11 +18,17 @@ from .form import N_DENSITY, N_EMBEDDING, N_PAIR, Form
 
 # Per atom, the weights of the squared errors in energy and in each virial component (eV), against those in
 # the forces (eV/Å). Energies count much: 1 meV/atom between two phases moves melting by about 10 K.
-_ENERGY_PER_A2, _VIRIAL_PER_A2 = 3000.0, 10.0
-# From stiff to supple. The validation set decides where to stop.
+_ENERGY_PER_A2 = 3000.0
+_VIRIAL_PER_A2 = 10.0
+# From the smoothest fit to the closest. The validation set decides where to stop.
 _SMOOTHING_PENALTIES = (1e1, 1e-1, 1e-3)
 _MOST_STEPS = 25
+# A step that changes the loss by less than this share ends a stage.
 _LEAST_GAIN = 2e-3
+# Levenberg-Marquardt: the first damping, and its factors after a step that gains and one that does not.
+_FIRST_DAMPING = 1e-2
+_AFTER_GAIN = 0.3
+_AFTER_LOSS = 6
 # A coefficient that neither the frames nor a penalty touch has no curvature. This holds it where it is.
 _LEAST_DAMPING = 1e-12
 # Pairs that the frames never bring close still need some room for their splines.
@@ -42,7 +48,11 @@ def fit_coefficients(
     training: Sequence[Sample], validation: Sequence[Sample], closest_A: Floats, cutoff_A: float,
     weights: Weights, say: Callable[[str], None],
 ) -> tuple[Form, Floats]:  # fmt: skip
-    """`closest_A` is what `closest_distances_A` gives for the training set."""
+    """Return the form, with its ranges of density adapted, and the coefficients, shape (form.size,).
+
+    The smoothing penalty is lowered in stages, until the loss on `validation` rises.
+    `closest_A` is what `closest_distances_A` gives for the training set.
+    """
     ranges = np.tile([0.5, 1.5], (len(closest_A), 1))
     form = Form(cutoff_A, np.minimum(closest_A, cutoff_A / _SHORTEST_SPAN), ranges)
     coefficients = _first_guess(form, training)
@@ -54,7 +64,7 @@ def fit_coefficients(
         coefficients, loss = _minimised(form, coefficients, training, weights, penalty)
         held_out = _misfit(form, coefficients, validation, weights).loss if validation else loss
         judged = f", validation loss {held_out:.4g}" if validation else ""
-        say(f"smoothing {number}: training loss {loss:.4g}{judged}")
+        say(f"stage {number}, with a smoothing penalty of {penalty:g}: training loss {loss:.4g}{judged}")
         if held_out > least:
             break
         best = (form, coefficients)
@@ -63,7 +73,7 @@ def fit_coefficients(
 
 
 def closest_distances_A(samples: Sequence[Sample], n_elements: int) -> Floats:
-    """For each two elements; infinite if they never meet."""
+    """Return the shortest distance of each two elements, (n_elements, n_elements): inf if they never meet."""
     closest_A = np.full((n_elements, n_elements), np.inf)
     for sample in samples:
         np.minimum.at(closest_A, tuple(sample.types[sample.ends.T]), np.linalg.norm(sample.vectors_A, axis=1))
@@ -93,9 +103,8 @@ def _rescaled(form: Form, coefficients: Floats, samples: Sequence[Sample]) -> tu
     for element, start in enumerate(form.own_starts):
         if (mean := found[types == element].mean()) > 0:
             coefficients[start + N_EMBEDDING : start + form.n_own] /= mean
-            ranges[element] = np.quantile(found[types == element] / mean, [0.005, 0.995]) + np.array(
-                [-0.02, 0.02]
-            )
+            low, high = np.quantile(found[types == element] / mean, [0.005, 0.995])
+            ranges[element] = low - 0.02, high + 0.02
     return replace(form, density_ranges=ranges), coefficients
 
 
@@ -162,12 +171,11 @@ def _minimised(
         bent = roughness @ at
         moved = holding @ (at - anchor)
         loss = misfit.loss + float(bent @ at + moved @ (at - anchor))
-        return _Quadratic(
-            loss, misfit.slope + bent + moved, misfit.curvature + roughness + holding
-        ), misfit.loss
+        curvature = misfit.curvature + roughness + holding
+        return _Quadratic(loss, misfit.slope + bent + moved, curvature), misfit.loss
 
     current, misfit = expanded(coefficients)
-    damping = 1e-2
+    damping = _FIRST_DAMPING
     is_density = np.isin(np.arange(form.size), form.density_starts[..., None] + np.arange(N_DENSITY))
     for step in range(_MOST_STEPS):
         # Only f enters non-linearly, so only it is damped. The first step holds it still.
@@ -179,7 +187,7 @@ def _minimised(
             coefficients = trial
             current = after
             misfit = trial_misfit
-        damping *= 0.3 if gain > 0 else 6
+        damping *= _AFTER_GAIN if gain > 0 else _AFTER_LOSS
         if step > 1 and abs(gain) < _LEAST_GAIN:
             break
     return coefficients, misfit

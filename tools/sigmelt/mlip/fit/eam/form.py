@@ -1,8 +1,10 @@
-"""The functions of an eam/fs potential, and where their coefficients lie in one vector.
+"""The functional form of an eam/fs potential, and where its coefficients lie in one vector.
+
+As in LAMMPS's pair_style eam/fs, an atom's energy is F(Σ_j f(r_j)) + ½ Σ_j φ(r_j).
 
 The pair terms φ and the densities f are cubic B-splines in ln r that end smoothly at the cutoff. The
 embedding energy F has no slope at the mean density, which is 1: any such slope can be moved into φ. Being
-convex as well, F is bounded from below, so it cannot pull atoms through the wall of φ.
+convex as well, F is bounded from below, so it cannot pull atoms through the repulsive wall of φ.
 """
 
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ from scipy.interpolate import BSpline
 
 from libsigio.units import Floats, Ints
 
+# The B-splines in each φ and each f, and the knots of F's curvature, whose basis functions are its "bends".
 N_PAIR = 40
 N_DENSITY = 8
 _N_BENDS = 7
@@ -31,10 +34,12 @@ class Form:
 
     @property
     def n_elements(self) -> int:
+        """How many elements the potential has."""
         return len(self.closest_A)
 
     @cached_property
     def pair_starts(self) -> Ints:
+        """Where each φ's coefficients start: shape (n_elements, n_elements), symmetric."""
         starts = np.zeros(self.closest_A.shape, int)
         lower = np.tril_indices(self.n_elements)
         starts[lower] = starts.T[lower] = N_PAIR * np.arange(len(lower[0]))
@@ -42,24 +47,26 @@ class Form:
 
     @property
     def n_own(self) -> int:
-        """The coefficients that belong to one element."""
+        """How many coefficients belong to one element: those of its F, and of the f that it receives."""
         return N_EMBEDDING + self.n_elements * N_DENSITY
 
     @cached_property
     def own_starts(self) -> Ints:
+        """Where each element's own coefficients start: shape (n_elements,)."""
         return np.asarray(self.pair_starts.max() + N_PAIR + self.n_own * np.arange(self.n_elements))
 
     @cached_property
     def density_starts(self) -> Ints:
-        """[a, b] is for the density that an atom of a receives from one of b."""
+        """Where each f's coefficients start: [a, b] is for what an atom of a receives from one of b."""
         return self.own_starts[:, None] + N_EMBEDDING + N_DENSITY * np.arange(self.n_elements)
 
     @property
     def size(self) -> int:
+        """How many coefficients there are in all."""
         return int(self.own_starts[-1]) + self.n_own
 
     def non_negative(self) -> NDArray[np.bool_]:
-        """All but φ and the constant of F."""
+        """Return which coefficients may not be negative, shape (size,): all but φ's and F's constant."""
         bounded = np.arange(self.size) >= self.own_starts[0]
         bounded[self.own_starts] = False
         return np.asarray(bounded)

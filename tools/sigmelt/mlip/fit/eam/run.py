@@ -37,7 +37,11 @@ def fit_table(
     undetermined: list[str],
     say: Callable[[str], None],
 ) -> list[list[Labelled]]:
-    """Write the table, and return its labels for each set. Raises NoBetterThanTrivial in place of writing."""
+    """Fit an EAM, write its table, and return the frames of each set with the table's labels.
+
+    `undetermined` is what the frames leave open, for the table's comment. A fit that is no better than the
+    trivial model raises NoBetterThanTrivial, and nothing is written.
+    """
     elements = elements_of(split.training)
     cutoff_A = cutoff_A or CUTOFF_A
     style = "eam/alloy" if output.name.endswith(".alloy") else "eam/fs"
@@ -80,11 +84,8 @@ def _check_size(output: Path, split: Split, n_elements: int, cutoff_A: float, st
         cause = f"the frames have {n_elements} elements, and it takes up to {MAX_ELEMENTS}"
         raise InputError("--model eam", cause, "Keep the frames of the elements that you need")
     sphere_A3 = 4 / 3 * np.pi * cutoff_A**3
-    pairs = (
-        sum(len(f.numbers) ** 2 / f.volume_A3 for f in [*split.training, *split.validation]) * sphere_A3 / 2
-    )
+    fitted = [*split.training, *split.validation]
+    pairs = sum(len(frame.numbers) ** 2 / frame.volume_A3 for frame in fitted) * sphere_A3 / 2
     if pairs > MAX_PAIRS:
-        cause = (
-            f"the frames have about {pairs:.2g} pairs within the cutoff, and it takes up to {MAX_PAIRS:.0g}"
-        )
+        cause = f"the frames have about {pairs:.2g} pairs within the cutoff, and the limit is {MAX_PAIRS:.0g}"
         raise InputError("--model eam", cause, "Give fewer frames: some 20,000 atoms per element are plenty")

@@ -16,12 +16,15 @@ _DENSITIES = 5000
 _HIGHEST_DENSITY = 10.0
 # Within this depth below the closest fitted distance, f levels off and φ turns repulsive if it was not.
 _TURN_A = 0.15
-# The universal screening function of Ziegler, Biersack and Littmark.
+# The c_k and d_k of Ziegler, Biersack and Littmark's screening function, as in nequip's ZBL.
 _SHARES, _DECAYS = np.array([[0.18175, 0.50986, 0.28022, 0.02817], [3.19980, 0.94229, 0.40290, 0.20162]])
 
 
 def zbl_energy_eV(first: str, second: str, r_A: Floats) -> Floats:
-    """Return the ZBL energy and its first two derivatives, shape (3, n)."""
+    """Return the ZBL repulsion of two elements and its first two derivatives by r: (3, n), in eV and Å.
+
+    E = Z₁ Z₂ e² / r × Σ_k c_k exp(−d_k r / a), with a = 0.8854 bohr / (Z₁^0.23 + Z₂^0.23).
+    """
     charges = np.array([atomic_numbers[first], atomic_numbers[second]])
     rates = _DECAYS[:, None] * (charges**0.23).sum() / (0.8854 * BOHR_A)
     terms = HARTREE_EV * BOHR_A * charges.prod() * _SHARES[:, None] * np.exp(-rates * r_A) / r_A
@@ -30,6 +33,7 @@ def zbl_energy_eV(first: str, second: str, r_A: Floats) -> Floats:
 
 
 def tabulate(form: Form, coefficients: Floats, elements: Sequence[str]) -> EamTable:
+    """Return the fitted functions on LAMMPS's grids, with ZBL's repulsion below the closest distance."""
     step_A = form.cutoff_A / (_DISTANCES - 1)
     # The table holds r φ, which is finite at contact.
     r_A = np.maximum(step_A * np.arange(_DISTANCES), 1e-9)

@@ -17,20 +17,23 @@ from sigmelt.potentials.neighbours import find_pairs
 
 @dataclass(frozen=True)
 class Graph:
+    """A frame with its full neighbour list."""
+
     frame: Labelled
     ends: Ints  # (2, n_edges): the centre, in rising order, and its neighbour
     shifts: Ints  # (n_edges, 3), the neighbour's image
 
     @classmethod
     def of(cls, frame: Labelled, cutoff_A: float) -> Graph:
+        """Return the frame with an edge from each end of every pair within the cutoff."""
         centres, others, vectors_A = find_pairs(frame.positions_A, frame.cell_A, cutoff_A)
-        shifts = (vectors_A - frame.positions_A[others] + frame.positions_A[centres]) @ np.linalg.inv(
-            frame.cell_A
-        )
+        shifts_A = vectors_A - frame.positions_A[others] + frame.positions_A[centres]
+        shifts = shifts_A @ np.linalg.inv(frame.cell_A)
         return cls(frame, np.array([centres, others], np.int32), shifts.round().astype(np.int32))
 
 
 def frame_types(frame: Labelled, elements: Sequence[str]) -> Ints:
+    """Return each atom's place among `elements`, shape (n_atoms,). Raise InputError for an unknown one."""
     try:
         return types_of(frame.numbers, elements)
     except InputError as error:
@@ -39,6 +42,7 @@ def frame_types(frame: Labelled, elements: Sequence[str]) -> Ints:
 
 
 def model_input(graphs: Sequence[Graph], elements: Sequence[str], device: torch.device) -> dict[str, Tensor]:
+    """Return the graphs as one batch, in the dictionary of tensors that nequip's models take."""
     frames = [graph.frame for graph in graphs]
     sizes = np.array([len(frame.numbers) for frame in frames])
     firsts = np.cumsum(sizes) - sizes

@@ -24,6 +24,7 @@ class _Saved(Checkpoint):
 
 
 def digest_of(frames: Sequence[Labelled]) -> str:
+    """Return a hash of the frames' structures and labels, in hexadecimal."""
     digest = hashlib.sha256()
     for f in frames:
         for value in (f.numbers, f.cell_A, f.positions_A, f.energy_eV, f.forces_eV_per_A, f.stress_eV_per_A3):
@@ -32,11 +33,13 @@ def digest_of(frames: Sequence[Labelled]) -> str:
 
 
 def save(path: Path, identity: dict[str, str], trainer: Trainer) -> None:
+    """Write the trainer's state atomically. `identity` has all that decides the result."""
     arrays = [tensor.cpu().numpy().ravel() for tensor in trainer.state()]
     write_checkpoint(path, FORMAT, _Saved(identity, trainer.progress, arrays))
 
 
 def restore(path: Path, identity: dict[str, str], trainer: Trainer) -> None:
+    """Give the trainer the saved state. Raise InputError if that is of a run with another `identity`."""
     saved = read_checkpoint(path, FORMAT, _Saved, identity)
     state = trainer.state()
     if [tensor.numel() for tensor in state] != [array.size for array in saved.arrays]:

@@ -30,19 +30,22 @@ PAPER = {
 _NEQUIP_NAMES = {"cutoff_A": "r_max", "layers": "num_layers", "features": "num_features"}
 # In a whole config, the first of these that exists is the model.
 _MODEL_PLACES = ("training_module.model", "model")
+# The mean number of neighbours is taken over at most this many.
 _SAMPLED_FRAMES = 200
 MAX_CONFIG_BYTES = 1_000_000
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """The `model` section of a nequip config, and what else of that config is used."""
+
     model: dict[str, Any]
     epochs: int | None = None
     batch_size: int | None = None
 
 
 def recipe_for(frames: Sequence[Labelled], settings: Training) -> Recipe:
-    """`frames` are the training set, from which the model's normalisation comes."""
+    """Return the recipe that `settings` ask for, normalised by the statistics of the training `frames`."""
     if settings.start:
         return Recipe(
             {"_target_": "nequip.model.ModelFromPackage", "package_path": str(settings.start.resolve())}
@@ -65,6 +68,7 @@ def recipe_for(frames: Sequence[Labelled], settings: Training) -> Recipe:
 
 
 def unusable_config(path: Path, error: Exception) -> InputError:
+    """Return the error for a config file from which no model can be built."""
     cause = f"no model can be built from it ({type(error).__name__}: {' '.join(str(error).split())[:300]})"
     return InputError(path, cause, "Give a config that nequip-train accepts, or just its model section")
 
@@ -83,14 +87,14 @@ def _resolved(config: DictConfig, frames: Sequence[Labelled], settings: Training
             section.setdefault(key, value)
         zbl = True if zbl is None and "pair_potential" not in section else zbl
     if zbl is not None:
-        wall = {
+        repulsion = {
             "_target_": "nequip.nn.pair_potential.ZBL",
             "units": "metal",
             # The earliest fading that nequip allows: the network must cancel what is left in a bond.
             "polynomial_cutoff_p": 2,
             "chemical_species": section.type_names,
         }
-        chosen["pair_potential"] = wall if zbl else None
+        chosen["pair_potential"] = repulsion if zbl else None
     section.update(chosen)
     section.pop("compile_mode", None)
 
@@ -109,7 +113,7 @@ def _resolved(config: DictConfig, frames: Sequence[Labelled], settings: Training
 
 
 def _count(config: DictConfig, key: str) -> int | None:
-    """Lightning takes -1 for no limit, which leaves it to our default."""
+    """Return a config's whole number, or None for our default. Lightning takes -1 for no limit."""
     value = float(OmegaConf.select(config, key) or 0)
     if not value.is_integer():
         raise ValueError(f"{key} is {value}, not a whole number")
@@ -133,7 +137,8 @@ def _statistics(frames: Sequence[Labelled], cutoff_A: float, elements: list[str]
         symbols = np.concatenate([f.symbols for f, _ in values])
         flat = np.concatenate([v for _, v in values])
         # An atom whose force is no label has NaN.
-        symbols, flat = symbols[~np.isnan(flat)], flat[~np.isnan(flat)]
+        symbols = symbols[~np.isnan(flat)]
+        flat = flat[~np.isnan(flat)]
         chosen = [flat, *(flat[symbols == e] if e in symbols else flat for e in elements)]
         overall, *each = (max(float(part.mean()) ** power, least) for part in chosen)
         return overall, dict(zip(elements, each, strict=True))

@@ -31,6 +31,7 @@ class Edges:
 
     @classmethod
     def of(cls, n_atoms: int, edge_index: Tensor, reduced_length: Tensor) -> Edges:
+        """Return the edges of nequip's `edge_index`, (2, n_edges), whose r / cutoff is `reduced_length`."""
         # Pairs with a cutoff of their own reach past 1, where every radial function is zero.
         place = reduced_length.detach().view(-1).double().mul(INTERVALS).clamp(max=INTERVALS + 3)
         interval = place.long()
@@ -50,7 +51,11 @@ class Edges:
 
 
 def spline_coefficients(sampled: Tensor) -> Tensor:
-    """Return the table for a function's values at `Edges.samples`. It is exact for cubics."""
+    """Return the B-spline coefficients of a function, from its values at `Edges.samples`.
+
+    They are c_k = (8 f_k − f_(k−1) − f_(k+1)) / 6, which is exact for cubics. The shapes are (n_samples,
+    n_weights) → (n_samples − 2, n_weights).
+    """
     return torch.lerp(sampled[1:-1], (sampled[:-2] + sampled[2:]) / 2, -1 / 3)
 
 

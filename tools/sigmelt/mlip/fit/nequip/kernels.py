@@ -39,6 +39,8 @@ class Block:
 
 @dataclass(frozen=True)
 class TensorPath:
+    """One path of the tensor product: an input irrep times a spherical harmonic, into an output irrep."""
+
     source: int  # among the input blocks
     target: int  # among the output blocks
     first_harmonic: int
@@ -49,6 +51,8 @@ class TensorPath:
 
 @dataclass(frozen=True)
 class Layout:
+    """All that one layer's machine code depends on."""
+
     inputs: tuple[Block, ...]
     outputs: tuple[Block, ...]
     paths: tuple[TensorPath, ...]
@@ -56,21 +60,10 @@ class Layout:
     n_weights: int
 
     def arrays(self) -> list[str]:
-        """The order of the addresses that a kernel takes after the number of atoms."""
+        """Return the names of the arrays whose addresses a kernel takes, in order, after the atom count."""
         return [
-            *(
-                "starts",
-                "sources",
-                "knots",
-                "basis",
-                "slopes",
-                "dbasis",
-                "y",
-                "dy",
-                "gedge",
-                "table",
-                "gtable",
-            ),
+            *("starts", "sources", "knots", "basis", "slopes", "dbasis"),
+            *("y", "dy", "gedge", "table", "gtable"),
             *(f"{name}{index}" for name in ("x", "dx", "gx") for index in range(len(self.inputs))),
             *(f"{name}{index}" for name in ("out", "g") for index in range(len(self.outputs))),
         ]
@@ -184,6 +177,8 @@ class _Sweep:
 
 
 def forward(sweep: _Sweep) -> None:
+    """Write the code for out itself."""
+
     def add(sums: list[Vector]) -> list[Vector]:
         (w,) = sweep.radial("basis")
         y = sweep.harmonics("y")
@@ -194,7 +189,7 @@ def forward(sweep: _Sweep) -> None:
 
 
 def geometry_gradient(sweep: _Sweep) -> None:
-    """The gradient of g·out by x, r and y, which gives the forces."""
+    """Write the code for the gradient of g·out by x, r and y, which gives the forces."""
     gradient = sweep.target_gradient()
     with sweep.edges():
         w, slope = sweep.radial("basis", "slopes")
@@ -208,7 +203,7 @@ def geometry_gradient(sweep: _Sweep) -> None:
 
 
 def weight_gradient(sweep: _Sweep) -> None:
-    """The gradient of g·out by x and the table."""
+    """Write the code for the gradient of g·out by x and the table."""
     gradient = sweep.target_gradient()
     with sweep.edges():
         (w,) = sweep.radial("basis")
@@ -220,7 +215,7 @@ def weight_gradient(sweep: _Sweep) -> None:
 
 
 def change(sweep: _Sweep) -> None:
-    """The change of out that dx, dy and dbasis cause."""
+    """Write the code for the change of out that dx, dy and dbasis cause."""
 
     def add(sums: list[Vector]) -> list[Vector]:
         w, dw = sweep.radial("basis", "dbasis")
@@ -237,7 +232,7 @@ def change(sweep: _Sweep) -> None:
 
 
 def change_gradient(sweep: _Sweep) -> None:
-    """The gradient of g·(that change) by x and the table."""
+    """Write the code for the gradient of g·(that change) by x and the table."""
     gradient = sweep.target_gradient()
     with sweep.edges():
         w, dw = sweep.radial("basis", "dbasis")

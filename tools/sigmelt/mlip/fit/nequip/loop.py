@@ -22,12 +22,16 @@ _WARM_UP_STEPS = 50
 _DECAY_SHARE = 0.8
 # Of the patience, to bring the rate down to zero once validation has stalled.
 _EARLY_DECAY_SHARE = 0.5
+# Of the energies' weight, while the rate is high. Raising it as the rate falls lowered held-out errors on Mo.
 _EARLY_ENERGY_SHARE = 0.3
+# The memory of the weights' exponential moving average is one epoch, up to this.
 _LONGEST_AVERAGE_STEPS = 200
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The hyperparameters of a run. `patience` is in epochs, and `batch_size` in frames."""
+
     epochs: int
     patience: int
     batch_size: int
@@ -38,6 +42,8 @@ class Plan:
 
 @dataclass
 class Progress:
+    """What a checkpoint saves besides arrays."""
+
     step: int = 0
     # Of the latest batches' errors in energy per atom: their mean, and their RMS about it.
     offset_eV: float = 0.0
@@ -49,7 +55,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Score:
-    """On the validation set. An RMSE is None where there is no such label."""
+    """The loss and the RMSEs on the validation set. An RMSE is None where there is no such label."""
 
     loss: float
     energy_meV_per_atom: float | None
@@ -57,6 +63,8 @@ class Score:
 
 
 class Trainer:
+    """Trains a network, with a warm-up, a linear decay of the learning rate, and early stopping."""
+
     def __init__(
         self, network: Network, training: Sequence[Graph], validation: Sequence[Graph], plan: Plan
     ) -> None:
@@ -75,11 +83,12 @@ class Trainer:
 
     @property
     def epoch(self) -> int:
-        """How many are complete."""
+        """How many epochs are complete."""
         return self.progress.step // self.steps_per_epoch
 
     @property
     def last_epoch(self) -> int:
+        """The epoch after which training ends, which is earlier than planned once validation has stalled."""
         if self.progress.stalled_epoch is None:
             return self.plan.epochs
         return min(
@@ -88,10 +97,11 @@ class Trainer:
 
     @property
     def finished(self) -> bool:
+        """Whether the last epoch is complete."""
         return self.epoch >= self.last_epoch
 
     def _decay(self) -> float:
-        """Return the share of the rate to use. Much is gained as it falls, so an early stop cools too."""
+        """Return the learning rate's factor. Much is gained as it falls, so an early stop lowers it too."""
         now = self.progress.step / self.steps_per_epoch
         stalled = self.progress.stalled_epoch
         planned = min(1, (1 - now / self.plan.epochs) / _DECAY_SHARE)
@@ -128,9 +138,10 @@ class Trainer:
         return None if self.progress.step % self.steps_per_epoch else self._end_epoch()
 
     def _offset_eV(self, residuals: Residuals) -> Tensor | float:
-        """The error that all energies share is left to the shifts, which are fitted exactly at the end.
+        """Return the error per atom that all energies share, which the loss leaves out.
 
-        Charging the network for it would bury the differences between frames, which are all that matter.
+        The shifts take it up, and are fitted exactly at the end. Charging the network for it would bury the
+        differences between frames, which are all that matter.
         """
         if self.network.shifts_eV is None or not len(residuals.energies_eV):
             return 0.0
@@ -146,7 +157,8 @@ class Trainer:
     def _end_epoch(self) -> Score | None:
         score = self._validate() if self.validation else None
         if score is None or self.progress.best_loss is None or score.loss < self.progress.best_loss:
-            self.progress.best_loss, self.progress.best_epoch = score.loss if score else None, self.epoch
+            self.progress.best_loss = score.loss if score else None
+            self.progress.best_epoch = self.epoch
             _assign(self.best, self.average)
         elif (
             self.progress.stalled_epoch is None
@@ -165,9 +177,8 @@ class Trainer:
         energies_eV, forces, _ = residuals
         free = self.network.shifts_eV is not None and len(energies_eV) > 1
         offset_eV = energies_eV.mean().item() if free else self.progress.offset_eV
-        loss = residuals.loss(offset_eV, self.plan.weights, self.atoms_per_frame).item() / len(
-            self.validation
-        )
+        total = residuals.loss(offset_eV, self.plan.weights, self.atoms_per_frame).item()
+        loss = total / len(self.validation)
         errors = 1000 * (energies_eV - offset_eV), forces
         return Score(loss, *(e.square().mean().sqrt().item() if len(e) else None for e in errors))
 

@@ -1,7 +1,7 @@
-"""What training lowers: the lengths of the errors in energy, force and stress.
+"""The loss: the Euclidean norms of the errors in energy, force and stress.
 
-Lengths, and not their squares, keep the three in balance whatever the size of the errors, and stop the
-hottest frames from drowning the rest.
+Norms, and not their squares, keep the three in balance whatever the size of the errors, and stop the hottest
+frames from drowning the rest.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,8 @@ from ..settings import Weights
 
 # What 1 eV/atom of energy, and of stress times volume, counts for in eV/Å of force. The first is for a frame
 # of one atom: a larger frame's energy per atom scatters less, and counts more, by the root of its size.
-_ENERGY_PER_A, _STRESS_PER_A = 5.0, 1.0
+_ENERGY_PER_A = 5.0
+_STRESS_PER_A = 1.0
 # Under this size, in eV or eV/Å, an error counts by its square, so that the loss is smooth.
 _ROUNDING = 1e-3
 
@@ -32,6 +33,7 @@ class Residuals(NamedTuple):
 
     @classmethod
     def of(cls, frames: Sequence[Labelled], output: dict[str, Tensor]) -> Residuals:
+        """Return the residuals of a model's `output` for a batch of these frames."""
         sizes = [len(frame.numbers) for frame in frames]
         energies = output[Keys.TOTAL_ENERGY_KEY]
         forces = output[Keys.FORCE_KEY]

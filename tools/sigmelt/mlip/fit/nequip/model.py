@@ -29,6 +29,7 @@ _AGREEMENT = 2e-3
 
 
 def build_model(section: dict[str, Any]) -> Any:
+    """Return the new model that the `model` section of a nequip config describes."""
     arguments = dict(section)
     built = get_method(arguments.pop("_target_"))(**arguments)
     (model,) = built.values() if isinstance(built, torch.nn.ModuleDict) else [built]
@@ -57,6 +58,8 @@ def _scalings(model: Any) -> list[Any]:
 
 
 class Network:
+    """A nequip model with its trainable weights. Called with graphs, it gives nequip's results."""
+
     def __init__(self, model: Any, device: torch.device) -> None:
         # A GPU's kernels bring arrays of their own, which the model that is packaged lacks.
         self._packaged_names = list(model.state_dict())
@@ -84,6 +87,7 @@ class Network:
         return {name: state[name].cpu() for name in self._packaged_names}
 
     def graphs(self, frames: Sequence[Labelled]) -> list[Graph]:
+        """Return the frames with their neighbour lists. Raise InputError for an unknown element."""
         for frame in frames:
             frame_types(frame, self.elements)
         return [Graph.of(frame, self.cutoff_A) for frame in frames]
@@ -95,7 +99,7 @@ class Network:
         return Labelled(np.resize(np.unique(like.numbers), 8), 2 * spacing_A * np.eye(3), spacing_A * sites)
 
     def accelerate(self, graphs: Sequence[Graph], say: Callable[[str], None]) -> bool:
-        """Switch to the compiled convolution if it agrees with the model on a frame, and say if it did."""
+        """Switch to the compiled convolution if it agrees with the model on a frame. Return if it did."""
         if self.device.type != "cpu":
             return False
         graph = self.graphs([self.small_cell(graphs[0].frame)])
@@ -135,6 +139,7 @@ class Network:
             )
 
     def predicted(self, graphs: Sequence[Graph]) -> list[Labelled]:
+        """Return the frames with the model's energy, forces and stress as their labels."""
         found = []
         for frames, output in self.outputs(graphs):
             energies, forces, stresses = (
@@ -148,7 +153,7 @@ class Network:
         return found
 
     def fit_shifts(self, graphs: Sequence[Graph]) -> None:
-        """Move the energies of the lone atoms so as to fit these frames best."""
+        """Refit nequip's per_type_energy_shifts, the energies of the lone atoms, to these frames."""
         graphs = [graph for graph in graphs if graph.frame.energy_eV is not None]
         if self.shifts_eV is None or not graphs:
             return

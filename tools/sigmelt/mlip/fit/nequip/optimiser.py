@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+# Adam's decay rates, for the gradient's mean and for its square. The covariances share the second.
 _BETA1 = 0.95
 _BETA2 = 0.99
 _STEPS_BETWEEN_BASES = 20
@@ -45,14 +46,15 @@ class _Stack:
         size = self.sizes[side]
         return values.view(count, size, -1) if side == "rows" else values.view(count, -1, size).mT
 
+    def _transformed(self, side: str, values: Tensor, matrices: Tensor) -> Tensor:
+        flat = self._along(side, values)
+        product = torch.bmm(matrices.mT, flat) if side == "rows" else torch.bmm(flat.mT, matrices)
+        return product.view(self.shape)
+
     def _rotated(self, values: Tensor, back: bool = False) -> Tensor:
         for side in self.sides:
             basis = self.state[f"{side}_basis"]
-            basis = basis.mT if back else basis
-            flat = self._along(side, values)
-            values = (torch.bmm(basis.mT, flat) if side == "rows" else torch.bmm(flat.mT, basis)).view(
-                self.shape
-            )
+            values = self._transformed(side, values, basis.mT if back else basis)
         return values
 
     def _renew_bases(self) -> None:
@@ -63,10 +65,7 @@ class _Stack:
             old = self.state[f"{side}_basis"]
             new = torch.linalg.eigh(covariance).eigenvectors.to(old.dtype)
             # Variances mix as the squares of the overlaps, so none is lost when eigenvectors swap or turn.
-            overlap, flat = torch.bmm(old.mT, new).square(), self._along(side, square)
-            square = (torch.bmm(overlap.mT, flat) if side == "rows" else torch.bmm(flat.mT, overlap)).view(
-                self.shape
-            )
+            square = self._transformed(side, square, torch.bmm(old.mT, new).square())
             self.state[f"{side}_basis"] = new.contiguous()
         self.state |= {"mean": self._rotated(mean), "square": square}
 
@@ -84,7 +83,7 @@ class _Stack:
 
 
 class Soap:
-    """`shapes` lists, for each parameter, the arrays that lie one after another in it."""
+    """The optimiser. `shapes` lists, for each parameter, the arrays that lie one after another in it."""
 
     def __init__(self, parameters: Sequence[Tensor], shapes: Sequence[Sequence[torch.Size]]) -> None:
         self.parameters = [parameter.detach() for parameter in parameters]

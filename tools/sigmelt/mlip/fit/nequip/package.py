@@ -23,7 +23,11 @@ _CODE_BYTES = 2**22
 def write_package(
     path: Path, network: Network, section: dict[str, Any], example: Labelled, notes: dict[str, Any]
 ) -> None:
-    """`section` builds the model. `example` is for nequip-compile, and `notes` go in the package's config."""
+    """Write the network's present weights as a package, atomically.
+
+    `section` is the config that builds the model, `example` is a frame for nequip-compile, and `notes` go in
+    the package's config.
+    """
     with naming(gettempdir()), scratch_beside(Path(gettempdir()) / "mlip-train") as folder:
         folder.mkdir(mode=0o700)
         checkpoint, frame, package = (

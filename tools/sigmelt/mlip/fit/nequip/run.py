@@ -50,7 +50,11 @@ def train_package(
     say: Callable[[str], None],
     undetermined: Sequence[str] = (),
 ) -> list[list[Labelled]] | None:
-    """Write the package and return its labels for each set, or None at `stop`. `path` keeps the state."""
+    """Train, write the package, and return the frames of each set with the model's labels.
+
+    If `stop` is set first, return None: the checkpoint at `path` then lets the same call resume. A fit that
+    is no better than the trivial model raises NoBetterThanTrivial, and no package is written.
+    """
     with nequip_state(), ExitStack() as stack:
         recipe = recipe_for(split.training, settings)
         network, section = _network(recipe, settings)
@@ -105,12 +109,12 @@ def _trainer(
             network.shrink_readout()
         network.fit_shifts(training[:: len(training) // _FRAMES_FOR_FIRST_SHIFTS + 1])
     atoms = np.mean([len(graph.frame.numbers) for graph in training])
+    # A lone frame's energy cannot be centred on others, so its gradient would be a spike.
+    usual_batch = int(np.clip(round(ATOMS_PER_BATCH / atoms), 2, 8))
     plan = Plan(
         epochs=settings.epochs or recipe.epochs or EPOCHS,
         patience=settings.patience or PATIENCE,
-        batch_size=settings.batch_size
-        or recipe.batch_size
-        or int(np.clip(round(ATOMS_PER_BATCH / atoms), 2, 8)),
+        batch_size=settings.batch_size or recipe.batch_size or usual_batch,
         learning_rate=settings.learning_rate or (LEARNING_RATE if is_new else FINE_TUNING_RATE),
         weights=settings.weights,
         seed=settings.seed,
@@ -128,7 +132,7 @@ def _identity(split: Split, recipe: Recipe, settings: Training, plan: Plan) -> d
 
 
 def _rounded(section: dict[str, Any]) -> str:
-    """The last digits of the statistics depend on the processor, and a job may resume on another."""
+    """Return JSON to 8 digits. The last ones depend on the processor, and a job may resume on another."""
     return json.dumps(json.loads(json.dumps(section), parse_float=lambda text: f"{float(text):.8g}"))
 
 
@@ -159,7 +163,6 @@ def _progress_line(trainer: Trainer, score: Score | None, step_s: float) -> str:
         rmse = " and ".join(f"{value:.4g} {unit}" for unit, value in errors.items() if value is not None)
         parts.append(f"validation loss {score.loss:.4g}, RMSE about the mean {rmse}")
     if not trainer.finished:
-        parts.append(
-            f"up to {(trainer.last_epoch - done) * trainer.steps_per_epoch * step_s / 60:.1f} min left"
-        )
+        left_s = (trainer.last_epoch - done) * trainer.steps_per_epoch * step_s
+        parts.append(f"up to {left_s / 60:.1f} min left")
     return "; ".join(parts)
