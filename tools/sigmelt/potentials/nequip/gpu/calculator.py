@@ -28,6 +28,8 @@ Launcher = Callable[[Tensor, int, range], None]
 
 
 class GpuCalculator(Engine):
+    """An ASE calculator that runs the passes of `FusedCalculator` as CUDA kernels, one warp to an atom."""
+
     def __init__(self, network: Network, device: torch.device) -> None:
         super().__init__(
             network.elements, SkinList(float(network.cutoffs_A.max()), SKIN_A, False, sys.maxsize)
@@ -37,10 +39,8 @@ class GpuCalculator(Engine):
         self._layout = Layout(network, LANES)
         self._activation = cubic_pieces(network.readout.activation)
         self._zbl = on_device(Screened.of(network.repulsion), device)
-        self._cutoffs_A, self._weights = (
-            self._sent_over(network.cutoffs_A),
-            self._sent_over(self._layout.weights),
-        )
+        self._cutoffs_A = self._sent_over(network.cutoffs_A)
+        self._weights = self._sent_over(self._layout.weights)
         self._radial = [self._sent_over(layer.radial) for layer in self._layout.layers]
         self._state = self._zeros(0, 0)
         # Last, because torch gives the driver its context with the first array.
@@ -56,6 +56,7 @@ class GpuCalculator(Engine):
         return torch.zeros(n_atoms, size, dtype=torch.float32, device=self.device)
 
     def prepare(self, types: Ints) -> None:
+        """Copy a new neighbour list to the GPU, and tell the kernels where it is. types: (n_points,)."""
         pairs = self.neighbours
         layout = self._layout
         n_atoms = len(self.neighbours.homes)
@@ -80,6 +81,7 @@ class GpuCalculator(Engine):
         self._table.copy_(torch.tensor([0, n_atoms, 1, *(array.data_ptr() for array in arrays)]))
 
     def evaluate(self) -> tuple[Floats, list[Floats], bool]:
+        """Return the atoms' energies in eV, the forces on the points in eV/Å, and if any atoms touch."""
         readout = self.network.readout
         edges = self._edges
         turn = len(self.network.layers) + 1
@@ -102,6 +104,7 @@ class GpuCalculator(Engine):
 
 
 def cuda_launcher(layout: Layout, device: torch.device) -> Launcher:
+    """Load the kernels into NVIDIA's driver, and return a function that queues them on torch's stream."""
     if device.type != "cuda" or not torch.version.cuda:
         raise Unsupported(f"{device} is not an NVIDIA GPU")
     # It comes with the CUDA build of torch.

@@ -1,4 +1,7 @@
-"""What edges.py does for one atom at a time, done for all at once on torch's device."""
+"""What ../edges.py does for one edge at a time, done for all at once on torch's device.
+
+numba's loops cannot run on tensors, so the two are separate. The tests hold both to nequip's own results.
+"""
 
 import torch
 from torch import Tensor
@@ -39,8 +42,10 @@ class DeviceEdges:
         lengths_A = vectors_A.norm(dim=1)
         self._kept = kept = (lengths_A < self._cutoffs_A).nonzero()[:, 0]
         torch.searchsorted(kept, self._offsets, out_int32=True, out=self.ends)
-        self.lengths_A, self._steps_per_A = lengths_A[kept], self._intervals / self._cutoffs_A[kept]
-        self._units, self._near = vectors_A[kept] / self.lengths_A[:, None], self._others[kept]
+        self.lengths_A = lengths_A[kept]
+        self._steps_per_A = self._intervals / self._cutoffs_A[kept]
+        self._units = vectors_A[kept] / self.lengths_A[:, None]
+        self._near = self._others[kept]
         position = self.lengths_A * self._steps_per_A
         interval = position.int().clamp_(0, self._intervals - 1)
         records = self.records[: len(kept)]
@@ -51,9 +56,9 @@ class DeviceEdges:
         self.gradients.zero_()
 
     def forces(self, zbl: list[Tensor] | None) -> tuple[Tensor, Tensor]:
-        """Return the forces on the points, with ZBL's, and ZBL's energy of each point.
+        """Return the forces in eV/Å, (n_points, 3), and the ZBL energies in eV, (n_points,).
 
-        `zbl` holds the arrays of a `Screened`.
+        The forces include ZBL's. `zbl` holds the arrays of a `Screened`.
         """
         gradients = self.gradients[: len(self._kept)]
         centres = self._centres[self._kept]
@@ -81,6 +86,7 @@ class DeviceEdges:
 
 
 def on_device(zbl: Screened | None, device: torch.device) -> list[Tensor] | None:
+    """Return the arrays of the ZBL repulsion as tensors, or None if the model has none."""
     return None if zbl is None else [torch.as_tensor(array, device=device) for array in zbl]
 
 
