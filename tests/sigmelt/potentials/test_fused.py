@@ -1,5 +1,6 @@
 import random
 import re
+import sys
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -135,6 +136,13 @@ def test_the_gpu_kernels_compile_and_keep_their_sums_in_registers(packages):
     ptx = warps.passes_as_ptx(Layout(packages["unusual"].fused.network, warps.LANES)).decode()
     assert re.findall(r"\.entry (\w+)", ptx) == [f"pass_{number}" for number in range(7)]
     assert ".local" not in ptx
+
+
+def test_a_gpu_without_nvidias_python_bindings_is_left_to_the_stock_engine(monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    with pytest.raises(loading.Unsupported, match="cuda-bindings is not installed"):
+        gpu.cuda_launcher(None, torch.device("cuda"))
 
 
 @pytest.mark.parametrize("r", [0.02, 0.3, 1.1, 3.5])

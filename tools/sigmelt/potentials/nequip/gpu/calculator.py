@@ -107,8 +107,11 @@ def cuda_launcher(layout: Layout, device: torch.device) -> Launcher:
     """Load the kernels into NVIDIA's driver, and return a function that queues them on torch's stream."""
     if device.type != "cuda" or not torch.version.cuda:
         raise Unsupported(f"{device} is not an NVIDIA GPU")
-    # It comes with the CUDA build of torch.
-    from cuda.bindings import driver
+    try:
+        # PyPI's CUDA build of torch brings it, but a cluster's own build need not.
+        from cuda.bindings import driver
+    except ImportError:
+        raise Unsupported("the package cuda-bindings is not installed") from None
 
     def checked(status: Any, result: Any = None) -> Any:
         if status != driver.CUresult.CUDA_SUCCESS:
