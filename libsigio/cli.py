@@ -64,6 +64,7 @@ EnergyTolerance = Annotated[
     float,
     typer.Option(callback=positive, help="Largest energy change between solves, in eV per correlated site."),
 ]
+RunsPlot = Annotated[Path | None, typer.Option(metavar="IMAGE", help="Draw the residuals and energies.")]
 LabelError = Annotated[
     float,
     typer.Option(callback=positive, help="The energy's standard error to reach, in eV per correlated site."),

@@ -28,6 +28,14 @@ MAX_SOLVES = 100
 
 # Linear mixing turns an eigenvalue J into λ = 1 - mixing (1 - J). These are 1 - J; FeO's is 0.1.
 _GAPS = np.array([0.6, 0.35, 0.2, 0.12, 0.07])
+# The transient has three modes of the charge density, that of a self-energy which the solver gets right at
+# once, and a weaker one at a middling gap, as in cerium. The sizes are relative to the transient's scale.
+_DENSITY_RATES = (-0.3, 0.2, 0.5)
+_MIDDLE_GAP = 0.45
+_MODE_SIZES = np.array([0.45, 0.45, 0.45, 0.45, 0.135])
+# The first solves are not yet linear, so they also scatter freely by this much, which fades at this rate.
+_ROUGHNESS = 0.3
+_ROUGHNESS_RATE = 0.4
 # The noise's correlation from solve to solve, and its prior. Ferromagnetic iron alternates at -0.9.
 _CORRELATIONS = np.array([-0.9, -0.5, 0.0, 0.4, 0.75])
 _CORRELATION_PRIOR = np.array([0.08, 0.17, 0.45, 0.22, 0.08])
@@ -38,7 +46,7 @@ _DRIFTS_EV = np.geomspace(3e-4, 3, 11)
 
 # Priors on scales, as (median, factor of one standard deviation), set on the benchmark's design runs.
 _DRIFT_PRIOR_EV = (0.02, 4.0)
-_TRANSIENT_OVER_DRIFT = (3.0, 2.5)
+_TRANSIENT_OVER_DRIFT = (5.0, 2.5)
 _NOISE_PRIOR_EV = (0.003, 5.0)
 # The solver's error is that of the interaction energy, most of which the double counting cancels.
 _NOISE_OVER_SOLVER_ERROR = (0.35, 1.8)
@@ -126,10 +134,9 @@ def _covariances(times: Floats, variances: Floats, mixing: float) -> Floats:
     correlations = _CORRELATIONS[:, None, None]
     # A poor solve has extra noise of its own.
     noise = correlations**lags / (1 - correlations**2) + np.diag(variances - 1)
-    # The density's modes, and that of a self-energy which the solver gets right at once.
-    modes = np.array([-0.3, 0.2, 0.5, 1 - mixing])[:, None] ** times
-    # The first solves of a cold run are not yet linear.
-    transient = modes.T @ modes / len(modes) + np.diag(0.1 * 0.4 ** (2 * times))
+    rates = np.array([*_DENSITY_RATES, 1 - mixing, 1 - mixing * _MIDDLE_GAP])
+    modes = _MODE_SIZES[:, None] * rates[:, None] ** times
+    transient = modes.T @ modes + np.diag((_ROUGHNESS * _ROUGHNESS_RATE**times) ** 2)
     return np.asarray(noise[:, None] + _TRANSIENT_RATIOS[:, None, None] ** 2 * transient)
 
 

@@ -5,11 +5,13 @@ Cerium needs 58ce.paw, from Debian's abinit-data, in $ABI_PSPDIR.
 """
 
 import gzip
+import json
+import lzma
 import os
 import re
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import asdict, astuple, dataclass
 from fnmatch import fnmatch
 from importlib.resources import files
 from pathlib import Path
@@ -19,10 +21,12 @@ import numpy as np
 from bench.common import workdir
 from commands import shell
 from crystals import FCC, rattled_feo
+from libsigio.codes import abinit
 from libsigio.frames import format_frame
 from libsigio.structure import Structure
 
 TEMPLATES = Path(__file__).parent / "dmft"
+SERIES = TEMPLATES / "series.jsonl.xz"
 VOLUME_FACTORS = (1, 0.98, 1.02)
 # Vectors in units of the lattice constant, the constant in Å, the atoms and their reduced positions.
 CRYSTALS = {
@@ -36,7 +40,7 @@ CRYSTALS = {
     ),
     "SrVO3": (np.eye(3), 3.9, ["V", "Sr", "O", "O", "O"], [[0, 0, 0], [0.5] * 3, *np.eye(3) / 2]),
 }
-REFERENCE_SOLVES = {"FeO": 50, "Fe": 24, "Ce": 36, "NiO": 32, "SrVO3": 20}
+REFERENCE_SOLVES = {"FeO": 50, "Fe": 24, "Ce": 36, "SrVO3": 20}
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,10 @@ def planned():
         Run("Fe", 0, "design", False, 1.0, 14),
         Run("Fe", 1, "design", False, 0.7, 30),
         Run("Fe", 2, "design", False, 0.7, 30),
+        Run("NiO", 1, "design", False, 0.7, 32),
+        Run("NiO", 2, "design", False, 0.7, 32),
+        # With the template's statistics, those two never settle.
+        Run("NiO", 1, "reference", False, 0.4, 18, sweeps=5),
         Run("Ce", 0, "design", False, 1.0, 20),
         Run("SrVO3", 0, "design", False, 0.3, 16),
     ]
@@ -104,7 +112,9 @@ def execute(run, root):
     template = (TEMPLATES / f"{run.system}.abi").read_text()
     template = re.sub(r"nstep2 +\d+", f"nstep2 {run.solves}", template)
     template = re.sub(r"dmft_mxsf +\S+", f"dmft_mxsf {run.mixing}", template)
-    template = re.sub(r"dmftqmc_n +(\S+)", lambda n: f"dmftqmc_n {float(n[1]) * run.sweeps:.0f}", template)
+    template = re.sub(
+        r"(dmftqmc_n|dmftqmc_therm) +(\S+)", lambda m: f"{m[1]} {float(m[2]) * run.sweeps:.0f}", template
+    )
     (folder / "run.abi").write_text(template)
     copy_paw_files(template, folder)
     (folder / "cell.extxyz").write_text(format_frame(structure(run.system, run.cell), {"id": "run"}))
@@ -122,6 +132,21 @@ def execute(run, root):
     shell(f"dmft-run {fixed} run -o verdict.jsonl", folder, ok=(0, 1))
 
 
+def record(root):
+    """Write the solves of every finished run to SERIES, rounded to the digits that ABINIT logs."""
+    lines = []
+    for run in planned():
+        if (verdict := root / run.name / "verdict.jsonl").exists():
+            history = abinit.read_history(root / run.name / "run")
+            fields = asdict(run) | {"cpu_s": json.loads(verdict.read_text())["cpu_s"]}
+            fields |= {name: getattr(history, name) for name in ("n_sites", "launches", "hubbard_one")}
+            sweeps = re.findall(r"sweeps in +(\S+) seconds", history.logs[0].read_text(errors="replace"))
+            fields["solver_s"] = sum(map(float, sweeps))
+            text = json.dumps(fields | {"series": [astuple(solve) for solve in history.solves]})
+            lines.append(re.sub(r"(\.\d{6})\d+(?=[],])", r"\1", text) + "\n")
+    SERIES.write_bytes(lzma.compress("".join(lines).encode()))
+
+
 def main():
     root = workdir("dmft")
     for pattern in sys.argv[1:] or ["*"]:
@@ -129,6 +154,7 @@ def main():
             if fnmatch(run.name, pattern) and not (root / run.name / "verdict.jsonl").exists():
                 execute(run, root)
                 print(run.name, flush=True)
+    record(root)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from .geometry import is_template
 from .log import BANNER, LogReader, echoed_input, energies_only
 from .selfenergy import HEADER, SelfFile, read_self_file
 from .settings import setup_of, shell_block, sigma_names, template_setup
-from .support import LATER
+from .support import LATER, check_steerable
 from .variables import Input, mixing_of, stages_of
 
 
@@ -89,9 +89,15 @@ class Run:
         if reader.refusal:
             raise InputError(self.log_path or self.abo_path or self.folder, *reader.refusal)
         if self.abo_path and not self.log_path:
+            # Its energies are at several values of U, and include an entropy.
+            check_steerable(self.variables)
             return self._energies(self.abo_path)
         history = reader.history()
-        if self.log_path and not (history.solves or history.failure) and self._has_steps(self.log_path):
+        if (
+            self.log_path
+            and not (history.solves or history.failure or reader.is_ramping)
+            and self._has_steps(self.log_path)
+        ):
             cause = "it has the energies of DMFT steps, and does not word their solves as ABINIT 10.0 does"
             raise InputError(self.log_path, cause, LATER.remedy)
         # A log that was cut down may lack the echo of its input.

@@ -20,6 +20,7 @@ from .folder import find_run, read_self_files
 from .log import LogReader
 from .settings import frequencies_eV, pseudo_paths, setup_of, sigma_names
 from .start import WARM_MARK, input_links, start_datasets, start_names, warm_input
+from .support import check_steerable
 from .variables import is_one_shot, mixing_of, stages_of
 
 
@@ -39,6 +40,7 @@ class AbinitJob:
         self.folder = folder
         self.stem = run.stem
         self.variables = run.input
+        check_steerable(self.variables)
         self.setup = setup_of(self.variables)
         self.log = folder / f"{run.stem}.log"
         self.checkpoint = folder / STATE_FOLDER / "checkpoint"

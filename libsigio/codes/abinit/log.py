@@ -28,6 +28,8 @@ _EVENTS = {
     "solve": re.compile(rb"=  Solve impurity model"),
     "solver error": re.compile(rb"<Epot> +\[U\] :" + _NUMBER + rb" \+/-" + _NUMBER),
     "hubbard": re.compile(rb"Hubbard I: Energies"),
+    "coupling": re.compile(rb"\) lambda = (\d\.\d+) +\|"),
+    "smearing": re.compile(rb"'-kT\*entropy' *:" + _NUMBER),
     "mu": re.compile(rb"Final  value for Fermi level" + _NUMBER),
     "energy": re.compile(rb"\n ETOT *\d+" + _NUMBER * 4 + rb"(?:[^\n]*(?=\n)|(?<=E[-+]\d\d)\Z)"),
     "self": re.compile(rb"Self file does not exist or is incomplete"),
@@ -61,6 +63,11 @@ class LogReader:
         self.refusal: Refusal | None = None
         self._dataset()
 
+    @property
+    def is_ramping(self) -> bool:
+        """Whether the job raises U from 0 in steps (`dmft_entropy`). Only solves at the full U are kept."""
+        return self._coupling is not None
+
     def _dataset(self) -> None:
         self._latest: dict[int, float] = {}
         self._n_lat: dict[int, float] = {}
@@ -68,6 +75,9 @@ class LogReader:
         self._mu_eV: float | None = None
         self._in_step = 0
         self._solver_errors_Ha: list[float] = []
+        # With dmft_entropy, the share of U and J that is switched on.
+        self._coupling: float | None = None
+        self._minus_ts_Ha = 0.0
 
     def feed(self, content: bytes, *, last: bool = False) -> None:
         """Read the next bytes. Unless they are the `last`, an unfinished line waits for the rest."""
@@ -109,6 +119,11 @@ class LogReader:
             # It is labelled [U] and is in hartree. A fit to few samples can make it NaN.
             with suppress(ValueError):
                 self._solver_errors_Ha.append(to_float(match[2].decode()))
+        elif name == "coupling":
+            self._coupling = float(match[1])
+        elif name == "smearing" and self._coupling is not None:
+            # ETOT then includes the entropy of the Kohn-Sham occupations, which is not that of DMFT.
+            self._minus_ts_Ha = self._finite(match[1])
         elif name == "hubbard":
             self._hubbard_one = True
         elif name == "mu":
@@ -116,7 +131,7 @@ class LogReader:
         elif name == "energy":
             # Steps of plain DFT, and those on a frozen self-energy, have no solve.
             if solve := self._pending():
-                energy_eV = self._finite(match[1]) * HARTREE_EV
+                energy_eV = (self._finite(match[1]) - self._minus_ts_Ha) * HARTREE_EV
                 density = self._finite(match[4]) / SETTLED_DENSITY_RESIDUAL
                 self.solves.append(replace(solve, energy_eV=energy_eV, density_residual=density))
             self._in_step = 0
@@ -143,6 +158,8 @@ class LogReader:
         return 0.0
 
     def _pending(self) -> Solve | None:
+        if self._coupling not in (None, 1):
+            return None
         if not (self._in_step and self._n_lat and self._n_imp.keys() == self._n_lat.keys()):
             return None
         number = self._in_step + (self.solves[-1].number if self.solves else 0)

@@ -16,7 +16,7 @@ from .folder import find_run
 from .geometry import with_structure
 from .selfenergy import SelfFile, format_self_file
 from .settings import frequencies_eV, pseudo_paths, setup_of, sigma_names, spin_signs
-from .support import LATER, LATER_HEADER
+from .support import LATER, LATER_HEADER, check_steerable
 from .variables import Input, is_one_shot, stages_of
 
 # Present in a folder that is meant to start warm: ABINIT says the same of a lost start as of a cold one.
@@ -140,6 +140,7 @@ def template_target(template: Path, structure: Structure, folder: Path) -> Targe
 
 
 def _target(variables: Input, folder: Path, name: str, copies: Files) -> Target:
+    check_steerable(variables)
     setup = setup_of(variables)
     files = partial(_files, variables, setup, folder, name, copies)
     return Target(setup, frequencies_eV(variables), files, spins=spin_signs(variables, setup))

@@ -17,8 +17,8 @@ LATER = Refusal(
     "Use ABINIT 10.0, in a new folder",
 )
 ENTROPY = Refusal(
-    "dmft_entropy is not supported: it takes U up from 0 within one run, and its energies include an entropy",
-    "Run without dmft_entropy, in a new folder, for the internal energy at the full U",
+    "dmft_entropy takes U up from 0 within one job, so the job cannot be given a start, stopped or resumed",
+    "Run ABINIT yourself and label the finished folder with its log, or leave dmft_entropy out",
 )
 # The first line of the later self-energy file (m_self.F90).
 LATER_HEADER = "# DFT+DMFT self-energy for each frequency"
@@ -26,7 +26,6 @@ LATER_HEADER = "# DFT+DMFT self-energy for each frequency"
 SIGNS = {
     "later version": (re.compile(rb"\.Version (?:10\.(?:[6-9]|\d\d)|1[1-9]|[2-9]\d)\.\S+ of ABINIT"), LATER),
     "later wording": (re.compile(rb"Nb of Corr\. elec\. from G\(iw\)"), LATER),
-    "entropy": (re.compile(rb"Calculation of entropy within +the DMFT"), ENTROPY),
 }
 
 
@@ -34,6 +33,10 @@ def check_input(variables: Input) -> None:
     """Raise InputError if the input asks for something that would be misread."""
     if any(name.startswith("getself") for name, _ in variables.variables):
         raise InputError(variables.where, f"it sets getself, so {LATER.cause}", LATER.remedy)
+
+
+def check_steerable(variables: Input) -> None:
+    """Raise InputError if the input's job can be read, but neither started nor stopped."""
     for dataset in variables.datasets:
         if variables.integer("usedmft", dataset, 0) and variables.integer("dmft_entropy", dataset, 0):
             raise InputError(variables.where, *ENTROPY)

@@ -160,11 +160,6 @@ def contents(folder):
         ("Version 10.0.3", "Version 11.0.1", "later ABINIT"),
         ("from G(w)", "from G(iw)", "later ABINIT"),
         ("Solve impurity model", "Impurity solver", "does not word their solves"),
-        (
-            "== DATASET  2",
-            "== DATASET  2\n | Calculation of entropy within  the DMFT Framework |",
-            "dmft_entropy",
-        ),
     ],
 )
 def test_a_run_that_would_be_misread_is_refused_and_left_alone(tmp_path, old, new, cause):

@@ -17,9 +17,7 @@ def main(
     error: cli.LabelError = defaults.ERROR_EV_PER_SITE,
     tolerance: cli.Tolerance = defaults.TOLERANCE,
     energy_tolerance: cli.EnergyTolerance = defaults.ENERGY_TOLERANCE_EV_PER_SITE,
-    plot: Annotated[
-        Path | None, typer.Option(metavar="IMAGE", help="Draw the residuals and energies.")
-    ] = None,
+    plot: cli.RunsPlot = None,
     output: cli.Output = "-",
     version: cli.Version = False,
 ) -> Exit:
@@ -40,12 +38,7 @@ def main(
     for path in cli.progress(paths, "run"):
         with tally.item():
             found.append(assess(path, Rule(tolerance, energy_tolerance, error)))
-    code = report(found, output, runs, tally)
-    if plot:
-        from sigmelt.dmft.plot import plot_runs
-
-        plot_runs([run.verdict for run in found], plot)
-    return code
+    return report(found, output, plot, runs, tally)
 
 
 def run() -> None:

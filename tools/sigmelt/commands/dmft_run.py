@@ -22,6 +22,7 @@ def main(
     tolerance: cli.Tolerance = defaults.TOLERANCE,
     energy_tolerance: cli.EnergyTolerance = defaults.ENERGY_TOLERANCE_EV_PER_SITE,
     assume_idle: cli.AssumeIdle = False,
+    plot: cli.RunsPlot = None,
     output: cli.Output = "-",
     version: cli.Version = False,
 ) -> Exit:
@@ -32,7 +33,7 @@ def main(
     from concurrent.futures import ThreadPoolExecutor, wait
 
     from libsigio.convergence import Rule
-    from libsigio.storage.files import check_outputs, check_text_name
+    from libsigio.storage.files import check_image_name, check_outputs, check_text_name
     from sigmelt.dmft.report import report
     from sigmelt.dmft.supervisor import Outcome, Plan, supervise
     from sigmelt.dmft.verdicts import assess
@@ -43,7 +44,8 @@ def main(
         raise InputError("--command", str(fault).lower(), "Quote it as for a shell") from None
     folders = list({path.resolve(): path for path in cli.paths_or_stdin(runs)}.values())
     check_text_name(output)
-    check_outputs([output], folders)
+    check_image_name(plot)
+    check_outputs([output, plot], folders)
     plan = Plan(
         Rule(tolerance, energy_tolerance, error), words, fixed, assume_idle, cli.USER_ENVIRONMENT, say=cli.say
     )
@@ -68,7 +70,7 @@ def main(
                 else:
                     found.append(assess(folder, plan.rule, outcome.failure))
                     found[-1].verdict.cpu_s = round(outcome.cpu_s, 2)
-    code = report(found, output, runs, tally) if found or not interrupted else Exit.RESUMABLE
+    code = report(found, output, plot, runs, tally) if found or not interrupted else Exit.RESUMABLE
     return Exit.RESUMABLE if interrupted else code
 
 

@@ -11,8 +11,10 @@ from libsigio.storage.files import open_output
 from .verdicts import Assessed, mark_branches, overall, summary
 
 
-def report(runs: Sequence[Assessed], output: str, named: list[Path] | None, tally: cli.Tally) -> Exit:
-    """Write one record per run, tell people on stderr, and return the exit code."""
+def report(
+    runs: Sequence[Assessed], output: str, plot: Path | None, named: list[Path] | None, tally: cli.Tally
+) -> Exit:
+    """Write one record per run and any plot, tell people on stderr, and return the exit code."""
     tally.stop_if_none_good()
     verdicts = [run.verdict for run in runs]
     branches = mark_branches(runs)
@@ -23,4 +25,8 @@ def report(runs: Sequence[Assessed], output: str, named: list[Path] | None, tall
         for verdict in verdicts:
             verdict.history = history
             stream.write(to_line(verdict))
+    if plot:
+        from .plot import plot_runs
+
+        plot_runs(verdicts, plot)
     return tally.exit_code(overall(verdicts))

@@ -16,8 +16,7 @@ RUNS := $(COLD) $(WARM) $(LEARNED)
 ifneq ($(and $(ABINIT),$(wildcard Fe.xml)),)
 all: labels.extxyz
 	@echo
-	@dmft-converged $(RUNS) --plot residuals.png -o verdicts.jsonl 2>&1
-	@echo "The plot is $(CURDIR)/residuals.png, and the energy is in labels.extxyz."
+	@echo "The plot is $(CURDIR)/residuals.png. The energy and its error are in labels.extxyz."
 else
 all: $(RUNS:=/run.abi)
 	@echo
@@ -50,7 +49,7 @@ $(COLD)/run.abi: $(wildcard Fe.xml)
 	sig-init --cold new.extxyz --template run.abi --into 'runs/{id}-cold'
 
 labels.extxyz: $(RUNS:=/run.abi)
-	dmft-run --jobs $(JOBS) $(RUNS) > /dev/null
+	dmft-run --jobs $(JOBS) $(RUNS) --plot residuals.png -o verdicts.jsonl 2>&1
 	dmft-labels $(WARM) -o $@
 
 clean:
