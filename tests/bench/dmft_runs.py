@@ -38,9 +38,21 @@ CRYSTALS = {
         ["Ni", "Ni", "O", "O"],
         [[0, 0, 0], [0, 0, 0.5], [0.5, 0.5, 0.25], [0.5, 0.5, 0.75]],
     ),
+    "CoO": (FCC[1:], 4.1, ["Co", "O"], [[0, 0, 0], [0.5] * 3]),
     "SrVO3": (np.eye(3), 3.9, ["V", "Sr", "O", "O", "O"], [[0, 0, 0], [0.5] * 3, *np.eye(3) / 2]),
 }
-REFERENCE_SOLVES = {"FeO": 50, "Fe": 24, "Ce": 36, "SrVO3": 20}
+# A label's budget of solves, as in the example, and for the two dearest systems.
+BUDGET = 25
+SHORT_BUDGET = 16
+# The cell, mixing and statistics at which a warm and a cold start are timed.
+COST_CASES = {
+    "FeO": (1, 0.7, 4),
+    "Ce": (1, 0.7, 1),
+    "SrVO3": (1, 0.7, 4),
+    "CoO": (1, 0.7, 4),
+    "Fe": (1, 0.4, 3),
+    "NiO": (0, 0.4, 5),
+}
 
 
 @dataclass(frozen=True)
@@ -71,27 +83,41 @@ def structure(system, cell):
 
 def planned():
     """Return the runs, each after those that it starts from."""
-    runs = []
-    for system, solves in REFERENCE_SOLVES.items():
-        # Above a mixing of 0.5, iron's moment flips from solve to solve.
-        mixing = 0.3 if system == "Fe" else 0.7
-        runs += [Run(system, cell, "reference", False, mixing, solves) for cell in (1, 2)]
-        runs += [Run(system, 0, "design", True, mixing, 10 if system == "Fe" else 14)]
-    runs += [
-        Run("FeO", 0, "design", False, 0.3, 40),
-        Run("FeO", 0, "design", True, 1.0, 30),
-        Run("FeO", 0, "design", True, 0.3, 14),
-        Run("Fe", 0, "design", False, 1.0, 14),
-        Run("Fe", 1, "design", False, 0.7, 30),
-        Run("Fe", 2, "design", False, 0.7, 30),
-        Run("NiO", 1, "design", False, 0.7, 32),
-        Run("NiO", 2, "design", False, 0.7, 32),
-        # With the template's statistics, those two never settle.
-        Run("NiO", 1, "reference", False, 0.4, 18, sweeps=5),
-        Run("Ce", 0, "design", False, 1.0, 20),
-        Run("SrVO3", 0, "design", False, 0.3, 16),
-    ]
+    # Above a mixing of 0.5 iron's moment flips from solve to solve. With its template's statistics NiO
+    # never settles.
+    runs = [Run("Fe", 0, "design", False, 1.0, 14)]
+    runs += [Run(system, cell, "design", False, 0.7, n) for system, n in (("Fe", 30), ("NiO", 32)) for cell in (1, 2)]
+    for system, solves in (("FeO", 50), ("Ce", 36), ("SrVO3", 20)):
+        runs += [Run(system, cell, "reference", False, 0.7, solves) for cell in (1, 2)]
+        runs += [Run(system, 0, "design", True, 0.7, 14)]
+    runs += [Run("Fe", cell, "reference", False, 0.3, 24) for cell in (1, 2)]
+    runs += [Run("NiO", 1, "reference", False, 0.4, 18, sweeps=5)]
+    runs += [Run("CoO", cell, "reference", False, 0.7, 40) for cell in (1, 2)]
+    runs += [Run("CoO", 0, "reference", True, 0.7, 25)]
+    for system, (cell, mixing, sweeps) in COST_CASES.items():
+        budget = SHORT_BUDGET if system in ("Fe", "NiO") else BUDGET
+        runs += [Run(system, cell, "label", warm, mixing, budget, sweeps) for warm in (True, False)]
+    for warm, cell, mixing in (
+        (True, 1, 1.0),
+        (True, 2, 0.3),
+        (False, 2, 1.0),
+        (True, 2, 0.7),
+        (False, 1, 0.3),
+        (True, 1, 0.5),
+        (True, 2, 1.0),
+        (False, 2, 0.5),
+        (True, 1, 0.3),
+    ):
+        runs += [Run(system, cell, "label", warm, mixing, BUDGET) for system in ("CoO", "FeO", "SrVO3", "Ce")]
+    runs += [Run("Fe", 2, "label", True, mixing, SHORT_BUDGET) for mixing in (0.3, 0.45)]
     return runs
+
+
+def donors_of(run):
+    """Return the long, sound runs of the system's other cells that come before it."""
+    runs = planned()
+    earlier = [other for other in runs[: runs.index(run)] if other.system == run.system and other.cell != run.cell]
+    return [other for other in earlier if other.role == "reference" or (other.role == "design" and other.warm)]
 
 
 def copy_paw_files(template, folder):
@@ -104,7 +130,7 @@ def copy_paw_files(template, folder):
 
 
 def execute(run, root):
-    """Prepare and run one job. A warm one starts from the reference runs of the other cells."""
+    """Prepare and run one job. A warm one starts from `donors_of` it."""
     folder = root / run.name
     # One that was cut off starts again, so that its CPU time is whole.
     shutil.rmtree(folder, ignore_errors=True)
@@ -120,11 +146,7 @@ def execute(run, root):
     (folder / "cell.extxyz").write_text(format_frame(structure(run.system, run.cell), {"id": "run"}))
     start = "sig-init --cold cell.extxyz"
     if run.warm:
-        donors = [
-            f"../{other.name}/run"
-            for other in planned()
-            if (other.system, other.role) == (run.system, "reference") and other.cell != run.cell
-        ]
+        donors = [f"../{other.name}/run" for other in donors_of(run)]
         shell(f"sig-encode --include-unconverged {' '.join(donors)} -o donors.h5", folder)
         start = "sig-retrieve cell.extxyz --archive donors.h5 | sig-init"
     shell(f"{start} --template run.abi --into '{{id}}' 2> start.txt", folder)

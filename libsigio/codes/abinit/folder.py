@@ -1,5 +1,6 @@
 """Finding and reading the files of an ABINIT run."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -11,8 +12,10 @@ import numpy as np
 from ...dmft.runs import GridSigma, History, Labels
 from ...errors import InputError
 from ...formats.sigma import Setup, component_count, full_matrix_components
+from ...formats.tables import to_float
 from ...state import BETA_TOLERANCE
 from ...storage.files import find_compressed, read_bytes, read_head
+from ...units import HARTREE_EV
 from ..text import read_input
 from .dft import paw_settings
 from .geometry import is_template
@@ -21,6 +24,9 @@ from .selfenergy import HEADER, SelfFile, read_self_file
 from .settings import setup_of, shell_block, sigma_names, template_setup
 from .support import LATER, check_steerable
 from .variables import Input, mixing_of, stages_of
+
+# What dmft_entropy gets by integrating over U (m_entropyDMFT.F90).
+_INTEGRATED_ENTROPY = re.compile(rb"-kT\*entropy is set to +(-?\d\.\d+E[-+]\d\d) ")
 
 
 def _kind(path: Path) -> str | None:
@@ -197,7 +203,11 @@ def read_labels(path: Path) -> Labels:
     energy_eV = run.history.solves[-1].energy_eV if run.history.solves else None
     if energy_eV is None:
         raise InputError(path, "there are no results: no impurity solve has finished", "Run it with dmft-run")
-    return Labels(run.setup.structure, energy_eV, "internal", forces_note="ABINIT gives no forces under DMFT")
+    others_eV = {}
+    if found := _INTEGRATED_ENTROPY.search(run.output, run.output.rfind(b"== DATASET")):
+        others_eV["integrated_minus_ts_eV"] = to_float(found[1].decode()) * HARTREE_EV
+    note = "ABINIT gives no forces under DMFT"
+    return Labels(run.setup.structure, energy_eV, "internal", forces_note=note, other_energies_eV=others_eV)
 
 
 def read_sigma(path: Path) -> GridSigma:
