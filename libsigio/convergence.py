@@ -19,7 +19,8 @@ MU_DRIFT_SHARE = 0.5
 # through the tolerance, as FeO's does by 3% a solve at a mixing of 0.3, moves more.
 PLATEAU_WIDTH = 0.2
 PLATEAU_SOLVES = 10
-# Hubbard I's residual is not expected to fall.
+# Hubbard I's residual is not expected to fall. In cerium it scatters by 0.015 at a steady energy.
+HUBBARD_ONE_PLATEAU_WIDTH = 0.5
 HUBBARD_ONE_PLATEAU_SOLVES = 3
 # A solve under way is expected to shrink the error as the last one did, but by no more than this factor.
 BEST_GAIN = 0.7
@@ -162,8 +163,9 @@ def _judge_occupancies(history: History, rule: Rule) -> tuple[bool, str]:
     ):
         return True, f"below {rule.tolerance:g} from solve {first}"
     length = HUBBARD_ONE_PLATEAU_SOLVES if history.hubbard_one else PLATEAU_SOLVES
+    width = HUBBARD_ONE_PLATEAU_WIDTH if history.hubbard_one else PLATEAU_WIDTH
     last = residuals[-length:]
-    if len(last) == length and max(last) - min(last) <= PLATEAU_WIDTH * rule.tolerance:
+    if len(last) == length and max(last) - min(last) <= width * rule.tolerance:
         return True, f"the residual is steady at {residuals[-1]:.3f}"
     if first is None:
         return False, f"the last residual, {residuals[-1]:.3f}, is not below {rule.tolerance:g}"

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -63,6 +64,18 @@ class Labelled:
     def key(self, name: str) -> str | None:
         """Return the value of one of the other keys, in any letter case."""
         return next((value for key, value in self.info.items() if key.lower() == name.lower()), None)
+
+    @property
+    def energy_error_eV(self) -> float | None:
+        """The standard error of the cell's energy, if the frame states one, as those of `dmft-labels` do."""
+        if (text := self.key("energy_error_eV")) is None:
+            return None
+        with suppress(ValueError):
+            if 0 <= float(text) < MAX_LABEL:
+                return float(text)
+        raise InputError(
+            self.where, f"its energy_error_eV is {text!r}", "Give a number from 0, or remove the key"
+        )
 
     @property
     def has_energy_or_forces(self) -> bool:

@@ -58,6 +58,9 @@ _UNRELATED = 0.2
 # is 0.15 eV off at an amplitude of 0.32 eV.
 _LINEAR_RANGE_EV = 0.7
 _ALTERNATING_STEPS = 4
+# Steps count as almost equal within this factor, in up to so many solves. Noise makes them so once in ten.
+_EQUAL_STEPS = 0.6
+_SHORT_SERIES = 5
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,7 @@ def _estimate(solves: tuple[Solve, ...], n_sites: int, mixing: float) -> Estimat
     mean_eV, error_eV = _posterior(times, series_eV - series_eV[-1], variances, mixing, noise_prior_eV)
     swing_eV = _alternation_eV(series_eV[:, 0])
     error_eV = float(np.hypot(error_eV, swing_eV**2 / _LINEAR_RANGE_EV))
+    error_eV = max(error_eV, _unresolved_drift_eV(series_eV[:, 0], mixing))
     value_eV = size * float(series_eV[-1, 0] + mean_eV)
     return Estimate(value_eV, size * error_eV, error_eV, is_energy, failed, swing_eV)
 
@@ -113,7 +117,9 @@ def _series_eV(solves: Sequence[Solve], n_sites: int) -> Floats:
         [_EV_PER_ELECTRON * fmean(s.n_imp) if s.n_imp else None for s in solves],
         [_EV_PER_ELECTRON * fmean(s.n_lat) if s.n_lat else None for s in solves],
     ]
-    return np.array([column for column in columns if None not in column], float).T
+    first, *others = (column for column in columns if None not in column)
+    # A number that never changes, as a fixed μ, says nothing about the loop.
+    return np.array([first, *(column for column in others if len(set(column)) > 1)], float).T
 
 
 def _alternation_eV(values_eV: Floats) -> float:
@@ -121,6 +127,21 @@ def _alternation_eV(values_eV: Floats) -> float:
     steps_eV = np.diff(values_eV[-_ALTERNATING_STEPS - 1 :])
     alternates = len(values_eV) > _ALTERNATING_STEPS and (steps_eV[1:] * steps_eV[:-1] < 0).all()
     return float(abs(steps_eV).mean() / 2) if alternates else 0.0
+
+
+def _unresolved_drift_eV(values_eV: Floats, mixing: float) -> float:
+    """Return half of the way that a short series still has to go, if its steps are almost equal.
+
+    So few solves cannot tell such a drift from noise, and the priors would take it for noise.
+    """
+    steps_eV = np.diff(values_eV)
+    if not (2 < len(values_eV) <= _SHORT_SERIES and steps_eV.all()):
+        return 0.0
+    ratios = steps_eV[1:] / steps_eV[:-1]
+    if not ((ratios > _EQUAL_STEPS) & (ratios < 1 / _EQUAL_STEPS)).all():
+        return 0.0
+    rate = min(ratios.mean(), 1 - mixing * _GAPS.min())
+    return float(abs(steps_eV[-1]) * rate / (1 - rate) / 2)
 
 
 def _log_prior(scales: Floats, median: Floats | float, spread: float) -> Floats:

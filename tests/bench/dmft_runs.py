@@ -86,7 +86,11 @@ def planned():
     # Above a mixing of 0.5 iron's moment flips from solve to solve. With its template's statistics NiO
     # never settles.
     runs = [Run("Fe", 0, "design", False, 1.0, 14)]
-    runs += [Run(system, cell, "design", False, 0.7, n) for system, n in (("Fe", 30), ("NiO", 32)) for cell in (1, 2)]
+    runs += [
+        Run(system, cell, "design", False, 0.7, n)
+        for system, n in (("Fe", 30), ("NiO", 32))
+        for cell in (1, 2)
+    ]
     for system, solves in (("FeO", 50), ("Ce", 36), ("SrVO3", 20)):
         runs += [Run(system, cell, "reference", False, 0.7, solves) for cell in (1, 2)]
         runs += [Run(system, 0, "design", True, 0.7, 14)]
@@ -116,8 +120,12 @@ def planned():
 def donors_of(run):
     """Return the long, sound runs of the system's other cells that come before it."""
     runs = planned()
-    earlier = [other for other in runs[: runs.index(run)] if other.system == run.system and other.cell != run.cell]
-    return [other for other in earlier if other.role == "reference" or (other.role == "design" and other.warm)]
+    earlier = [
+        other for other in runs[: runs.index(run)] if other.system == run.system and other.cell != run.cell
+    ]
+    return [
+        other for other in earlier if other.role == "reference" or (other.role == "design" and other.warm)
+    ]
 
 
 def copy_paw_files(template, folder):

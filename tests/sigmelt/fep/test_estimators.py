@@ -76,3 +76,19 @@ def test_replicas_of_one_phase_alone_leave_the_difference_unbiased(repeats):
         errors.append(fields["difference_error_meV_per_atom"] / 1000 / KT_EV)
     # Correcting only the phase with replicas gives −0.25 to −0.5.
     assert abs(np.mean(misses)) < 0.15 and np.std(misses) < 1.2 * np.mean(errors)
+
+
+def test_stated_errors_remove_the_bias_of_the_labels_noise():
+    rng = np.random.default_rng(5)
+
+    def noise_only(error_eV):
+        def frames(energies, **keys):
+            return [Labelled(np.array([1]), np.eye(3), np.zeros((1, 3)), e, info=keys) for e in energies]
+
+        targets = frames(rng.normal(0, error_eV, 2000), energy_error_eV=str(error_eV))
+        return Ensemble("", frames(np.zeros(2000)), targets, np.arange(2000))
+
+    fields = calibration_fields(*measure_both([noise_only(KT_EV), noise_only(0.1 * KT_EV)], KT_EV, rng))
+    # Left in, the noise gives 0.5 kT. The exponential average of 2000 such gaps is good to 0.03 kT.
+    assert abs(fields["difference_meV_per_atom"]) / 1000 < 0.12 * KT_EV
+    assert fields["solid"].label_noise_meV_per_atom == pytest.approx(1000 * KT_EV, rel=1e-4)

@@ -125,3 +125,18 @@ def test_elements_that_never_meet_only_repel_and_alloy_tables_take_one_element(t
     assert "no frame has Cu near Au" in capsys.readouterr().err
     assert (np.diff(table.r_times_pair_eV_A[0, 1]) <= 1e-9).all()
     assert table.density[0, 1].max() < 1e-9
+
+
+def test_an_energy_counts_less_if_it_states_a_large_error(tmp_path):
+    clean = emt_frames(24, elements=("Cu",), repeats=(1, 1, 1))
+    noises_eV = np.random.default_rng(0).normal(0, 0.3, len(clean)) * (np.arange(len(clean)) % 2)
+    misses_meV = []
+    for keys in ({}, {"energy_error_eV": "0.3"}):
+        frames = [
+            replace(
+                frame, energy_eV=frame.energy_eV + noise_eV, info={"screen": "F"} | (keys if noise_eV else {})
+            )
+            for frame, noise_eV in zip(clean, noises_eV, strict=True)
+        ]
+        misses_meV.append(rmse(clean, fitted(tmp_path, frames, f"fit{len(keys)}.eam.fs"))[0])
+    assert misses_meV[1] < 0.3 * misses_meV[0]

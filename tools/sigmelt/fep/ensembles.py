@@ -78,6 +78,12 @@ class Ensemble:
         return noise._replace(means_eV=self.at_mean_volume(noise.means_eV))
 
     @property
+    def stated_noise_eV2(self) -> float | None:
+        """The mean variance of a target energy, if the labels state their errors."""
+        errors_eV = [error for frame in self.targets if (error := frame.energy_error_eV) is not None]
+        return float(np.mean(np.square(errors_eV))) if errors_eV else None
+
+    @property
     def is_joined(self) -> bool:
         """Whether these are several runs, at fixed volumes that are close."""
         is_close = np.ptp(self.volumes_A3) <= JOINED_RANGE * self.volumes_A3.mean()

@@ -57,17 +57,26 @@ def calibration_fields(solid: Measured, liquid: Measured) -> dict[str, Any]:
 def measure_both(ensembles: Sequence[Ensemble], kt_eV: float, rng: np.random.Generator) -> list[Measured]:
     """Return the shift of each of two sets.
 
-    A set without replicas borrows the other's noise per atom, which adds 50% to the relative error of that.
-    Correcting one set alone would bias their difference.
+    A set that has neither replicas nor stated errors borrows the other's noise per atom, which adds 50% to
+    the relative error of that. Correcting one set alone would bias their difference.
     """
-    known = [(e.noise.variance_eV2 / e.n_atoms, e.noise.freedoms) for e in ensembles if e.noise.freedoms]
-    borrowed_eV2, freedoms = known[0] if known else (0.0, 1)
-    return [
-        _measure(e, e.noise.variance_eV2, (2 / e.noise.freedoms) ** 0.5, kt_eV, rng)
-        if e.noise.freedoms
-        else _measure(e, borrowed_eV2 * e.n_atoms, (2 / freedoms + 0.25) ** 0.5, kt_eV, rng)
-        for e in ensembles
-    ]
+    own = [_label_noise(ensemble) for ensemble in ensembles]
+    borrowed_eV2, relative_error = next(filter(None, own), (0.0, 0.0))
+    measured = []
+    for ensemble, noise in zip(ensembles, own, strict=True):
+        variance_eV2, error = noise or (borrowed_eV2, float(np.hypot(relative_error, 0.5)))
+        measured.append(_measure(ensemble, variance_eV2 * ensemble.n_atoms, error, kt_eV, rng))
+    return measured
+
+
+def _label_noise(ensemble: Ensemble) -> tuple[float, float] | None:
+    """Return one label's variance over its number of atoms, and the relative error of that."""
+    noise = ensemble.noise
+    if noise.freedoms:
+        return noise.variance_eV2 / ensemble.n_atoms, (2 / noise.freedoms) ** 0.5
+    stated_eV2 = ensemble.stated_noise_eV2
+    # A stated error is good to about a quarter, and so its square to a half.
+    return None if stated_eV2 is None else (stated_eV2 / ensemble.n_atoms, 0.5)
 
 
 def _measure(
@@ -106,7 +115,7 @@ def _measure(
         effective_sample_fraction=round(effective / len(gaps_eV), 4),
         replicas=len(ensemble.targets) - len(gaps_eV),
     )
-    if noise.freedoms:
+    if _label_noise(ensemble):
         record.label_noise_meV_per_atom = rounded_meV(label_eV2**0.5 / n_atoms)
         record.label_noise_share = round(noise_eV2 / (spread_eV**2 or 1), 6)
     noise_error_eV = relative_error * bias_eV / n_atoms

@@ -3,6 +3,13 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from libsigio.labelled import Labelled
+
+# About what a good fit misses an exact energy by. A label with this standard error counts half.
+FIT_ERROR_EV_PER_ATOM = 0.005
 
 # Appendix D of the paper that the README credits, which does not state the parity. The names are nequip's.
 PAPER_SHAPE = {
@@ -54,3 +61,12 @@ class Training:
     weights: Weights = Weights()
     seed: int = 0
     device: str = "cpu"
+
+
+def label_weight(frame: Labelled) -> float:
+    """Return the factor on a frame's squared energy error: 1 for an exact label, and less for a noisy one.
+
+    It is the inverse of the variance of fit and label together, relative to that of the fit alone.
+    """
+    error_eV_per_atom = (frame.energy_error_eV or 0) / len(frame.numbers)
+    return 1 / (1 + (error_eV_per_atom / FIT_ERROR_EV_PER_ATOM) ** 2)

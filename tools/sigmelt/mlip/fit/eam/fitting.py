@@ -12,7 +12,7 @@ from libsigio.units import Floats
 from sigmelt.numerics.ridge import cholesky_factor
 
 from ..dataset import element_energies_eV
-from ..settings import Weights
+from ..settings import Weights, label_weight
 from .derivatives import FIRST_FORCE_ROW, Sample, densities, linearise
 from .form import N_DENSITY, N_EMBEDDING, N_PAIR, Form
 
@@ -118,7 +118,7 @@ def _misfit(form: Form, coefficients: Floats, samples: Sequence[Sample], weights
         scales = np.zeros(len(rows))
         if frame.energy_eV is not None:
             rows[0] -= frame.energy_eV
-            scales[0] = np.sqrt(weights.energy * _ENERGY_PER_A2 / n_atoms)
+            scales[0] = np.sqrt(label_weight(frame) * weights.energy * _ENERGY_PER_A2 / n_atoms)
         if frame.stress_eV_per_A3 is not None:
             rows[1:FIRST_FORCE_ROW] -= frame.stress_eV_per_A3[np.triu_indices(3)] * frame.volume_A3
             scales[1:FIRST_FORCE_ROW] = np.sqrt(weights.stress * _VIRIAL_PER_A2 / n_atoms)

@@ -29,6 +29,7 @@ def digest_of(frames: Sequence[Labelled]) -> str:
     for f in frames:
         for value in (f.numbers, f.cell_A, f.positions_A, f.energy_eV, f.forces_eV_per_A, f.stress_eV_per_A3):
             digest.update(b"none" if value is None else np.asarray(value).tobytes())
+        digest.update((f.key("energy_error_eV") or "").encode())
     return digest.hexdigest()
 
 

@@ -146,7 +146,7 @@ class Trainer:
         if self.network.shifts_eV is None or not len(residuals.energies_eV):
             return 0.0
         earlier = self.progress.offset_eV
-        mean = residuals.energies_eV.mean()
+        mean = residuals.mean_energy_eV
         self.progress.offset_eV += (mean.item() - earlier) / 4
         offset_eV = mean if len(residuals.energies_eV) > 1 else earlier
         newest = max(0.02, 1 / (self.progress.step + 1))
@@ -174,9 +174,9 @@ class Trainer:
         with self._using(self.average):
             parts = [Residuals.of(*output) for output in self.network.outputs(self.validation)]
         residuals = Residuals(*map(torch.cat, zip(*parts, strict=True)))
-        energies_eV, forces, _ = residuals
+        energies_eV, forces, *_ = residuals
         free = self.network.shifts_eV is not None and len(energies_eV) > 1
-        offset_eV = energies_eV.mean().item() if free else self.progress.offset_eV
+        offset_eV = residuals.mean_energy_eV.item() if free else self.progress.offset_eV
         total = residuals.loss(offset_eV, self.plan.weights, self.atoms_per_frame).item()
         loss = total / len(self.validation)
         errors = 1000 * (energies_eV - offset_eV), forces

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from libsigio.labelled import Labelled
 
-from ..settings import Weights
+from ..settings import Weights, label_weight
 
 # What 1 eV/atom of energy, and of stress times volume, counts for in eV/Å of force. The first is for a frame
 # of one atom: a larger frame's energy per atom scatters less, and counts more, by the root of its size.
@@ -30,6 +30,7 @@ class Residuals(NamedTuple):
     energies_eV: Tensor  # (n_energies, 1), per atom
     forces_eV_per_A: Tensor  # (n_forces, 3)
     virials_eV: Tensor  # (n_stresses, 9), per atom
+    label_weights: Tensor  # (n_energies, 1), on the squares of `energies_eV`
 
     @classmethod
     def of(cls, frames: Sequence[Labelled], output: dict[str, Tensor]) -> Residuals:
@@ -38,12 +39,13 @@ class Residuals(NamedTuple):
         energies = output[Keys.TOTAL_ENERGY_KEY]
         forces = output[Keys.FORCE_KEY]
         stresses = output[Keys.STRESS_KEY]
-        found = [[energies.new_empty(0, width)] for width in (1, 3, 9)]
+        found = [[energies.new_empty(0, width)] for width in (1, 3, 9, 1)]
         for frame, size, energy, force, stress in zip(
             frames, sizes, energies, torch.split(forces, sizes), stresses, strict=True
         ):
             if frame.energy_eV is not None:
                 found[0].append((energy[None] - frame.energy_eV) / size)
+                found[3].append(energies.new_full((1, 1), label_weight(frame)))
             if frame.forces_eV_per_A is not None:
                 difference = force - force.new_tensor(frame.forces_eV_per_A)
                 if not frame.has_forces.all():
@@ -55,6 +57,11 @@ class Residuals(NamedTuple):
                 found[2].append(difference.view(1, 9) * (frame.volume_A3 / size))
         return cls(*map(torch.cat, found))
 
+    @property
+    def mean_energy_eV(self) -> Tensor:
+        """The error per atom that the energies share, in which noisy labels count less."""
+        return (self.label_weights * self.energies_eV).sum() / self.label_weights.sum()
+
     def loss(
         self, offset_eV: Tensor | float, weights: Weights, atoms_per_frame: float, scatter_eV: float = 0.0
     ) -> Tensor:
@@ -63,8 +70,9 @@ class Residuals(NamedTuple):
         Errors in energy within `scatter_eV` count by their squares, so that good frames add little noise.
         """
         energy_weight = weights.energy * _ENERGY_PER_A * sqrt(atoms_per_frame)
+        weighted_eV = self.label_weights.sqrt() * (self.energies_eV - offset_eV)
         return (
-            energy_weight * _lengths(self.energies_eV - offset_eV, max(scatter_eV, _ROUNDING))
+            energy_weight * _lengths(weighted_eV, max(scatter_eV, _ROUNDING))
             + _lengths(self.forces_eV_per_A) / atoms_per_frame
             + weights.stress * _STRESS_PER_A * _lengths(self.virials_eV)
         )
