@@ -1,4 +1,4 @@
-"""Reconstruction, the live rule and retrieval, scored on published data in ../shared."""
+"""Reconstruction and retrieval, scored on published data in ../shared."""
 
 import sys
 
@@ -6,10 +6,8 @@ import numpy as np
 
 from bench.common import SHARED, table, workdir
 from libsigio.archive import Archive, write_archive
-from libsigio.convergence import Rule, live_rule_met, residual
 from libsigio.frames import Frame
 from libsigio.legendre import matsubara_eV, reconstruct
-from replay import early_stops, logged_runs
 from sigmelt.sig.collection import entry_of
 from sigmelt.sig.encoding.layout import Supplied
 from sigmelt.sig.options import Method
@@ -37,16 +35,6 @@ def reconstruction():
         numbers = [f"{worst.reconstruction_error:.3%}", f"{worst.noise_level:.3%}"]
         rows.append([source, f"{worst.beta_per_eV:.3g}", len(worst.legendre_eV[0]), *numbers])
     table(["source", "β, 1/eV", "coefficients", "worst error", "noise"], rows)
-
-
-def stopping():
-    def in_a_row(count):
-        return lambda solves: len(solves) >= count and all(residual(s) < 0.05 for s in solves[-count:])
-
-    runs, rules = logged_runs(SHARED), {f"{count} in a row": in_a_row(count) for count in (1, 2, 3)}
-    rules["dmft-run"] = lambda solves: live_rule_met(solves, len(solves[0].n_imp), Rule())
-    rows = [[name, *early_stops(runs, rule)] for name, rule in rules.items()]
-    table(["rule", f"early stops in {len(runs)} runs", "runs stopped", "solves spent"], rows)
 
 
 def retrieved(donors, targets, query):
@@ -99,5 +87,4 @@ if __name__ == "__main__":
     if not SHARED.is_dir():
         sys.exit("../shared/data is absent")
     reconstruction()
-    stopping()
     retrieval()
