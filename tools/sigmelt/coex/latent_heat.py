@@ -6,7 +6,7 @@ import numpy as np
 
 from libsigio.units import GPA_EV_PER_A3, Floats
 from sigmelt.md.barostat import Barostat
-from sigmelt.md.cells import Cell, supercell
+from sigmelt.md.cells import supercell
 from sigmelt.md.dynamics import Conditions, State
 from sigmelt.md.phases import LIQUID_BELOW, SOLID_ABOVE, equilibrate, has_transformed, liquid_cube
 from sigmelt.md.simulation import Block, Simulation, columns
@@ -38,20 +38,15 @@ def melting_at(
     simulation.announce("measuring the volumes and the latent heat")
     cell = supercell(pilot.crystal, int(np.clip(n_atoms / 4, 250, 2000)))
     runs = []
-    starts: list[tuple[str, Barostat, Cell | State]] = [
-        ("lengths", Barostat.ANISOTROPIC, cell),
-        ("volume", Barostat.ISOTROPIC, liquid_cube(simulation, "pure melt", len(cell), tm_K)),
-    ]
+    melt = liquid_cube(simulation, "pure melt", len(cell), tm_K)
+    starts = ("lengths", Barostat.ANISOTROPIC, State.at_rest(cell)), ("volume", Barostat.ISOTROPIC, melt)
     for name, barostat, start in starts:
         stage = simulation.stage(f"pure {name} at {tm_K:.6f} K", start)
         equilibrate(stage, conditions := Conditions(tm_K, barostat, pressure_GPa))
         runs.append([stage.advance(conditions) for _ in range(_NPT_BLOCKS)])
     solid, liquid = map(columns, runs)
-    if (
-        solid.solid_fraction.mean() < SOLID_ABOVE
-        or has_transformed(runs[0])
-        or liquid.solid_fraction.mean() > LIQUID_BELOW
-    ):
+    is_solid = solid.solid_fraction.mean() >= SOLID_ABOVE and not has_transformed(runs[0])
+    if not is_solid or liquid.solid_fraction.mean() > LIQUID_BELOW:
         return None
     enthalpies_eV = [
         _at(run.potential_eV + pressure_GPa * GPA_EV_PER_A3 * run.volume_A3, run, tm_K)

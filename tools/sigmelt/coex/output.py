@@ -14,14 +14,14 @@ from sigmelt.md.simulation import Log, Simulation, columns
 
 from .estimate import Estimate
 
+# The stages of equilibration and production, by their names in a checkpoint.
+_TWO_PHASE_STAGE = re.compile(r"(\w+) (steering|release) \d+")
 _COLOURS = {"hot": "tab:red", "cold": "tab:blue", "single": "tab:red"}
 
 
 def _last_stages(simulation: Simulation) -> dict[str, Log]:
     """Return, by side, the last stage that held both phases. A failed run has them too."""
-    stages = [
-        (re.fullmatch(r"(\w+) (steering|release) \d+", name), log) for name, log in simulation.logs.items()
-    ]
+    stages = [(_TWO_PHASE_STAGE.fullmatch(name), log) for name, log in simulation.logs.items()]
     return {match[1]: log for match, log in stages if match and log.blocks}
 
 
@@ -33,7 +33,7 @@ def write_trajectories(folder: Path, simulation: Simulation) -> None:
                 order = bond_order(cell)
                 block = log.blocks[done - 1]
                 keys = {
-                    "time_ps": round(done * simulation.block_fs / 1000, 3),
+                    "time_ps": round(done * simulation.block_ps, 3),
                     "temperature_K": round(block.temperature_K),
                 }
                 extra = {
@@ -41,9 +41,8 @@ def write_trajectories(folder: Path, simulation: Simulation) -> None:
                     "coherence:R:1": [[f"{value:.2f}"] for value in order.coherence.tolist()],
                 }
                 symbols = [simulation.material.element] * len(cell)
-                stream.write(
-                    format_atoms(symbols, cell.vectors_A, cell.wrapped_A, keys, None, extra).encode()
-                )
+                text = format_atoms(symbols, cell.vectors_A, cell.wrapped_A, keys, None, extra)
+                stream.write(text.encode())
 
 
 def plot_run(path: Path, simulation: Simulation, found: Estimate | None, title: str) -> None:
@@ -60,23 +59,19 @@ def plot_run(path: Path, simulation: Simulation, found: Estimate | None, title: 
         colours = np.where(solid, "tab:purple", "tab:orange")
         across_A = cell.fractions[:, 0] * cell.extents_A[0]
         atoms.scatter(heights_A, across_A, 3e4 / len(cell), colours, linewidths=0, rasterized=True)
-        atoms.set(
-            title=f"{title}\nsolid in purple, liquid in orange",
-            xlabel="z (Å)",
-            ylabel="x (Å)",
-            xlim=(0, length_A),
-        )
+        atoms.set_title(f"{title}\nsolid in purple, liquid in orange")
+        atoms.set(xlabel="z (Å)", ylabel="x (Å)", xlim=(0, length_A))
         counts, edges_A = np.histogram(heights_A, round(8 * length_A / cell.spacing_A), (0, length_A))
         profile.stairs(counts * len(counts) / cell.extents_A.prod(), edges_A, color="black", baseline=None)
         profile.set(xlabel="z (Å)", ylabel="density (atoms/Å³)", xlim=(0, length_A))
         for side, log in stages.items():
             run = columns(log.blocks)
-            times_ps = np.arange(1, len(log.blocks) + 1) * simulation.block_fs / 1000
+            times_ps = np.arange(1, len(log.blocks) + 1) * simulation.block_ps
             temperature.plot(times_ps, run.temperature_K, color=_COLOURS[side], lw=0.6, label=f"{side} start")
             fraction.plot(times_ps, run.solid_fraction, color=_COLOURS[side], lw=0.6)
         if found:
             temperature.axhline(found.tm_K, color="black", ls=":", label=f"mean, {found.tm_K:.0f} K")
-            discarded_ps = found.discarded * simulation.block_fs / 1000
+            discarded_ps = found.discarded * simulation.block_ps
             temperature.axvspan(0, discarded_ps, color="0.9", label=f"discarded, {discarded_ps:.3g} ps")
         temperature.set(xlabel="time (ps)", ylabel="temperature (K)")
         figure.legend(loc="outside lower center", ncols=4, frameon=False)

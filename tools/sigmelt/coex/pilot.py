@@ -40,9 +40,7 @@ def pilot_run(simulation: Simulation, pressure_GPa: float) -> Pilot:
     """Return a guess of the melting point, the phases' volumes there, and a time step. Or raise NoResult."""
     simulation.announce("guessing the melting point by superheating a small crystal")
     cell = supercell(simulation.material.crystal, SMALL_CRYSTAL_ATOMS)
-    guess_K, solid_A3 = _stable_solid(
-        simulation, cell, pressure_GPa, melting_guess_K(simulation, pressure_GPa)
-    )
+    guess_K, solid_A3 = _stable_solid(simulation, cell, pressure_GPa)
     stage = simulation.stage("small liquid", liquid_cube(simulation, "small melt", len(cell), guess_K))
     equilibrate(stage, conditions := Conditions(_LIQUID_WARMTH * guess_K, Barostat.ISOTROPIC, pressure_GPa))
     liquid = stage.run(conditions, 6)
@@ -52,10 +50,9 @@ def pilot_run(simulation: Simulation, pressure_GPa: float) -> Pilot:
     return Pilot(guess_K, crystal, liquid.volume_A3.mean() / solid_A3, step_fs)
 
 
-def _stable_solid(
-    simulation: Simulation, cell: Cell, pressure_GPa: float, guess_K: float
-) -> tuple[float, float]:
-    """Return a temperature near the guess at which the crystal lasts, and its volume per atom."""
+def _stable_solid(simulation: Simulation, cell: Cell, pressure_GPa: float) -> tuple[float, float]:
+    """Return a temperature near the melting point at which the crystal lasts, and its volume per atom."""
+    guess_K = melting_guess_K(simulation, pressure_GPa)
     changed = False
     for factor in (1, 1.1, 0.9):
         stage = simulation.stage(f"small solid {factor}", cell)
@@ -75,10 +72,9 @@ def _step_fs(simulation: Simulation, liquid: State, pressure_GPa: float, longest
     for number in range(5):
         step_fs = longest_fs * _SHORTENING**number
         stage = simulation.stage(f"drift {number}", liquid)
+        conditions = Conditions(None, Barostat.ISOTROPIC, pressure_GPa, step_fs=step_fs)
         try:
-            run = stage.run(
-                Conditions(None, Barostat.ISOTROPIC, pressure_GPa, step_fs=step_fs), _TRIAL_BLOCKS
-            )
+            run = stage.run(conditions, _TRIAL_BLOCKS)
         except NoResult:  # it blew up
             continue
         slope_eV = np.polyfit(range(_TRIAL_BLOCKS), run.conserved_eV, 1)[0]

@@ -27,7 +27,7 @@ def melting_point(simulation: Simulation, plan: Plan) -> tuple[dict[str, Any], P
     production = coexist(simulation, plan, pilot)
     found = production.estimate
     kept = production.kept
-    block_ps = simulation.block_fs / 1000
+    block_ps = simulation.block_ps
     pressures_GPa = kept.pressures_GPa.mean(axis=0)
     n_atoms = len(production.stages[0].start)
     # The liquid has the pressure that is normal to the interfaces, and that one sets the melting point.

@@ -123,14 +123,11 @@ class _Attempt:
         self._equilibrate(stages, list(sides.values()))
         starts, conditions = self._common_enthalpy(stages)
         stages = [self._stage(f"{side} release", start) for side, start in zip(sides, starts, strict=True)]
-        self.simulation.announce(
-            f"running {len(solid.cell)} atoms with no thermostat, in steps of {self.pilot.step_fs:.2g} fs"
-        )
-        return (
-            self._as_the_paper(stages[0], conditions)
-            if self.plan.paper
-            else self._until_converged(stages, conditions)
-        )
+        step = f"in steps of {self.pilot.step_fs:.2g} fs"
+        self.simulation.announce(f"running {len(solid.cell)} atoms with no thermostat, {step}")
+        if self.plan.paper:
+            return self._as_the_paper(stages[0], conditions)
+        return self._until_converged(stages, conditions)
 
     def _stage(self, stage: str, start: State | Cell) -> Stage:
         return self.simulation.stage(f"{stage} {self.number}", start)
@@ -147,9 +144,8 @@ class _Attempt:
         # The static crystal decides the repeats, so that they are the same for every seed.
         cell = supercell(self.simulation.material.crystal, self.plan.n_atoms, _ELONGATION)
         stage = self._stage("solid", cell.stretched(self.pilot.crystal.spacing_A / cell.spacing_A))
-        solid = stage.run(
-            self._at(self.guess_K), self._blocks(_PAPER_THERMALISATION_PS) if self.plan.paper else 8
-        )
+        n_blocks = self._blocks(_PAPER_THERMALISATION_PS) if self.plan.paper else 8
+        solid = stage.run(self._at(self.guess_K), n_blocks)
         if solid.solid_fraction[-1] < SOLID_ABOVE:
             raise _PhaseLost("the solid vanished", _AFTER_MELTING * self.guess_K)
         if has_transformed(stage.blocks):
@@ -165,13 +161,8 @@ class _Attempt:
             heights_A += np.maximum(heights_A - interface_A, 0) * (self.pilot.expansion - 1)
         frozen = np.flatnonzero(positions_A[:, 2] < interface_A)
         start = Cell(vectors_A, positions_A)
-        name = f"{side} melt {self.number}"
-        hot, _ = melt(
-            self.simulation,
-            name,
-            replace(solid, cell=start),
-            Conditions(_SUPERHEATED * self.guess_K, frozen=frozen),
-        )
+        first = Conditions(_SUPERHEATED * self.guess_K, frozen=frozen)
+        hot, _ = melt(self.simulation, f"{side} melt {self.number}", replace(solid, cell=start), first)
         stage = self._stage(f"{side} cooling", hot)
         stage.run(Conditions(self.guess_K, frozen=frozen), 3)
         return replace(stage.state, strain_rates=np.zeros(3))
@@ -189,10 +180,8 @@ class _Attempt:
                 stage.advance(self._at(centre_K * np.exp(_FEEDBACK_GAIN * excess)))
                 self._check(stage)
             if done == due:
-                solid = np.mean(
-                    [columns(stage.blocks[-2 * window :]).solid_fraction for stage in stages], axis=0
-                )
-                before, now = solid.reshape(2, -1).mean(axis=1) - np.mean(fractions)
+                recent = [columns(stage.blocks[-2 * window :]).solid_fraction for stage in stages]
+                before, now = np.mean(recent, axis=0).reshape(2, -1).mean(axis=1) - np.mean(fractions)
                 due += window
                 if abs(now - before) > 0.003 + 0.5 / len(cell) ** 0.5:
                     continue
@@ -221,10 +210,8 @@ class _Attempt:
             return [stage.state for stage in stages], conditions
         extents_A = recent.extents_A.mean(axis=0)
         starts = [stage.state.with_extents(extents_A) for stage in stages]
-        work_eV = self.plan.pressure_GPa * GPA_EV_PER_A3 * recent.volume_A3.mean()
-        return starts, replace(
-            conditions, barostat=Barostat.NONE, conserved_eV_per_atom=enthalpy_eV - work_eV
-        )
+        energy_eV = enthalpy_eV - self.plan.pressure_GPa * GPA_EV_PER_A3 * recent.volume_A3.mean()
+        return starts, replace(conditions, barostat=Barostat.NONE, conserved_eV_per_atom=energy_eV)
 
     def _rounds(self, stages: list[Stage], conditions: Conditions) -> Iterator[Floats]:
         """Yield the temperatures so far, shape (n_sides, n_blocks), after every few blocks."""
@@ -252,19 +239,17 @@ class _Attempt:
             wanted_K = self.plan.error_K or _DEFAULT_ERROR * found.tm_K
             if done >= 100 and abs(production.kept.solid_fraction.mean() - 0.5) > 0.5 - _LEAST_MEAN_FRACTION:
                 raise self._lost(stages)
-            time = f"{done * self.simulation.block_fs / 1000:.0f} ps"
+            time = f"{done * self.simulation.block_ps:.0f} ps"
             if not found.unconverged and production.kept.foreign_fraction.mean() > _MOST_MEAN_FOREIGN:
                 raise _PhaseLost(_CHANGED, found.tm_K)
             if not found.unconverged and found.error_K <= wanted_K:
                 return production
             if over and found.unconverged:
-                raise NoResult(
-                    "not_converged", f"after {time} {found.unconverged}; raise --max-time to go on"
-                )
+                reason = f"after {time} {found.unconverged}; raise --max-time to go on"
+                raise NoResult("not_converged", reason)
             if over:
-                return production._replace(
-                    warning=f"the statistical error is above {wanted_K:.3g} K, as --max-time ran out"
-                )
+                warning = f"the statistical error is above {wanted_K:.3g} K, as --max-time ran out"
+                return production._replace(warning=warning)
             left = min(found.blocks_needed(done, wanted_K), self._blocks(self.plan.max_ps)) - done
             state = f"after {time} the mean is {found.tm_K:.0f} ± {found.error_K:.0f} K"
             state += f", but {found.unconverged}" if found.unconverged else ""
@@ -278,12 +263,10 @@ class _Attempt:
             stage.advance(conditions, keep=_is_shown(done))
             self._check(stage)
             conditions = replace(conditions, conserved_eV_per_atom=None)
-            self.simulation.report(
-                f"{done * self.simulation.block_fs / 1000:.0f} ps are done", total - done, len(stage.start)
-            )
-        return Production(
-            [stage], short_estimate(columns(stage.blocks).temperature_K, averaged, len(stage.start))
-        )
+            news = f"{done * self.simulation.block_ps:.0f} ps are done"
+            self.simulation.report(news, total - done, len(stage.start))
+        found = short_estimate(columns(stage.blocks).temperature_K, averaged, len(stage.start))
+        return Production([stage], found)
 
 
 def _is_shown(done: int) -> bool:

@@ -113,9 +113,7 @@ def _correction(
     for name, phase, one in zip(PHASES, phases, measured, strict=True):
         reasons += _target_objections(name, phase, one, ratio)
     if reasons or ratio is None:
-        too_far = (
-            f"the shift is over {equilibrium.LARGEST_SHIFT:.0%} of the temperature, too far for one step"
-        )
+        too_far = f"the shift is over {equilibrium.LARGEST_SHIFT:.0%} of Tm, too far for one step"
         raise _Withheld(*reasons or [too_far])
     others_eV = np.linalg.norm([_shear_eV(ensembles[0], measured[0]), *(m.noise_error_eV for m in measured)])
     at_own, at_target = (
@@ -216,9 +214,8 @@ def _latent_heats(phases: Sequence[Phase], point: Point | None) -> tuple[LatentH
     solid, liquid = (phase.enthalpies_eV / phase.n_atoms for phase in phases)
     own = LatentHeat(*mean_difference(solid, liquid), "ensembles")
     if point and point.latent_heat_eV_per_atom:
-        return LatentHeat(
-            point.latent_heat_eV_per_atom, point.latent_heat_error_eV_per_atom or 0, "coex"
-        ), own
+        error_eV = point.latent_heat_error_eV_per_atom or 0
+        return LatentHeat(point.latent_heat_eV_per_atom, error_eV, "coex"), own
     return own, own
 
 

@@ -69,22 +69,19 @@ def liquid_cube(simulation: Simulation, name: str, n_atoms: int, near_K: float) 
     # Kept from expanding, a crystal can need five times its melting point.
     barostat = Barostat.NONE if pressure_GPa is None else Barostat.ISOTROPIC
     # Far hotter than need be, a liquid nearly boils and is slow to return.
-    from_K = np.clip(
-        1.2 * near_K, 0.4 * simulation.material.lindemann_K, 0.9 * simulation.material.lindemann_K
-    )
+    lindemann_K = simulation.material.lindemann_K
+    from_K = np.clip(1.2 * near_K, 0.4 * lindemann_K, 0.9 * lindemann_K)
     first = Conditions(float(from_K), barostat, pressure_GPa or 0)
     state, hot_K = melt(simulation, name, State.at_rest(cell), first)
     edge_A = state.cell.spacing_A * n_atoms ** (1 / 3)
     chosen = np.sort(np.random.default_rng(0).permutation(len(cell))[:n_atoms])
-    state = State(
-        Cell(state.cell.vectors_A, state.cell.positions_A[chosen]), state.momenta[chosen], np.zeros(3)
-    )
+    cell = Cell(state.cell.vectors_A, state.cell.positions_A[chosen])
+    state = State(cell, state.momenta[chosen], np.zeros(3))
     strains = np.log(edge_A / state.cell.extents_A)
     steps = int(abs(strains).max() / _LARGEST_STRAIN) + 1
     for step in range(steps):
-        stage = simulation.stage(
-            f"{name}, shaping {step}", replace(state, cell=state.cell.stretched(np.exp(strains / steps)))
-        )
+        cell = state.cell.stretched(np.exp(strains / steps))
+        stage = simulation.stage(f"{name}, shaping {step}", replace(state, cell=cell))
         stage.advance(Conditions(hot_K))
         state = stage.state
     return state

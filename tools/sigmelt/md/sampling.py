@@ -87,13 +87,11 @@ def sample(simulation: Simulation, request: Request) -> Sample:
                 cells.append(cell)
                 blocks += stage.blocks[-stride:]
                 left = request.n_frames - len(cells)
-                simulation.report(
-                    f"{len(cells)} of {request.n_frames} frames are done", left * stride, len(cell)
-                )
+                simulation.report(f"{len(cells)} frames are done", left * stride, len(cell))
                 if not left:
                     run = columns(blocks)
                     means = run.temperature_K.mean(), run.pressures_GPa.mean()
-                    return Sample(cells, stride * simulation.block_fs / 1000, *map(float, means))
+                    return Sample(cells, stride * simulation.block_ps, *map(float, means))
         except _WrongPhase as wrong:
             # The last frames may be on their way out of the phase.
             del cells[max(before, len(cells) - 2) :]
@@ -110,13 +108,9 @@ def _box(simulation: Simulation, request: Request, name: str, start: State) -> C
     wanted = start.cell
     if len(wanted) < _FEWEST_SHAPED and not request.liquid:
         start = State.at_rest(supercell(simulation.material.crystal, 100))
-    barostat = (
-        Barostat.SHAPE
-        if request.pressure_GPa is None
-        else Barostat.ISOTROPIC
-        if request.liquid
-        else Barostat.ANISOTROPIC
-    )
+    barostat = Barostat.ISOTROPIC if request.liquid else Barostat.ANISOTROPIC
+    if request.pressure_GPa is None:
+        barostat = Barostat.SHAPE
     conditions = Conditions(request.temperature_K, barostat, request.pressure_GPa or 0)
     stage = simulation.stage(name, start)
     equilibrate(stage, conditions)
@@ -168,9 +162,7 @@ def _checked(stage: Stage, conditions: Conditions, request: Request, keep: bool 
     at = f"at {request.temperature_K:.0f} K in {len(stage.start)} atoms"
     # Order comes and goes in a small liquid. Leaving those moments out would bias the sample.
     if request.liquid and columns(stage.blocks[-5:]).solid_fraction.mean() > 4 * LIQUID_BELOW:
-        raise _WrongPhase(
-            NoResult("wrong_phase", f"the liquid freezes {at}; use more atoms, or raise the temperature")
-        )
+        raise _WrongPhase(NoResult("wrong_phase", f"the liquid freezes {at}; use more atoms, or more heat"))
     if not request.liquid and columns(stage.blocks[-3:]).solid_fraction.mean() < SOLID_ABOVE:
         raise _WrongPhase(NoResult("wrong_phase", f"the solid melts {at}; lower the temperature"))
     if not request.liquid and has_transformed(stage.blocks):

@@ -128,6 +128,7 @@ class Simulation:
         self.seed = seed
         self.step_fs = step_fs
         self.block_fs = float(f"{_BLOCK / material.frequency_per_fs:.2g}")
+        self.block_ps = self.block_fs / 1000
         self.crystal_order = bond_order(material.crystal)
         self._storage = storage or Storage()
         self._stop = stop or Event()
@@ -222,13 +223,10 @@ class Stage:
         simulation = self.simulation
         material = simulation.material
         frequency = max([material.frequency_per_fs, *(block.frequency_per_fs for block in self.blocks[-1:])])
-        step_fs = conditions.step_fs or min(
-            simulation.step_fs or math.inf, _STEP_MARGIN * LONGEST_STEP / frequency
-        )
-        barostat_eV_fs2 = (
-            BOLTZMANN_EV_PER_K * material.lindemann_K * (_BAROSTAT_TIME / material.frequency_per_fs) ** 2
-        )
-        steps = simulation.steps_of(step_fs)
+        longest_fs = min(simulation.step_fs or math.inf, _STEP_MARGIN * LONGEST_STEP / frequency)
+        steps = simulation.steps_of(conditions.step_fs or longest_fs)
+        barostat_fs = _BAROSTAT_TIME / material.frequency_per_fs
+        barostat_eV_fs2 = BOLTZMANN_EV_PER_K * material.lindemann_K * barostat_fs**2
         return Timing(steps, simulation.block_fs / steps, simulation.block_fs, barostat_eV_fs2)
 
     def _compute(self, conditions: Conditions) -> tuple[State, Averages]:

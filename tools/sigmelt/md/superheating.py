@@ -32,12 +32,9 @@ def melting_guess_K(simulation: Simulation, pressure_GPa: float) -> float:
     trial_K = _SUPERHEATING * simulation.material.lindemann_K
     for number in range(1, _MOST_TRIALS + 1):
         stage = simulation.stage(f"trial {number}", cell)
+        conditions = Conditions(trial_K, Barostat.ANISOTROPIC, pressure_GPa)
         try:
-            blocks = (
-                stage.advance(Conditions(trial_K, Barostat.ANISOTROPIC, pressure_GPa))
-                for _ in range(_TRIAL_BLOCKS)
-            )
-            has_melted = any(block.solid_fraction < 0.5 for block in blocks)
+            has_melted = any(stage.advance(conditions).solid_fraction < 0.5 for _ in range(_TRIAL_BLOCKS))
         except NoResult:
             if number > _FORGIVEN_TRIALS:
                 raise
