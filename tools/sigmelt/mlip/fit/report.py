@@ -46,4 +46,4 @@ def plot_parity(path: Path, sets: Mapping[str, Compared]) -> None:
                 axes.plot(labels[shown], ours[shown], ".", color=_COLOURS[name], markersize=4, label=label)
             axes.axline((labels[0], labels[0]), slope=1, color="k", linewidth=0.6)
             axes.locator_params(nbins=5)
-            axes.legend(loc="upper left", frameon=False)
+            axes.legend(loc="upper left", frameon=False, fontsize="small", handletextpad=0)
