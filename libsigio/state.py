@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
-from .formats.sigma import Setup
+from .formats.sigma import Block, Setup
 from .units import BOLTZMANN_EV_PER_K
 
 # People round β: 2.32 for 5000 K is 0.04% off.
@@ -36,8 +36,20 @@ def temperature_K(beta_per_eV: float) -> float:
     return 1 / (BOLTZMANN_EV_PER_K * beta_per_eV)
 
 
+def shell_of(block: Block) -> Shell:
+    """Return a block's kind of orbitals and its interaction."""
+    return Shell(block.element, block.angular_momentum, len(block.orbitals), block.U_eV, block.J_eV)
+
+
+def shell_like(shell: Shell, state: State) -> Shell | None:
+    """Return the shell of `state` that has the orbitals of `shell`, if it has just one."""
+    found = [other for other in state.shells if _same_orbitals(shell, other)]
+    return found[0] if len(found) == 1 else None
+
+
 def state_of(setup: Setup) -> State:
-    shells = {Shell(b.element, b.angular_momentum, len(b.orbitals), b.U_eV, b.J_eV) for b in setup.blocks}
+    """Return the state of a setup or record, with β rounded to six digits so that states can be keys."""
+    shells = set(map(shell_of, setup.blocks))
     return State(
         setup.code,
         setup.beta_per_eV and float(f"{setup.beta_per_eV:.6g}"),

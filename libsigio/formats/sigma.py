@@ -135,6 +135,7 @@ class Sigma(Setup, kw_only=True):
     occupancies: list[float] | None = None
     reconstruction_error: float | None = None
     noise_level: float | None = None
+    low_frequency_noise_eV: float | None = None
     missing_reason: str | None = None
     double_counting_eV: list[float] | None = None
     sigma_inf_eV: list[float] | None

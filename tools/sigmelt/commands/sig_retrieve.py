@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from libsigio import cli
-from libsigio.errors import Exit
+from libsigio.errors import Exit, InputError
 from sigmelt.sig.options import Like, Manifest, Method
 
 
@@ -35,6 +35,13 @@ def main(
         bool,
         typer.Option("--other-cells", help="Allow donors with more or fewer atoms, in the same proportions."),
     ] = False,
+    other_states: Annotated[
+        bool,
+        typer.Option(
+            "--other-states",
+            help="If the archive lacks the temperature, U or J of --like, carry Σ over from the nearest.",
+        ),
+    ] = False,
     copy_mu: Annotated[bool, typer.Option("--copy-mu", help="Do not correct the donors' μ.")] = False,
     partial: cli.Partial = False,
     output: cli.Output = "-",
@@ -49,12 +56,16 @@ def main(
     from sigmelt.sig.holdout import read_holdout
     from sigmelt.sig.retrieval import Query, Retriever
 
+    if other_states and not like:
+        raise InputError(
+            "--other-states", "no state is named to carry Σ to", "Name a run or input with --like"
+        )
     check_outputs([output], [structures, archive, like, fallback, manifest])
     setup = read_like(like)
     tally = cli.Tally()
     holdout = read_holdout(manifest) if manifest else None
     admitted = (lambda group: ~holdout.holds(group.volumes_A3_per_atom)) if holdout else None
-    query = Query(method, k, setup, batch, exclude_self, other_cells, not copy_mu, admitted)
+    query = Query(method, k, setup, batch, exclude_self, other_cells, not copy_mu, admitted, other_states)
     history = [cli.provenance() | ({"holdout_sha256": holdout.sha256} if holdout else {})]
     with Archive(archive) as opened, open_output(output) as stream:
         retrieve = Retriever(opened, query)

@@ -12,7 +12,7 @@ from libsigio.archive import Archive, Group, stack_padded
 from libsigio.codes.registry import mu_follows_density
 from libsigio.formats.sigma import Donor, Setup, Sigma, coefficient_fields
 from libsigio.frames import Frame
-from libsigio.state import state_of
+from libsigio.state import State, best_fitting, describe, state_of
 from libsigio.structure import structure_hash
 from libsigio.units import Floats
 
@@ -20,7 +20,8 @@ from .fingerprint import SAME, fingerprint
 from .geometry.search import summarise
 from .options import Method
 from .transfer.chemical_potential import mu_model_eV
-from .transfer.donors import Eligible, Hit, NoDonorError, Searcher, eligible_groups
+from .transfer.donors import Eligible, Hit, NoDonorError, Searcher, eligible_groups, states_in_reach
+from .transfer.other_states import at_state, scan_neighbours, weighted_start
 from .transfer.placement import map_sites, target_blocks
 from .transfer.projection import Functions, TransferError, transfer
 
@@ -38,6 +39,7 @@ class Query:
     other_cells: bool = False
     correct_mu: bool = True
     admitted: Callable[[Group], Any] | None = None  # masks the records that may be used
+    other_states: bool = False  # where the archive lacks the state of `like`, use another T, U or J
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,27 @@ class Retriever:
         self.notes = dict[str, None]()
 
     def __call__(self, frame: Frame) -> Sigma:
+        """Return a start for `frame`. Raises NoDonorError if no record may serve it."""
         query = self.query
         like = state_of(query.like) if query.like else None
+        if like and query.other_states:
+            states = states_in_reach(self.searcher.keys, frame.structure, like, query.other_cells)
+            if states and not best_fitting(states, like):
+                return self._from_other_states(frame, like, states)
+        return self._from_state(frame, like)
+
+    def _from_other_states(self, frame: Frame, like: State, states: list[State]) -> Sigma:
+        neighbours = dict(scan_neighbours(states, like))
+        starts = [at_state(self._from_state(frame, state), like) for state in neighbours]
+        # Between different cells, the line would follow the change of structure as well.
+        cells = [{donor.structure_hash for donor in start.donors or []} for start in starts]
+        if cells[0] != cells[-1] or starts[0].blocks != starts[-1].blocks:
+            neighbours = {next(iter(neighbours)): 1.0}
+        self.notes["starts are carried from " + "; and from ".join(map(describe, neighbours))] = None
+        return weighted_start(starts[: len(neighbours)], list(neighbours.values()))
+
+    def _from_state(self, frame: Frame, like: State | None) -> Sigma:
+        query = self.query
         eligible = eligible_groups(self.searcher.keys, frame.structure, like, query.other_cells, frame.where)
         self.notes |= dict.fromkeys(eligible.notes)
         search = _Search(self.searcher, query, frame, eligible)

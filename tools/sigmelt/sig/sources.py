@@ -28,7 +28,14 @@ from libsigio.structure import structure_hash
 from libsigio.units import Complexes, Floats
 
 from .encoding.layout import Supplied, complete_setup
-from .encoding.legendre_fit import MIN_FREQUENCIES, TARGET_ERROR, Expansion, expand, relative_errors
+from .encoding.legendre_fit import (
+    MIN_FREQUENCIES,
+    TARGET_ERROR,
+    Expansion,
+    expand,
+    low_frequency_noise_eV,
+    relative_errors,
+)
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,12 @@ def encode(
         _finish(record, fit, options.n_legendre or orders[state]) if fit else record
         for state, (record, fit) in zip(states, drafts, strict=True)
     ]
+
+
+def record_of(grid: GridSigma, identity: str, options: Options = Options()) -> Sigma:
+    """Return the record of one whole self-energy that is in memory."""
+    record, fit = _draft(grid, identity, identity, options, static=True)
+    return _finish(record, fit, options.n_legendre or fit.expansion.n_legendre)
 
 
 def _read_source(path: Path, options: Options, on_error: OnError) -> Iterator[_Draft]:
@@ -203,7 +216,7 @@ def _read_run(path: Path, options: Options) -> _Draft:
     return record, fit
 
 
-def _draft(grid: GridSigma, identity: str, source: str, options: Options, static: bool) -> _Draft:
+def _draft(grid: GridSigma, identity: str, source: str, options: Options, static: bool) -> tuple[Sigma, _Fit]:
     n_components = len(grid.sigma_eV) - grid.n_couplings
     setup = complete_setup(grid.setup, n_components, options.given, source)
     if len(grid.omega_eV) < MIN_FREQUENCIES or not setup.beta_per_eV:
@@ -229,4 +242,10 @@ def _finish(record: Sigma, fit: _Fit, n_legendre: int) -> Sigma:
         double_counting_eV=fit.double_counting_eV,
         reconstruction_error=error,
         noise_level=noise,
+        low_frequency_noise_eV=low_frequency_noise_eV(
+            coefficients_eV[: fit.n_components],
+            fit.omega_eV,
+            record.beta_per_eV or 0,
+            fit.functions_eV[: fit.n_components],
+        ),
     )

@@ -1,4 +1,4 @@
-"""A self-energy between its Matsubara frequencies, where ABINIT's grid for Hubbard I has many points."""
+"""A self-energy off its own Matsubara frequencies: on another temperature's, or ABINIT's for Hubbard I."""
 
 import numpy as np
 
@@ -19,9 +19,19 @@ _CAUSAL_MISFIT = 0.01
 
 
 def evaluate_smoothly(coefficients_eV: Floats, beta_per_eV: float, omega_eV: Floats) -> Complexes:
-    """As `legendre.evaluate`, but curved between the Matsubara frequencies as a fit of poles is."""
+    """Return the functions of `coefficients_eV` at any `omega_eV`, shape (n_functions, n_frequencies), in eV.
+
+    Between Matsubara frequencies they curve as a fit of poles does. Below the first they follow the
+    parabola through the first three, since a fitted pole at zero would make an insulator of a metal.
+    """
     values_eV = evaluate(coefficients_eV, beta_per_eV, omega_eV)
-    below, share = np.divmod(np.maximum(matsubara_position(omega_eV, beta_per_eV), 0), 1)
+    position = matsubara_position(omega_eV, beta_per_eV)
+    if (early := position < 0).any():
+        lowest_eV = evaluate(coefficients_eV, beta_per_eV, matsubara_eV(beta_per_eV, 3))
+        values_eV[:, early] = np.polynomial.polynomial.polyval(
+            position[early], np.polynomial.polynomial.polyfit(range(3), lowest_eV.T, 2)
+        )
+    below, share = np.divmod(np.maximum(position, 0), 1)
     between = (share > 0) & (below < _CURVED_ROWS - 1)
     if (share * (1 - share) / (below + 1) ** 3).max() < _LEAST_BEND:
         return values_eV

@@ -18,6 +18,16 @@ _SMALL_NOISE = 4e-3
 MIN_FREQUENCIES = 8
 # Past this row a grid adds only tail, which the rows before it have fixed.
 _MAX_ROWS = 14_000
+# The noise of Σ is that of G over G². In ABINIT's FeO it grows from solve to solve as (1 + ω / 4 eV)².
+_NOISE_GROWTH_EV = 4.0
+# The noise near zero is measured on so many frequencies. The fit follows about a third of it there.
+_LOW_ROWS = 10
+_LOW_SHARE_LEFT = 2 / 3
+
+
+def dense_rows(beta_per_eV: float) -> int:
+    """Return how many Matsubara frequencies fix a smooth self-energy: those below 314 eV, and 200 or more."""
+    return int(np.clip(50 * beta_per_eV, 200, _MAX_ROWS))
 
 
 @lru_cache(maxsize=4)
@@ -69,7 +79,7 @@ def expand(
     if dense and np.linalg.norm(poles.at(omega_eV) - functions_eV) > 2 * total_eV:
         # Poles cannot follow the kink where a code attached its tail, so the order alone keeps the noise out.
         return Expansion(len(omega_eV), projections, _order(errors_eV, 1.2 * total_eV), total_eV)
-    smooth_eV = poles.at(matsubara_eV(beta_per_eV, int(np.clip(50 * beta_per_eV, 200, _MAX_ROWS))))
+    smooth_eV = poles.at(matsubara_eV(beta_per_eV, dense_rows(beta_per_eV)))
     projections, errors_eV = _project(smooth_eV)
     order = _order(errors_eV, target_error * _dynamic_size_eV(smooth_eV))
     return Expansion(smooth_eV.shape[1], projections, order, total_eV)
@@ -106,3 +116,17 @@ def relative_errors(
     size_eV = max(float(np.linalg.norm(functions_eV - coefficients_eV[:, :1])), 1e-6)
     error_eV = float(np.linalg.norm(evaluate_smoothly(coefficients_eV, beta_per_eV, omega_eV) - functions_eV))
     return error_eV / size_eV, total_noise_eV / size_eV
+
+
+def noise_growth(omega_eV: Floats) -> Floats:
+    """Return a Monte Carlo solver's noise in Σ at the lowest `omega_eV`, over its noise at ω = 0."""
+    return (1 + omega_eV / _NOISE_GROWTH_EV) ** 2
+
+
+def low_frequency_noise_eV(
+    coefficients_eV: Floats, omega_eV: Floats, beta_per_eV: float, functions_eV: Complexes
+) -> float:
+    """Return the noise of Im Σ at ω = 0, in eV, from what the fit leaves at the lowest frequencies."""
+    omega_eV = omega_eV[:_LOW_ROWS]
+    left_eV = evaluate_smoothly(coefficients_eV, beta_per_eV, omega_eV) - functions_eV[:, :_LOW_ROWS]
+    return float(np.sqrt(np.mean((left_eV.imag / noise_growth(omega_eV)) ** 2) / _LOW_SHARE_LEFT))

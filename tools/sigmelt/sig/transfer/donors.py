@@ -15,6 +15,7 @@ from libsigio.structure import Structure
 from libsigio.units import Floats
 
 from ..geometry.search import Index, summarise
+from .other_states import can_move
 
 
 class NoDonorError(InputError):
@@ -72,6 +73,23 @@ def eligible_groups(
     return Eligible(donors, donors + usable, notes)
 
 
+def states_in_reach(
+    keys: Sequence[GroupKey], structure: Structure, wanted: State, other_cells: bool
+) -> list[State]:
+    """Return the states with donors for `structure` that differ from `wanted` in T, U or J at most."""
+    composition = tuple(structure.composition.items())
+    states = list[State]()
+    for key in keys:
+        scaled = dict(key.composition).keys() == dict(composition).keys() and other_cells
+        serves = key.composition == composition or (
+            scaled and _same_proportions(key.composition, composition)
+        )
+        new = not any(same_state(key.state, state) for state in states)
+        if key.complete and serves and new and can_move(key.state, wanted):
+            states.append(key.state)
+    return states
+
+
 def _same_proportions(first: Sequence[tuple[str, int]], second: Sequence[tuple[str, int]]) -> bool:
     return all(a * second[0][1] == b * first[0][1] for (_, a), (_, b) in zip(first, second, strict=True))
 
@@ -88,7 +106,10 @@ def _one_state(offered: list[State], like: State | None, where: str) -> tuple[St
             rules = "; or ".join(
                 dict.fromkeys(str(mismatch(state, like, trust_unknown=True)) for state in states)
             )
-            raise NoDonorError(where, rules, "Run one structure of this state cold, and encode it")
+            remedy = "Run one structure of this state cold, and encode it"
+            if any(can_move(state, like) for state in states):
+                remedy += "; or let sig-retrieve carry a start here, with --other-states"
+            raise NoDonorError(where, rules, remedy)
         if mismatch(matching[0], like):
             notes.append(
                 "the donors do not state U and J, so those are not checked; sig-encode takes --U and --J"

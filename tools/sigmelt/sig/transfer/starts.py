@@ -14,6 +14,7 @@ from libsigio.units import Complexes
 
 from ..encoding.interpolation import evaluate_smoothly
 from ..geometry.matching import SiteMap, match_structures
+from .other_states import at_state, moved_state
 from .projection import Functions, TransferError, frame_rotation, transfer
 from .spins import transfer_with_spins
 
@@ -46,14 +47,26 @@ def make_start(
     if not (record.complete and record.beta_per_eV):
         cause = f"the record has no self-energy ({record.missing_reason})"
         raise InputError(where, cause, "Give a whole one; a chemical potential alone goes in --mu-from")
-    notes = _check_state(record, target.setup, where, allow_mismatch) + _doubts(record)
+    notes = _doubts(record)
+    ours = state_of(record)
+    theirs = state_of(target.setup)
+    if rule := mismatch(ours, theirs, trust_unknown=True):
+        if not allow_mismatch:
+            remedy = "Use donors of the run's state (sig-retrieve --like), or pass --allow-mismatch"
+            raise InputError(where, f"the record does not fit the run: {rule}", remedy)
+        if moved_state(ours, theirs) != ours:
+            record = at_state(record, theirs)
+        rest = mismatch(state_of(record), theirs, trust_unknown=True)
+        notes.append(f"written although {rest}" if rest else f"Σ is carried to the run's state, as {rule}")
+    elif mismatch(ours, theirs):
+        notes.append("the record does not state U and J, so those are not checked")
     try:
         functions = project(record, target.setup, notes, component_count(target.setup.blocks), target)
     except TransferError as error:
         raise InputError(where, str(error), "Get a record for this run with sig-retrieve --like") from None
     blocks = target.setup.blocks
     sigma_eV = unpack_hermitian(
-        evaluate_smoothly(functions.coefficients_eV, record.beta_per_eV, target.omega_eV), blocks
+        evaluate_smoothly(functions.coefficients_eV, record.beta_per_eV or 0, target.omega_eV), blocks
     )
     counted_eV = functions.double_counting_eV
     wanted_eV = target.double_counting_eV
@@ -84,17 +97,6 @@ def _doubts(record: Sigma) -> list[str]:
     if record.coverage is not None and record.coverage < LOW_COVERAGE:
         return [f"the start has low coverage ({record.coverage:.2g}, below {LOW_COVERAGE}), {risk}"]
     return []
-
-
-def _check_state(record: Sigma, setup: Setup, where: str, allow_mismatch: bool) -> list[str]:
-    ours = state_of(record)
-    theirs = state_of(setup)
-    if rule := mismatch(ours, theirs, trust_unknown=True):
-        if not allow_mismatch:
-            remedy = "Use donors of the run's state (sig-retrieve --like), or pass --allow-mismatch"
-            raise InputError(where, f"the record does not fit the run: {rule}", remedy)
-        return [f"written although {rule}"]
-    return ["the record does not state U and J, so those are not checked"] if mismatch(ours, theirs) else []
 
 
 def project(
