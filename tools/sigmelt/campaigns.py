@@ -17,8 +17,9 @@ def write_example(name: str, folder: Path) -> list[str]:
     paths = [path for path in source.rglob("*") if path.is_file() and path.parent.name != "__pycache__"]
     files = {str(path.relative_to(source)): path.read_bytes() for path in paths}
     notes = [f"wrote {folder}; run it with: make -C {folder}"]
-    if name == "warmstart":
-        files |= (setups := _paw_files())
+    if name in ("warmstart", "campaign"):
+        setups = _paw_files()
+        files |= {path: text for path, text in setups.items() if (source / path).parent.is_dir()}
         if not setups:
             notes.append("ABINIT needs PAW files: pip install gpaw-data, then write the example again")
     for relative, content in files.items():

@@ -25,6 +25,7 @@ app = cli.new_app()
 
 class Example(StrEnum):
     warmstart = "warmstart"
+    campaign = "campaign"
     labels = "labels"
     melting = "melting"
     abinitio = "abinitio"

@@ -1,0 +1,54 @@
+# Label structures with DFT+DMFT in rounds: select, predict, run, harvest, retrain. README.md has more.
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
+.DELETE_ON_ERROR:
+.SECONDEXPANSION:
+-include tools.mk
+export PATH := $(if $(TOOLS),$(TOOLS):)$(PATH)
+
+CANDIDATES ?= candidates.extxyz
+TEMPLATE ?= run.abi
+# The structures in each round. Those of the first start cold.
+SIZES ?= 1 3 6 10 10
+# A model takes over from the nearest donors once there are so many labels.
+TRAIN_FROM ?= 10
+# uncertainty or medoids: how to select once there is a model.
+SELECT ?= uncertainty
+# The standard error of each label, in eV per correlated site.
+ERROR ?= 0.01
+JOBS ?= $(shell nproc 2> /dev/null || echo 2)
+RUN ?= dmft-run --jobs $(JOBS)
+
+ROUNDS := $(addprefix rounds/,$(shell seq $(words $(SIZES))))
+
+.PHONY: all clean
+all: labels.extxyz
+
+labels.extxyz: $(lastword $(ROUNDS)).done
+	dmft-labels archive.h5 -o $@
+
+# Select. Each round waits for the one before.
+$(ROUNDS:=.extxyz): rounds/%.extxyz: | $$(filter-out rounds/0.done,rounds/$$(shell expr $$* - 1).done)
+	@mkdir -p rounds
+	sig-select $(CANDIDATES) -n $(word $*,$(SIZES)) -o $@ $$(test -e archive.h5 && echo --archive archive.h5) \
+	    $(if $(filter uncertainty,$(SELECT)),$$(test -e sigma.model && echo --model sigma.model))
+
+# Predict, and write the folders. The file lists them.
+INIT = sig-init --template $(TEMPLATE) --into 'runs/$*/{id}'
+$(ROUNDS:=.folders): rounds/%.folders: rounds/%.extxyz
+	if test -e sigma.model; then sig-predict $< --model sigma.model | $(INIT); \
+	elif test -e archive.h5; then sig-retrieve $< --archive archive.h5 --method weighted | $(INIT); \
+	else $(INIT) --cold $<; fi > $@
+
+# Run. A structure that does not converge (status 1) gives no label, and a later round may select it again.
+$(ROUNDS:=.jsonl): rounds/%.jsonl: rounds/%.folders
+	$(RUN) --error $(ERROR) -o $@ < $< || test $$? = 1
+
+# Harvest and retrain.
+$(ROUNDS:=.done): rounds/%.done: rounds/%.jsonl
+	sig-encode runs/$*/* -o archive.h5 || test $$? = 1 -a -e archive.h5
+	test $$(sig-view archive.h5 | wc -l) -lt $(TRAIN_FROM) || sig-train archive.h5 --network never -o sigma.model
+	touch $@
+
+clean:
+	rm -rf rounds runs archive.h5 sigma.model labels.extxyz
