@@ -85,6 +85,9 @@ StressKey = Annotated[
     str | None,
     typer.Option(metavar="KEY", help="Take the stress or virial from this key. 'none' ignores it."),
 ]
+Elements = Annotated[
+    str | None, typer.Option(metavar="A,B", help="Name the elements of numbered atom types, in their order.")
+]
 Partial = Annotated[bool, typer.Option("--partial", help="Accept frames whose end is cut off.")]
 Shard = Annotated[
     str, typer.Option(metavar="I/N", help="Take every Nth frame, as job I of N. I counts from 0 or from 1.")
@@ -110,6 +113,17 @@ def shard_of(text: str) -> tuple[int, int]:
             "write it as I/N, with I from 0 to N − 1 or from 1 to N", param_hint="--shard"
         )
     return int(found[1]) % int(found[2]), int(found[2])
+
+
+def symbols_of(elements: str | None) -> tuple[str, ...]:
+    """Return the chemical symbols that `--elements` lists."""
+    from ase.data import chemical_symbols
+
+    symbols = tuple(word.capitalize() for word in re.findall(r"[^\s,;-]+", elements or ""))
+    for symbol in symbols:
+        if symbol not in chemical_symbols[1:]:
+            raise typer.BadParameter(f"{symbol} is not an element; write Ta,W", param_hint="--elements")
+    return symbols
 
 
 def tool_name() -> str:

@@ -1,7 +1,7 @@
 """Structures in files, without their labels."""
 
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -35,34 +35,44 @@ class Frame:
         return f"{self.source} (id {self.id!r})"
 
 
-def read_frames(path: str | Path, on_error: OnError = raise_error, partial: bool = False) -> list[Frame]:
+def read_frames(
+    path: str | Path, on_error: OnError = raise_error, partial: bool = False, elements: Sequence[str] = ()
+) -> list[Frame]:
     """Return the frames of a file (`-` is stdin). One that is no periodic structure goes to `on_error`.
 
-    So does the file's being cut off, unless `partial` accepts that.
+    So does the file's being cut off, unless `partial` accepts that. `elements` are those of numbered types.
     """
-    found = (raw for raw in read_raw(path) if not (partial and isinstance(raw, BadFrame) and raw.is_cut))
+    found = (
+        raw for raw in read_raw(path, elements) if not (partial and isinstance(raw, BadFrame) and raw.is_cut)
+    )
     return _frames_of(found, display_name(path), on_error)
 
 
-def frames_of_text(text: str, path: str | Path, on_error: OnError = raise_error) -> list[Frame]:
+def frames_of_text(
+    text: str, path: str | Path, on_error: OnError = raise_error, elements: Sequence[str] = ()
+) -> list[Frame]:
     """As `read_frames`, for a file that has been read."""
     if text.strip() and extxyz.needs_ase(path, text):
-        return read_frames(path, on_error)
-    return parse_frames(text, display_name(path), on_error)
+        return read_frames(path, on_error, elements=elements)
+    return parse_frames(text, display_name(path), on_error, elements)
 
 
-def read_one_structure(path: str | Path) -> Structure:
+def read_one_structure(path: str | Path, elements: Sequence[str] = ()) -> Structure:
     """The file may be the first frame of a set."""
-    found = (raw for raw in read_raw(path) if isinstance(raw, RawFrame) or not raw.is_cut_between_frames)
+    found = (
+        raw for raw in read_raw(path, elements) if isinstance(raw, RawFrame) or not raw.is_cut_between_frames
+    )
     frames = _frames_of(found, display_name(path), raise_error)
     if len(frames) > 1:
         raise InputError(path, f"it holds {len(frames)} structures", "Give a file with just the run's one")
     return frames[0].structure
 
 
-def parse_frames(text: str, name: str, on_error: OnError = raise_error) -> list[Frame]:
+def parse_frames(
+    text: str, name: str, on_error: OnError = raise_error, elements: Sequence[str] = ()
+) -> list[Frame]:
     """Return the structures in extended XYZ text. `name` stands for its file in messages."""
-    return _frames_of(extxyz.parse(io.StringIO(text), name), name, on_error)
+    return _frames_of(extxyz.parse(io.StringIO(text), name, elements), name, on_error)
 
 
 def format_frame(

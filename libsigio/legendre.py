@@ -13,6 +13,7 @@ from .units import Complexes, Floats, Ints
 
 
 def matsubara_eV(beta_per_eV: float, count: int) -> Floats:
+    """Return the first `count` fermionic Matsubara frequencies, (2n+1)π/β, in eV."""
     return np.asarray((2 * np.arange(count) + 1) * np.pi / beta_per_eV)
 
 
@@ -93,7 +94,7 @@ def pack_hermitian(elements_eV: Complexes, blocks: Sequence[Block]) -> Complexes
 
 
 def unpack_hermitian(functions_eV: Complexes, blocks: Sequence[Block]) -> Complexes:
-    """Undo `pack_hermitian`."""
+    """Return the matrix elements (n_functions, n_frequencies) that `pack_hermitian` was given."""
     return pack_hermitian(functions_eV.conj(), blocks).conj()
 
 

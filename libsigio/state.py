@@ -9,10 +9,13 @@ from .units import BOLTZMANN_EV_PER_K
 
 # People round β: 2.32 for 5000 K is 0.04% off.
 BETA_TOLERANCE = 0.005
+# Above the rounding of a value that was given in hartree.
 INTERACTION_TOLERANCE_EV = 1e-3
 
 
 class Shell(Struct, frozen=True):
+    """The correlated orbitals of one element, and their interaction. Null means unknown."""
+
     element: str | None
     angular_momentum: int | None
     n_orbitals: int
@@ -33,6 +36,7 @@ class State(Struct, frozen=True):
 
 
 def temperature_K(beta_per_eV: float) -> float:
+    """Return the temperature of an inverse temperature."""
     return 1 / (BOLTZMANN_EV_PER_K * beta_per_eV)
 
 
@@ -62,6 +66,7 @@ def state_of(setup: Setup) -> State:
 
 
 def describe(state: State) -> str:
+    """Return a state in words, for messages."""
     parts = [state.code, _temperature(state), *(f"{_shell(s)} with {_strength(s)}" for s in state.shells)]
     parts += [state.subspace or "", state.interaction or "", "spin-polarised" * state.spin_polarised]
     parts += [f"{state.double_counting} double counting" if state.double_counting else ""]
@@ -98,6 +103,7 @@ def mismatch(given: State, wanted: State, *, trust_unknown: bool = False) -> str
 
 
 def same_state(first: State, second: State) -> bool:
+    """Say whether two states agree in every rule of `mismatch`, and in their double counting."""
     return not (
         mismatch(first, second)
         or mismatch(second, first)

@@ -11,8 +11,12 @@ from numpy.typing import ArrayLike
 
 from .units import Floats
 
+# Far beyond a DFT+DMFT cell. Pairing two structures costs the cube of this.
 MAX_ATOMS = 2000
+# A longer length is a misread number.
 _FARTHEST_A = 1e6
+# Denser than any matter that these codes treat, and the neighbour lists would have no bound.
+_LEAST_VOLUME_A3_PER_ATOM = 0.5
 
 Vector = Annotated[list[float], Meta(min_length=3, max_length=3)]
 Matrix3 = Annotated[list[Vector], Meta(min_length=3, max_length=3)]
@@ -35,18 +39,22 @@ class Structure(Struct, frozen=True):
 
     @property
     def cell(self) -> Floats:
+        """The cell vectors as rows, shape (3, 3), in Å."""
         return np.array(self.cell_A)
 
     @property
     def positions(self) -> Floats:
+        """The Cartesian positions, shape (n_atoms, 3), in Å."""
         return np.array(self.positions_A)
 
     @property
     def fractional(self) -> Floats:
+        """The positions in units of the cell vectors, shape (n_atoms, 3), not wrapped."""
         return self.positions @ np.linalg.inv(self.cell)
 
     @property
     def volume_A3_per_atom(self) -> float:
+        """The cell's volume over its number of atoms."""
         return abs(float(np.linalg.det(self.cell))) / len(self.symbols)
 
     @property
@@ -68,6 +76,7 @@ def check_crystal(symbols: list[str], cell_A: Floats, positions_A: Floats, max_a
 
 
 def check_atoms(symbols: list[str], positions_A: Floats, max_atoms: int) -> None:
+    """Raise ValueError for an unknown element, too many atoms, or a position that is missing."""
     if unknown := [symbol for symbol in dict.fromkeys(symbols) if not atomic_numbers.get(symbol)]:
         raise ValueError(f"{unknown[0]!r} is not an element")
     if not 0 < len(symbols) <= max_atoms:
@@ -77,8 +86,8 @@ def check_atoms(symbols: list[str], positions_A: Floats, max_atoms: int) -> None
 
 
 def check_density(volume_A3_per_atom: float) -> None:
-    # Denser than any matter that these codes treat, and the neighbour lists would have no bound.
-    if volume_A3_per_atom < 0.5:
+    """Raise ValueError for a density that no crystal has."""
+    if volume_A3_per_atom < _LEAST_VOLUME_A3_PER_ATOM:
         raise ValueError(f"its cell has {volume_A3_per_atom:.3g} Å³ per atom")
 
 
@@ -88,6 +97,7 @@ def structure_hash(structure: Structure) -> str:
 
 
 def hash_of_arrays(symbols: list[str], cell: Floats, positions_A: Floats) -> str:
+    """Return `structure_hash` of a cell (3, 3) and Cartesian positions (n_atoms, 3), in Å."""
     lengths_A = np.linalg.norm(cell, axis=1)
     cosines = (cell @ cell.T / np.outer(lengths_A, lengths_A))[[1, 0, 0], [2, 2, 1]]
     # The offset keeps round numbers, which people type, away from the edges of the bins.

@@ -57,7 +57,7 @@ def of_spectrum(beta_per_eV, damping):
 
 
 def power_law(random, beta_per_eV):
-    """−Im Σ rises as (ε² + π²T²)^(α/2): a Fermi liquid for α = 2, and a Hund's metal for less."""
+    """−Im Σ rises as (ε² + π²T²)^(p/2): a Fermi liquid for p = 2, and a Hund's metal for less."""
     power = random.choice([2, 2, 1, 0.5])
     width_eV = np.exp(random.uniform(np.log(0.5), np.log(8)))
     coherence_eV = width_eV * random.uniform(0.03, 0.3)
@@ -91,7 +91,9 @@ def second_order(random, beta_per_eV):
     filled, empty = band * expit(-beta_per_eV * energy_eV), band * expit(beta_per_eV * energy_eV)
     spectrum = sum(np.convolve(np.convolve(a, a), b[::-1]) for a, b in ((filled, empty), (empty, filled)))
     spectrum *= np.pi * step_eV**2 * (half_width_eV * random.uniform(1, 4)) ** 2
-    return of_spectrum(beta_per_eV, lambda e: np.interp(e, np.linspace(-6, 6, 12001) * half_width_eV, spectrum))
+    return of_spectrum(
+        beta_per_eV, lambda e: np.interp(e, np.linspace(-6, 6, 12001) * half_width_eV, spectrum)
+    )
 
 
 def encoded(liquid, noise_eV=0, random=None, copies=1):

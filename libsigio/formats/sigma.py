@@ -15,6 +15,7 @@ from .jsonl import record_from_dict
 from .tables import all_finite
 
 SIGMA_FORMAT = "sigma/1"
+# In 1/eV: from a million kelvin to a tenth of one.
 BETA_RANGE = 0.01, 1e5
 # Twice as far from the training sites as validation reached.
 LOW_COVERAGE = 0.5
@@ -83,6 +84,8 @@ class Couplings(Struct, frozen=True):
 
 
 class Donor(Struct, frozen=True):
+    """A finished run behind a start: its fingerprint distance, and its share of the start."""
+
     id: str
     source: str
     structure_hash: str | None
@@ -99,6 +102,8 @@ class Uncertainty(Struct, frozen=True):
 
 
 class MeanOrbital(Struct, frozen=True):
+    """The mean Σ(∞) and Legendre coefficients of one kind of orbital."""
+
     sigma_inf_eV: float | None
     legendre_eV: list[float]
 
@@ -178,6 +183,7 @@ class Sigma(Setup, kw_only=True):
 
     @property
     def where(self) -> str:
+        """The source and id, for messages."""
         return f"{self.source} (id {self.id!r})"
 
     @property
@@ -192,6 +198,7 @@ class Sigma(Setup, kw_only=True):
 
 
 def check_beta(beta_per_eV: float | None) -> None:
+    """Raise ValueError if β is outside `BETA_RANGE`, as it is when its unit is wrong."""
     if beta_per_eV is not None and not BETA_RANGE[0] < beta_per_eV < BETA_RANGE[1]:
         raise ValueError(f"beta is {beta_per_eV:g}, which is no inverse temperature in 1/eV")
 
@@ -218,6 +225,7 @@ def coefficient_fields(coefficients_eV: Floats, n_components: int, static: bool 
 
 
 def component_count(blocks: Sequence[Block]) -> int:
+    """Return the number of functions that the blocks name, couplings included."""
     return max((max(row) for block in blocks for row in block.components), default=0)
 
 

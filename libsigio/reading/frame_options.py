@@ -1,7 +1,6 @@
 """How labelled frames are to be read, and the options that every command which reads them takes."""
 
 import inspect
-import re
 from collections.abc import Callable
 from enum import StrEnum
 from functools import wraps
@@ -9,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from ..cli import EnergyKey, ForcesKey, Partial, StressKey
+from ..cli import Elements, EnergyKey, ForcesKey, Partial, StressKey, symbols_of
 
 
 class StressUnit(StrEnum):
@@ -54,10 +53,7 @@ def _keys_of(
     energy_key: EnergyKey = None,
     forces_key: ForcesKey = None,
     stress_key: StressKey = None,
-    elements: Annotated[
-        str | None,
-        typer.Option(metavar="A,B", help="Name the elements of numbered atom types, in their order."),
-    ] = None,
+    elements: Elements = None,
     stress_unit: Annotated[
         StressUnit | None,
         typer.Option(
@@ -75,12 +71,7 @@ def _keys_of(
     ] = None,
     partial: Partial = False,
 ) -> LabelKeys:
-    from ase.data import chemical_symbols
-
-    symbols = tuple(word.capitalize() for word in re.findall(r"[^\s,;-]+", elements or ""))
-    for symbol in symbols:
-        if symbol not in chemical_symbols[1:]:
-            raise typer.BadParameter(f"{symbol} is not an element; write Ta,W", param_hint="--elements")
+    symbols = symbols_of(elements)
     return LabelKeys(energy_key, forces_key, stress_key, True, symbols, stress_unit, stress_sign, partial)
 
 

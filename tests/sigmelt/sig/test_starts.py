@@ -173,3 +173,31 @@ def test_a_hubbard_i_self_energy_comes_back_between_the_matsubara_frequencies(tm
     np.testing.assert_allclose(
         read_self_file(next(tmp_path.glob("run/*Self*"))).sigma_eV, exact_eV, atol=0.02
     )
+
+
+@pytest.mark.parametrize("fields", [donors(0.35), {"coverage": 0.04}])
+def test_a_start_that_is_worse_than_none_gives_way_to_a_cold_one(tmp_path, fields):
+    shell(f"sig-encode {DONE} -o a.jsonl", tmp_path)
+    toy.save(tmp_path / "a.jsonl", [replace(next(read_sigmas(tmp_path / "a.jsonl")), **fields)])
+    init = f"sig-init a.jsonl --template {EXAMPLE}/run.abi --into"
+    assert "starts cold" in shell(f"{init} far", tmp_path).stderr
+    shell(f"{init} cold --cold", tmp_path)
+    shell(f"{init} kept --keep-far", tmp_path)
+    assert (tmp_path / "far/run.abi").read_text() == (tmp_path / "cold/run.abi").read_text()
+    assert {path.parent.name for path in tmp_path.glob("*/*Self-omega*")} == {"kept"}
+
+
+def test_numbered_atom_types_take_the_option_that_their_error_names(tmp_path):
+    box = "ITEM: BOX BOUNDS pp pp pp\n" + "0 2.35\n" * 3
+    atoms = "ITEM: ATOMS id type x y z\n1 1 0 0 0\n2 2 1.2 1.1 1.2\n"
+    (tmp_path / "a.dump").write_text(f"ITEM: TIMESTEP\n0\nITEM: NUMBER OF ATOMS\n2\n{box}{atoms}")
+    shell(f"sig-encode {DONE} -o a.h5", tmp_path)
+    shell(f"cp {DONE}/*Self-omega* sigma.gz", tmp_path)
+    for command in (
+        "sig-select a.dump -n 1",
+        "sig-retrieve a.dump --archive a.h5",
+        "sig-encode sigma.gz --structure a.dump",
+        f"sig-init --cold a.dump --template {EXAMPLE}/run.abi --into run",
+    ):
+        assert "--elements" in shell(command, tmp_path, ok=(2,)).stderr
+        shell(f"{command} --elements Fe,O", tmp_path)

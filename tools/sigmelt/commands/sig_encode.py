@@ -18,42 +18,59 @@ def main(
         list[Path] | None,
         typer.Argument(
             metavar="SOURCE",
-            help="Run folders, self-energy files, extended XYZ with sig_file or EF, records or archives.",
+            help="Read run folders, self-energy files, frames with sig_file or EF, records or archives.",
         ),
     ] = None,
     output: Annotated[
         str,
         typer.Option(
-            "--output", "-o", metavar="FILE", help="A name ending in .h5 is an archive, and is extended."
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Write to this file. One ending in .h5 is an archive, and is extended.",
         ),
     ] = "-",
     structure: cli.StructureFile = None,
+    elements: cli.Elements = None,
     orbital_frame: Annotated[
         OrbitalFrame | None,
-        typer.Option(case_sensitive=False, help="The axes of bare files' orbitals.  [default: the code's]"),
+        typer.Option(
+            case_sensitive=False,
+            help="Say which axes a bare file's orbitals refer to.  [default: the code's]",
+        ),
     ] = None,
     element: Annotated[
         list[str] | None,
-        typer.Option(metavar="SYMBOL", help="A correlated element, where that is not clear."),
+        typer.Option(metavar="SYMBOL", help="Name a correlated element, where the source does not show it."),
     ] = None,
     temperature_K: Annotated[
         float | None,
-        typer.Option("--temperature", callback=cli.positive, help="In K, for frames with EF alone."),
+        typer.Option(
+            "--temperature",
+            callback=cli.positive,
+            help="Give the temperature in K of frames that have EF alone.",
+        ),
     ] = None,
     U_eV: Annotated[
-        float | None, typer.Option("--U", callback=cli.finite, help="In eV, if not stated.")
+        float | None,
+        typer.Option("--U", callback=cli.finite, help="Give U in eV, for sources that do not state it."),
     ] = None,
     J_eV: Annotated[
-        float | None, typer.Option("--J", callback=cli.finite, help="In eV, if not stated.")
+        float | None,
+        typer.Option("--J", callback=cli.finite, help="Give J in eV, for sources that do not state it."),
     ] = None,
-    batch: Annotated[str | None, typer.Option(help="A name for sig-retrieve --method batch.")] = None,
+    batch: Annotated[
+        str | None, typer.Option(help="Name this family of runs, for sig-retrieve --method batch.")
+    ] = None,
     partial: Annotated[
         bool,
         typer.Option("--partial", help="Admit files with no static part. They train, and start nothing."),
     ] = False,
     dynamic: Annotated[
         Path | None,
-        typer.Option(metavar="FILE.npz", help="The frames' dynamic parts, as arrays id, omega and sigma."),
+        typer.Option(
+            metavar="FILE.npz", help="Read the frames' dynamic parts from the arrays id, omega and sigma."
+        ),
     ] = None,
     include_unconverged: Annotated[
         bool, typer.Option("--include-unconverged", help="Let unconverged runs into the archive.")
@@ -61,7 +78,10 @@ def main(
     tolerance: cli.Tolerance = defaults.TOLERANCE,
     energy_tolerance: cli.EnergyTolerance = defaults.ENERGY_TOLERANCE_EV_PER_SITE,
     error: Annotated[
-        float, typer.Option(callback=cli.positive, help="The reconstruction error to aim for.")
+        float,
+        typer.Option(
+            callback=cli.positive, help="Aim for this reconstruction error, as a share of the dynamic part."
+        ),
     ] = 1e-3,
     n_legendre: Annotated[
         int | None,
@@ -83,8 +103,9 @@ def main(
 
     # An archive is extended, so it may be among its own sources.
     check_outputs([output], [structure, dynamic, *([] if names_hdf5(output) else sources or [])])
+    types = cli.symbols_of(elements)
     given = Supplied(
-        read_one_structure(structure) if structure else None,
+        read_one_structure(structure, types) if structure else None,
         orbital_frame.value if orbital_frame else None,
         tuple(symbol.capitalize() for symbol in element or []),
         temperature_K and 1 / (BOLTZMANN_EV_PER_K * temperature_K),
@@ -97,7 +118,7 @@ def main(
     parts = read_dynamic_parts(dynamic) if dynamic else None
     rule = Rule(tolerance, energy_tolerance)
     tally = cli.Tally()
-    options = Options(given, rule, error, n_legendre, partial, parts)
+    options = Options(given, rule, error, n_legendre, partial, parts, types)
     records = encode(cli.progress(sources or [Path("-")], "source"), options, tally.fail)
     tally.good = len(records)
     tally.stop_if_none_good()
@@ -130,8 +151,8 @@ def _store(records: list[Sigma], path: str, include_unconverged: bool, tally: cl
             continue
         with tally.item():
             entries.append(entry_of(record))
-            unchecked = unchecked + (record.converged is None)
-            unplaced = unplaced + (record.structure is None)
+            unchecked += record.converged is None
+            unplaced += record.structure is None
     if not entries:
         remedy = "" if all(r.is_start for r in records) else "; --include-unconverged admits unconverged runs"
         cli.say(f"nothing was added to {path}{remedy}")
@@ -146,4 +167,5 @@ def _store(records: list[Sigma], path: str, include_unconverged: bool, tally: cl
 
 
 def run() -> None:
+    """Run the command `sig-encode`."""
     cli.run_command(main)

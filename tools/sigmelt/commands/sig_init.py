@@ -14,19 +14,18 @@ def main(
     into: Annotated[
         str,
         typer.Option(
-            metavar="FOLDER", help="The run folder; {id} and {structure_hash} stand for the record's."
+            metavar="FOLDER",
+            help="Write into this run folder. {id} and {structure_hash} stand for the record's.",
         ),
     ],
     source: Annotated[
         str | None,
-        typer.Argument(metavar="RECORDS", help="Sigma records or, with --cold, structures; - is stdin."),
+        typer.Argument(metavar="RECORDS", help="Read these starts or, with --cold, structures. - is stdin."),
     ] = None,
     template: Annotated[
-        Path | None, typer.Option(metavar="INPUT", help="An ABINIT input from which the folders are created.")
+        Path | None, typer.Option(metavar="INPUT", help="Create the folders from this ABINIT input.")
     ] = None,
-    cold: Annotated[
-        bool, typer.Option("--cold", help="Set up the code's own cold start, for comparison.")
-    ] = False,
+    cold: Annotated[bool, typer.Option("--cold", help="Set up the code's own cold start instead.")] = False,
     relax: Annotated[
         bool, typer.Option(help="Relax the density on the frozen start before the first solve.")
     ] = True,
@@ -34,8 +33,17 @@ def main(
         Path | None, typer.Option(metavar="RECORDS", help="Take μ from these records of the same structures.")
     ] = None,
     allow_mismatch: Annotated[
-        bool, typer.Option("--allow-mismatch", help="Accept another temperature, interaction or subspace.")
+        bool,
+        typer.Option(
+            "--allow-mismatch",
+            help="Accept a record of another state, and carry its Σ to the run's temperature, U and J.",
+        ),
     ] = False,
+    keep_far: Annotated[
+        bool,
+        typer.Option("--keep-far", help="Write a start even if it is so far off that a cold one is quicker."),
+    ] = False,
+    elements: cli.Elements = None,
     assume_idle: cli.AssumeIdle = False,
     version: cli.Version = False,
 ) -> Exit:
@@ -49,13 +57,13 @@ def main(
             "--mu-from", "a cold start takes no chemical potential", "Leave out one of the two options"
         )
     mu_records = list(read_sigmas(mu_from)) if mu_from else None
-    write = Writer(Settings(into, template, cold, relax, mu_records, allow_mismatch, assume_idle))
+    write = Writer(Settings(into, template, cold, relax, mu_records, allow_mismatch, assume_idle, keep_far))
     tally = cli.Tally()
     only_folder = cold and source is None and template is None and not has_fields(into)
+    types = cli.symbols_of(elements)
+    subjects = [None] if only_folder else read_subjects(source or "-", cold, tally.fail, types)
     with open_output("-") as stream:
-        for subject in (
-            [None] if only_folder else cli.progress(read_subjects(source or "-", cold, tally.fail), "run")
-        ):
+        for subject in cli.progress(subjects, "run"):
             line = b""
             with tally.item():
                 folder, notes = write(subject)
@@ -70,4 +78,5 @@ def main(
 
 
 def run() -> None:
+    """Run the command `sig-init`."""
     cli.run_command(main)

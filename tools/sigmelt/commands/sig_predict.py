@@ -22,6 +22,7 @@ def main(
         float, typer.Option(min=0, max=1, help="Withhold predictions whose coverage is lower.")
     ] = 0,
     device: Device = "cpu",
+    elements: cli.Elements = None,
     partial: cli.Partial = False,
     output: cli.Output = "-",
     version: cli.Version = False,
@@ -42,7 +43,8 @@ def main(
     withheld = 0
     with open_output(output) as stream:
         for record in predict(
-            cli.progress(read_frames(structures, tally.fail, partial), "structure"), tally.fail
+            cli.progress(read_frames(structures, tally.fail, partial, cli.symbols_of(elements)), "structure"),
+            tally.fail,
         ):
             tally.good, record.history, coverage = tally.good + 1, history, record.coverage or 0
             if coverage < min_coverage:

@@ -11,19 +11,23 @@ from sigmelt.sig.options import Like, Manifest, Method
 
 
 def main(
-    archive: Annotated[Path, typer.Option(metavar="A.h5", help="The finished runs, from sig-encode.")],
+    archive: Annotated[
+        Path, typer.Option(metavar="A.h5", help="Take the donors from this archive of sig-encode.")
+    ],
     structures: cli.Structures = "-",
     method: Annotated[
-        Method, typer.Option(case_sensitive=False, help="How donors are chosen.")
+        Method, typer.Option(case_sensitive=False, help="Choose the donors in this way.")
     ] = Method.nearest,
     like: Like = None,
     fallback: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="Predict wherever no donor is close and compatible.")
     ] = None,
     manifest: Manifest = None,
-    k: Annotated[int, typer.Option("-k", "--donors", min=1, help="Donors for --method weighted.")] = 4,
+    k: Annotated[
+        int, typer.Option("-k", "--donors", min=1, help="Blend so many donors with --method weighted.")
+    ] = 4,
     batch: Annotated[
-        str | None, typer.Option(help="The batch for --method batch.  [default: the frame's]")
+        str | None, typer.Option(help="Use this batch with --method batch.  [default: the frame's]")
     ] = None,
     exclude_self: Annotated[
         bool,
@@ -43,6 +47,7 @@ def main(
         ),
     ] = False,
     copy_mu: Annotated[bool, typer.Option("--copy-mu", help="Do not correct the donors' μ.")] = False,
+    elements: cli.Elements = None,
     partial: cli.Partial = False,
     output: cli.Output = "-",
     version: cli.Version = False,
@@ -75,7 +80,9 @@ def main(
             from sigmelt.sig.transfer.fallback import Fallback
 
             either = Fallback(retrieve, read_model(fallback), setup, holdout)
-        for frame in cli.progress(read_frames(structures, tally.fail, partial), "structure"):
+        for frame in cli.progress(
+            read_frames(structures, tally.fail, partial, cli.symbols_of(elements)), "structure"
+        ):
             line = b""
             with tally.item():
                 record = (either or retrieve)(frame)
@@ -89,4 +96,5 @@ def main(
 
 
 def run() -> None:
+    """Run the command `sig-retrieve`."""
     cli.run_command(main)

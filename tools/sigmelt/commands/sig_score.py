@@ -10,14 +10,20 @@ from libsigio.errors import Exit
 
 
 def main(
-    predicted: Annotated[str, typer.Argument(metavar="PREDICTED", help="Predicted or retrieved records.")],
+    predicted: Annotated[
+        str, typer.Argument(metavar="PREDICTED", help="Score these predicted or retrieved records.")
+    ],
     reference: Annotated[
-        str, typer.Argument(metavar="REFERENCE", help="The finished runs. Either may be -.")
+        str,
+        typer.Argument(
+            metavar="REFERENCE", help="Compare them with these finished runs. Either may be - for stdin."
+        ),
     ],
     training: Annotated[
         Path | None,
         typer.Option(
-            metavar="ARCHIVE", help="Whose mean is the baseline.  [default: the model's training set]"
+            metavar="ARCHIVE",
+            help="Take the mean of these records as the baseline.  [default: the model's training set]",
         ),
     ] = None,
     plot: Annotated[
@@ -53,4 +59,5 @@ def main(
 
 
 def run() -> None:
+    """Run the command `sig-score`."""
     cli.run_command(main)

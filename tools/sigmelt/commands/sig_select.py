@@ -27,6 +27,7 @@ def main(
         float, typer.Option(callback=cli.positive, help="Skip structures this near to one in the archive.")
     ] = 1e-5,
     seed: Annotated[int, typer.Option(min=0, help="For the sample that is drawn from a large set.")] = 0,
+    elements: cli.Elements = None,
     partial: cli.Partial = False,
     output: cli.Output = "-",
     version: cli.Version = False,
@@ -41,7 +42,7 @@ def main(
     check_outputs([output], [structures, archive, model, like])
     tally = cli.Tally()
     errors: list[InputError | OSError] = []
-    frames = read_frames(structures, errors.append, partial)
+    frames = read_frames(structures, errors.append, partial, cli.symbols_of(elements))
     for error in errors:
         tally.fail(error)
     setup = read_like(like)

@@ -28,6 +28,8 @@ _CAUSAL_EV = 1e-9
 
 
 class Scored(Struct):
+    """One start's errors, and those of the baseline for the same reference."""
+
     id: str
     structure_hash: str | None
     reference: str
@@ -38,6 +40,8 @@ class Scored(Struct):
 
 
 class Audit(Struct, kw_only=True):
+    """The errors of a set of starts: their summaries, and each one under `structures`."""
+
     format: Literal["sigma-score/1"] = "sigma-score/1"
     predicted: dict[str, Mapping[str, float] | None]
     baseline: dict[str, Mapping[str, float] | None]
@@ -63,7 +67,10 @@ def audit(
     training: Sequence[Sigma] | None = None,
     on_error: OnError = raise_error,
 ) -> Audit:
-    """Pair records by structure and state. With no training mean at hand, the references' mean serves."""
+    """Return the errors of `starts` against the `references` of the same structure and state.
+
+    The baseline is the mean of `training`, or that which the starts carry, or else that of the references.
+    """
     by_key = defaultdict(list)
     means = {}
     scored = []
@@ -116,5 +123,6 @@ def _reference(start: Sigma, candidates: Sequence[Sigma], where: str) -> Sigma:
 
 
 def summary_lines(found: Audit) -> list[str]:
+    """Return lines for people: the count of causal starts, then the median errors."""
     table = error_table({"predicted": found.predicted, found.baseline_kind: found.baseline})
     return [f"{len(found.structures)} structures; {found.causal} of {found.audited} are causal", *table]

@@ -9,6 +9,7 @@ from .scoring import LABELS
 
 
 def plot_audit(found: Audit, path: Path) -> None:
+    """Draw the cumulative distribution of each error, and save it as `path`."""
     with new_figure(path, (8, 6)) as figure:
         for axes, (name, label) in zip(figure.subplots(2, 2, sharey=True).flat, LABELS.items(), strict=True):
             for side, legend in (("predicted", "predicted"), ("baseline", found.baseline_kind)):

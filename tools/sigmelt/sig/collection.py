@@ -20,12 +20,15 @@ from .geometry.matching import match_structures
 
 # Below one step of molecular dynamics, and above the rounding of structure files.
 SAME_POSITION_A = 5e-4
+# Signatures of one crystal, however it is rounded, differ by less. Only those in adjacent bins are compared.
 _BIN = 5e-4
 # Monte Carlo noise at the first frequency is below a fifth of this.
-_BRANCH_EV, _BRANCH_SHARE = 0.15, 0.1
+_BRANCH_EV = 0.15
+_BRANCH_SHARE = 0.1
 
 
 def entry_of(record: Sigma) -> Entry:
+    """Return a record as an archive stores it, with the fingerprint of its structure."""
     return Entry.of(
         record, fingerprint(record.structure, record.where) if record.structure else np.zeros((0, 0))
     )

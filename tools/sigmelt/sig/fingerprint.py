@@ -29,7 +29,10 @@ def atom_order(structure: Structure) -> Ints:
 
 
 def fingerprint(structure: Structure, where: str = "structure") -> Floats:
-    """Return each atom's overlap eigenvalues, largest first, shape (n_atoms, length), in `atom_order`."""
+    """Return each atom's overlap eigenvalues, largest first, shape (n_atoms, length), in `atom_order`.
+
+    These are the Gaussian-overlap-matrix fingerprints of the warm-start paper, Appendix F.
+    """
     around = surroundings(structure, where)
     rows = []
     for atoms in np.array_split(atom_order(structure), 1 + len(structure.symbols) // 64):
@@ -81,7 +84,10 @@ def _pairings(size: int) -> Floats:
 
 
 def distances(query: Floats, others: Floats, counts: Sequence[int]) -> Floats:
-    """Return the least mean distance over pairings of like atoms, from `query` to each of `others`."""
+    """Return the least mean distance over pairings of like atoms, from `query` to each of `others`.
+
+    query: (n_atoms, length). others: (n_others, n_atoms, length). counts: its atoms of each element.
+    """
     total = np.zeros(len(others))
     step = max(2**22 // lcm(len(query), others.shape[1]) ** 2, 1)
     for start in range(0, len(others), step):

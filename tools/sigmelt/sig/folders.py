@@ -22,15 +22,18 @@ from libsigio.storage.changes import changing
 from libsigio.storage.files import display_name, is_hdf5, read_text
 from libsigio.structure import structure_hash
 
-from .transfer.starts import make_start
+from .transfer.starts import make_start, why_cold_is_better
 
 # As in Python, a doubled brace stands for one.
 _FIELD = re.compile(r"\{\{|\}\}|\{(\w*)\}")
+# The longest name that Linux's file systems allow.
 _NAME_BYTES = 255
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of sig-init."""
+
     into: str
     template: Path | None = None
     cold: bool = False
@@ -38,24 +41,28 @@ class Settings:
     mu_records: Sequence[Sigma] | None = None
     allow_mismatch: bool = False
     assume_idle: bool = False
+    keep_far: bool = False  # write a start even where a cold one is expected to be quicker
 
 
-def read_subjects(source: str, cold: bool, on_error: OnError) -> Iterable[Sigma | Frame]:
+def read_subjects(
+    source: str, cold: bool, on_error: OnError, elements: Sequence[str] = ()
+) -> Iterable[Sigma | Frame]:
     """Return records. A cold start needs only ids and structures, so frames will do for it."""
     if not cold or is_hdf5(source):
         return read_sigmas(source, on_error)
     text = read_text(source)
     if text.lstrip().startswith("{"):
         return parse_sigmas(text, display_name(source), on_error)
-    return frames_of_text(text, source, on_error)
+    return frames_of_text(text, source, on_error, elements)
 
 
 def has_fields(pattern: str) -> bool:
+    """Say whether the value of `--into` has a field, such as {id}."""
     return any(match[1] is not None for match in _FIELD.finditer(pattern))
 
 
 def folder_for(pattern: str, subject: Sigma | Frame | None, where: str) -> Path:
-    """Fill in `--into`. The folder is always below the part of it that comes before the first field."""
+    """Return the folder that `--into` names. It is always below the part before the first field."""
     filled = ""
     root = None
     for text, match in zip_longest(_FIELD.split(pattern)[::2], _FIELD.finditer(pattern)):
@@ -137,6 +144,9 @@ class Writer:
         if isinstance(subject, Sigma) and not settings.cold:
             record = subject if settings.mu_records is None else self._with_other_mu(subject, name)
             start, notes = make_start(record, target, f"{folder}: {name}", settings.allow_mismatch)
+            if not settings.keep_far and (reason := why_cold_is_better(record)):
+                start = None
+                notes = [f"the run starts cold, as {reason}; --keep-far writes the start all the same"]
         files, more = target.files(start, settings.relax)
         return files, notes + more
 

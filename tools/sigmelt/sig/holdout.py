@@ -11,6 +11,8 @@ from libsigio.storage.files import read_text, write_bytes
 
 
 class Manifest(msgspec.Struct):
+    """The file's content: the lowest and highest volume of the window."""
+
     format: Literal["holdout/1"]
     volume_A3_per_atom: tuple[float, float]
 
@@ -20,6 +22,8 @@ class Manifest(msgspec.Struct):
 
 
 class Holdout(msgspec.Struct, frozen=True):
+    """A window, with the hash of the manifest that it came from."""
+
     sha256: str
     volume_A3_per_atom: tuple[float, float]
 

@@ -9,17 +9,20 @@ import typer
 Like = Annotated[
     Path | None,
     typer.Option(
-        metavar="RUN", help="A run or input whose temperature, interaction and orbital frame apply."
+        metavar="RUN", help="Take the temperature, interaction and orbital frame from this run or input."
     ),
 ]
 
 Manifest = Annotated[
-    Path | None, typer.Option("--holdout", metavar="MANIFEST", help="A window of volumes to leave out.")
+    Path | None,
+    typer.Option("--holdout", metavar="MANIFEST", help="Leave out the window of volumes in this file."),
 ]
 Device = Annotated[str, typer.Option(help="Where the network runs: cpu, cuda or cuda:N.")]
 
 
 class OrbitalFrame(StrEnum):
+    """The axes to which orbitals refer."""
+
     wien2k = "wien2k"
     cartesian = "cartesian"
 
@@ -31,6 +34,8 @@ class Network(StrEnum):
 
 
 class Method(StrEnum):
+    """How sig-retrieve chooses donors."""
+
     nearest = "nearest"
     batch = "batch"
     weighted = "weighted"

@@ -2,8 +2,9 @@
 
 Z = 1 / (1 − dRe Σ/dε) and Γ = −Z Im Σ are taken at ε = 0, which no Matsubara frequency reaches. The usual
 polynomial through the lowest few serves where its degree hardly matters. Elsewhere the change with the degree
-understates its error. There we fit the spectrum −Im Σ(ε), which is positive and smooth over πT, and see how Z
-and Γ vary among the spectra that fit: Gaussian-process regression of its logarithm, in Laplace's approximation.
+understates its error. There we fit the spectrum −Im Σ(ε), which is positive and smooth over πT, and see how
+Z and Γ vary among the spectra that fit. That is Gaussian-process regression of the spectrum's logarithm, in
+Laplace's approximation.
 """
 
 from dataclasses import dataclass

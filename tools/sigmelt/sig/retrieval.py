@@ -31,6 +31,8 @@ _MAX_REJECTED = 200
 
 @dataclass(frozen=True)
 class Query:
+    """The options of sig-retrieve."""
+
     method: Method = Method.nearest
     k: int = 4
     like: Setup | None = None
@@ -109,7 +111,7 @@ class _Search:
                 yield self._place(hit)
             except TransferError as error:
                 self._objection = self._objection or str(error)
-                rejected = rejected + 1
+                rejected += 1
                 if rejected == _MAX_REJECTED:
                     return
 
@@ -148,6 +150,7 @@ class _Search:
         raise NoDonorError(self.frame.where, rule, remedy)
 
     def by_distance(self) -> tuple[list[_Placed], Floats]:
+        """Return the nearest donors, and their weights by inverse distance."""
         query = self.query
         if query.method == Method.batch:
             if not (batch := query.batch or self.frame.keys.get("batch")):
@@ -167,6 +170,7 @@ class _Search:
         return donors, weights / weights.sum()
 
     def by_volume(self) -> tuple[list[_Placed], Floats]:
+        """Return the nearest donor on each side in volume, and their weights for a linear interpolation."""
         volume_A3 = self.frame.structure.volume_A3_per_atom
 
         def side(sign: int, word: str) -> _Placed:

@@ -13,6 +13,7 @@ from libsigio.units import Complexes, Floats
 
 from .transfer.starts import project
 
+# The band error is over so many of the lowest frequencies, and the grid error up to this one.
 BAND = 10
 GRID_EV = 300.0
 LABELS = {
@@ -41,7 +42,7 @@ def _grid_eV(beta_per_eV: float) -> Floats:
 
 
 def compare(found: Sigma, reference: Sigma) -> Errors:
-    """Raises TransferError if `found` cannot be put on the reference's sites and orbitals."""
+    """Return the errors of `found`. Raises TransferError if it does not fit the reference's orbitals."""
     mu_eV = _gap(found.mu_eV, reference.mu_eV)
     if not (found.legendre_eV and reference.legendre_eV):
         return Errors(mu_error_eV=mu_eV)
@@ -120,6 +121,7 @@ def _orbital_names(record: Sigma) -> dict[int, str]:
 
 
 def mean_of(records: Iterable[Sigma]) -> TrainingMean:
+    """Return the mean μ, and the mean diagonal of Σ by element and orbital."""
     series = defaultdict(list)
     statics = defaultdict[str, list[float]](list)
     mu_eV = []

@@ -40,12 +40,15 @@ from .encoding.legendre_fit import (
 
 @dataclass(frozen=True)
 class Options:
+    """The options of sig-encode."""
+
     given: Supplied = Supplied()
     rule: Rule = Rule()
     target_error: float = TARGET_ERROR
     n_legendre: int | None = None
     partial: bool = False  # admit files that lack the static part
     dynamic: Mapping[str, GridSigma] | None = None  # dynamic parts, by the id of their frame
+    atom_types: tuple[str, ...] = ()  # the elements of a file that numbers them
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,7 @@ def _read_source(path: Path, options: Options, on_error: OnError) -> Iterator[_D
             (record, None) for record in parse_sigmas(text or read_text(path), display_name(path), on_error)
         )
     elif looks_like_xyz(head):
-        frames = parse_frames(text or read_text(path), display_name(path), on_error)
+        frames = parse_frames(text or read_text(path), display_name(path), on_error, options.atom_types)
         yield from _read_frames(frames, Path() if piped else path.parent, options, on_error)
     elif piped:
         cause = "this is not extended XYZ or sigma records" if text.strip() else "there is no input"

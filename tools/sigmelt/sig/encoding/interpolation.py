@@ -5,7 +5,7 @@ import numpy as np
 from libsigio.legendre import evaluate, matsubara_eV, matsubara_position
 from libsigio.units import Complexes, Floats
 
-from .poles import fit_poles, noise_eV
+from .poles import FARTHEST_POLE_EV, fit_poles, noise_eV
 
 # Beyond so many Matsubara frequencies a straight line between two is good to 10⁻⁴ of the function.
 _CURVED_ROWS = 100
@@ -13,7 +13,6 @@ _CURVED_ROWS = 100
 _LEAST_BEND = 0.005
 # With a third as many poles, one that lies between two of them costs ten times the accuracy.
 _N_POLES = 201
-_REACH_EV = 150.0
 # Of the dynamic part. A causal function is fitted ten times better, and a coupling far worse.
 _CAUSAL_MISFIT = 0.01
 
@@ -49,7 +48,7 @@ def _from_poles(grid_eV: Floats, dynamic_eV: Complexes, omega_eV: Floats) -> Com
     from scipy.optimize import nnls
 
     found_eV = fit_poles(grid_eV, dynamic_eV, noise_eV(grid_eV, dynamic_eV)).at(omega_eV)
-    reach = np.arcsinh(_REACH_EV / grid_eV[0])
+    reach = np.arcsinh(FARTHEST_POLE_EV / grid_eV[0])
     poles_eV = grid_eV[0] * np.sinh(np.linspace(-reach, reach, _N_POLES))
     kernel = 1 / (1j * grid_eV[:, None] - poles_eV)
     scales = np.linalg.norm(kernel, axis=0)

@@ -12,10 +12,20 @@ from libsigio.units import Complexes, Floats
 from .interpolation import evaluate_smoothly
 from .poles import fit_poles, noise_eV
 
+# Of the dynamic part, and below the noise of a production run.
 TARGET_ERROR = 1e-3
 # Less than the change between two converged iterations.
 _SMALL_NOISE = 4e-3
+# Fewer cannot tell noise from signal.
 MIN_FREQUENCIES = 8
+# A series has converged if it leaves less than this share of the noise.
+_CONVERGED_SHARE = 0.1
+# Poles have failed if they leave more than this multiple of the noise.
+_POLES_MISFIT = 2.0
+# A series stops at this multiple of the noise, or of the least error that any order reaches, so as not to
+# spend coefficients on either.
+_NOISE_MARGIN = 1.2
+_PLATEAU_MARGIN = 1.05
 # Past this row a grid adds only tail, which the rows before it have fixed.
 _MAX_ROWS = 14_000
 # The noise of Σ is that of G over G². In ABINIT's FeO it grows from solve to solve as (1 + ω / 4 eV)².
@@ -61,7 +71,10 @@ class Expansion:
 def expand(
     omega_eV: Floats, beta_per_eV: float, functions_eV: Complexes, target_error: float = TARGET_ERROR
 ) -> Expansion:
-    """Fit whole self-energies (n_functions, n_frequencies) to `target_error`, or to their noise."""
+    """Return the fit of whole self-energies (n_functions, n_frequencies) to `target_error`, or their noise.
+
+    The split into Σ(∞) and a Legendre series is that of the warm-start paper, Eqs. (1) and (2).
+    """
     omega_eV = omega_eV[:_MAX_ROWS]
     functions_eV = functions_eV[:, :_MAX_ROWS]
     noises_eV = noise_eV(omega_eV, functions_eV)
@@ -72,13 +85,13 @@ def expand(
     if dense:
         projections, errors_eV = _project(functions_eV)
         # A series that converges shows that the solver has filtered its noise; what is left is its answer.
-        filtered = total_eV < _SMALL_NOISE * size_eV and errors_eV[-1] < 0.1 * total_eV
+        filtered = total_eV < _SMALL_NOISE * size_eV and errors_eV[-1] < _CONVERGED_SHARE * total_eV
         if filtered or total_eV <= target_error * size_eV:
             return Expansion(len(omega_eV), projections, _order(errors_eV, target_error * size_eV), total_eV)
     poles = fit_poles(omega_eV, functions_eV, noises_eV)
-    if dense and np.linalg.norm(poles.at(omega_eV) - functions_eV) > 2 * total_eV:
+    if dense and np.linalg.norm(poles.at(omega_eV) - functions_eV) > _POLES_MISFIT * total_eV:
         # Poles cannot follow the kink where a code attached its tail, so the order alone keeps the noise out.
-        return Expansion(len(omega_eV), projections, _order(errors_eV, 1.2 * total_eV), total_eV)
+        return Expansion(len(omega_eV), projections, _order(errors_eV, _NOISE_MARGIN * total_eV), total_eV)
     smooth_eV = poles.at(matsubara_eV(beta_per_eV, dense_rows(beta_per_eV)))
     projections, errors_eV = _project(smooth_eV)
     order = _order(errors_eV, target_error * _dynamic_size_eV(smooth_eV))
@@ -96,7 +109,7 @@ def _project(functions_eV: Complexes) -> tuple[tuple[Floats, Floats], Floats]:
 
 
 def _order(errors_eV: Floats, enough_eV: float) -> int:
-    return 2 + 2 * int((errors_eV <= max(enough_eV, 1.05 * errors_eV[-1], 1e-9)).argmax())
+    return 2 + 2 * int((errors_eV <= max(enough_eV, _PLATEAU_MARGIN * errors_eV[-1], 1e-9)).argmax())
 
 
 def _dynamic_size_eV(functions_eV: Complexes) -> float:

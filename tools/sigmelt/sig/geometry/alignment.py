@@ -11,22 +11,32 @@ from .neighbours import Surroundings
 
 # The first two shells of a close-packed or body-centred lattice.
 _NEIGHBOURS = 18
+# Neighbours overlap as Gaussians of this width: more than a thermal displacement, and less than a bond.
 _WIDTH_A = 0.5
+# Two bonds fix a frame if they are over 32° from a line. Two such pairs are alike within about 15°.
+_MOST_PARALLEL = 0.85
+_COSINE_TOLERANCE = 0.25
+# So many candidate rotations survive each step of the refinement.
+_SURVIVORS = (16, 16, 4, 4, 1, 1, 1)
 
 
 def nearest_orthogonal(matrix: Floats) -> Floats:
+    """Return the nearest matrix with orthonormal rows: the polar factor, of each if several are stacked."""
     left, _, right = np.linalg.svd(matrix, full_matrices=False)
     return np.asarray(left @ right)
 
 
 @dataclass(frozen=True)
 class Site:
+    """An atom's nearest neighbours: vectors (n, 3), atomic numbers (n,) and weights (n,)."""
+
     vectors_A: Floats
     numbers: Ints
     amplitudes: Floats
 
     @classmethod
     def of(cls, around: Surroundings, atom: int, scale: float = 1) -> Self:
+        """Return the site of `atom`, with its lengths multiplied by `scale`."""
         amplitudes = around.amplitudes[atom, 1:]
         # Measured from the first one left out, so that a shell cut in two has no weight.
         amplitudes = amplitudes[:_NEIGHBOURS] - amplitudes[_NEIGHBOURS:].max(initial=0)
@@ -44,7 +54,7 @@ def _triads(first: Floats, second: Floats) -> Floats:
 def _candidates(target: Site, donor: Site) -> Floats:
     """Return the rotations and reflections that lay some pair of the donor's on the target's nearest."""
     ours, theirs = (s.vectors_A / np.linalg.norm(s.vectors_A, axis=1, keepdims=True) for s in (target, donor))
-    if not len(ours) or not len(across := np.flatnonzero(abs(ours @ ours[0]) < 0.85)):
+    if not len(ours) or not len(across := np.flatnonzero(abs(ours @ ours[0]) < _MOST_PARALLEL)):
         return np.empty((0, 3, 3))
     fits = [
         (donor.numbers == target.numbers[k])
@@ -53,7 +63,9 @@ def _candidates(target: Site, donor: Site) -> Floats:
     ]
     cosines = theirs @ theirs.T
     first, second = np.nonzero(
-        np.outer(*fits) & (abs(cosines - ours[0] @ ours[across[0]]) < 0.25) & (abs(cosines) < 0.99)
+        np.outer(*fits)
+        & (abs(cosines - ours[0] @ ours[across[0]]) < _COSINE_TOLERANCE)
+        & (abs(cosines) < 0.99)
     )
     frame = _triads(ours[0], ours[across[0]])
     frames = _triads(theirs[first], theirs[second])
@@ -78,7 +90,7 @@ def align(target: Site, donor: Site, default: Floats) -> Floats:
         return np.asarray(alike[ours, theirs] * np.exp(gaps / _WIDTH_A**2))
 
     rotations = np.concatenate([default[None], _candidates(target, donor)])
-    for keep in (16, 16, 4, 4, 1, 1, 1):
+    for keep in _SURVIVORS:
         weights = overlaps(rotations)
         best = np.argsort(-weights.sum(axis=1), kind="stable")[:keep]
         # The small pull to where it is settles a turn that the neighbours leave free.

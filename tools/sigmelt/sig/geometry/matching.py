@@ -11,6 +11,10 @@ from libsigio.units import Floats, Ints
 
 from .alignment import nearest_orthogonal
 
+# The most by which a rattled copy differs. Both are well below what would pair an atom with its neighbour.
+_RATTLE_A = 0.7
+_RATTLE_STRAIN = 0.15
+
 
 @dataclass(frozen=True)
 class SiteMap:
@@ -37,7 +41,7 @@ def match_loosely(source: Structure, target: Structure) -> SiteMap | None:
     """Map a strained and rattled copy that has the same choice of cell vectors, or return None."""
     if source.composition != target.composition:
         return None
-    return _map_atoms(source, source.cell, target, tolerance_A=0.7, strain=0.15)
+    return _map_atoms(source, source.cell, target, _RATTLE_A, _RATTLE_STRAIN)
 
 
 def _settings(source: Structure, target: Structure, strain: float) -> Iterator[Floats]:

@@ -1,26 +1,23 @@
 """The atoms around each atom, which fingerprints and alignment both start from."""
 
-import sys
 from dataclasses import dataclass
 
 import numpy as np
 from ase.data import atomic_numbers
 
+# Not vesin, which is as quick but imports torch, and that takes ten times as long as a command's start.
+from matscipy.neighbours import neighbour_list
+
 from libsigio.errors import InputError
 from libsigio.structure import Structure
 from libsigio.units import Floats, Ints
 
-# vesin imports these if they are installed, which takes ten times as long as a query.
-_unwanted = {"torch", "cupy"} - sys.modules.keys()
-sys.modules.update(dict.fromkeys(_unwanted))  # type: ignore[arg-type]
-try:
-    from vesin import NeighborList
-finally:
-    for _name in _unwanted:
-        del sys.modules[_name]
-
+# The fingerprints' cutoff. It holds two or three shells of a metal, and stored fingerprints depend on it.
 CUTOFF_A = 4.0
+# Less than half of the shortest bond, that of H₂.
 _CLOSEST_A = 0.3
+# A cell of 1 Å on each side needs 729 images.
+_MAX_IMAGES = 1e5
 
 
 @dataclass(frozen=True)
@@ -34,13 +31,14 @@ class Surroundings:
 
 
 def surroundings(structure: Structure, where: str = "structure", cutoff_A: float = CUTOFF_A) -> Surroundings:
+    """Return each atom's neighbours within `cutoff_A`. `where` names the structure in an error."""
     cell = structure.cell
     numbers = np.array([atomic_numbers[symbol] for symbol in structure.symbols])
     # The search visits every image within the cutoff of each face.
-    if np.prod(2 * cutoff_A * np.linalg.norm(np.linalg.inv(cell), axis=0) + 1) > 1e5:
+    if np.prod(2 * cutoff_A * np.linalg.norm(np.linalg.inv(cell), axis=0) + 1) > _MAX_IMAGES:
         raise InputError(where, "the cell is too thin or too skewed", "Check its unit (Å), or reduce it")
-    centres, others, vectors_A, distances_A = NeighborList(cutoff=cutoff_A, full_list=True).compute(
-        points=structure.fractional % 1 @ cell, box=cell, periodic=True, quantities="ijDd"
+    centres, others, vectors_A, distances_A = neighbour_list(
+        "ijDd", positions=structure.fractional % 1 @ cell, cell=cell, pbc=[True] * 3, cutoff=float(cutoff_A)
     )
     if distances_A.min(initial=cutoff_A) < _CLOSEST_A:
         pair = distances_A.argmin()

@@ -24,7 +24,7 @@ def _mean_fingerprints(fingerprints: Floats, counts: Sequence[int]) -> list[Floa
 
 
 def summarise(fingerprints: Floats, counts: Sequence[int], volumes_A3_per_atom: Floats) -> Floats:
-    """Return one row per structure: ln V, then the leading mean eigenvalues of each element."""
+    """Return ln V, then the leading mean eigenvalues of each element; shape (n_structures, n_features)."""
     means = _mean_fingerprints(fingerprints[:, :, :_SUMMARY_LENGTH], counts)
     return np.column_stack(
         [np.log(volumes_A3_per_atom, dtype=np.float32), *stack_padded(means, _SUMMARY_LENGTH)]

@@ -35,13 +35,17 @@ class Eligible:
 
 
 def formula(composition: Sequence[tuple[str, int]]) -> str:
+    """Return a cell formula, such as "Fe2O3"."""
     return "".join(f"{symbol}{count if count > 1 else ''}" for symbol, count in composition)
 
 
 def eligible_groups(
     keys: Sequence[GroupKey], structure: Structure, like: State | None, other_cells: bool, where: str
 ) -> Eligible:
-    """Apply the rules in turn: elements, state, cell formula."""
+    """Return the groups that may serve `structure`, or raise NoDonorError with the rule that failed.
+
+    The rules are on the elements, the state and the cell formula, as in the warm-start paper, Appendix F.
+    """
     wanted = tuple(structure.composition.items())
     found = [k for k, key in enumerate(keys) if dict(key.composition).keys() == dict(wanted).keys()]
     if not found:
@@ -126,6 +130,8 @@ def _one_state(offered: list[State], like: State | None, where: str) -> tuple[St
 
 @dataclass(frozen=True, order=True)
 class Hit:
+    """A record's fingerprint distance from a query, and its place in the archive."""
+
     distance: float
     group: int
     position: int

@@ -1,4 +1,4 @@
-"""The regime map: a donor where one is close and compatible, the model elsewhere."""
+"""A start from a donor where one is close and compatible, and from the model elsewhere."""
 
 from contextlib import suppress
 

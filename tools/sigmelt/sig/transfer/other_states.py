@@ -118,7 +118,7 @@ def _effective_U_eV(block: Block) -> float:
 def _double_counting_eV(counted_eV: Floats, old: Sequence[Block], new: Sequence[Block]) -> Floats:
     """Return the double counting per component at the new U and J, with the occupancies as they were.
 
-    In the fully localised limit it is U (n − 1/2) − J (n_σ − 1/2). Other schemes scale nearly alike.
+    In the fully localised limit it is U (n − 1/2) − J (n_spin − 1/2). Other schemes scale nearly alike.
     """
     rows = defaultdict[tuple[int, int | None], set[int]](set)
     for block in old:
@@ -128,8 +128,8 @@ def _double_counting_eV(counted_eV: Floats, old: Sequence[Block], new: Sequence[
         if before == after:
             continue
         own = [number - 1 for number in rows[before.atoms[0], before.angular_momentum] if number]
-        old_U_eV, old_J_eV = before.U_eV or 0, before.J_eV or 0
-        new_U_eV, new_J_eV = after.U_eV or 0, after.J_eV or 0
+        old_U_eV, new_U_eV = (block.U_eV or 0 for block in (before, after))
+        old_J_eV, new_J_eV = (block.J_eV or 0 for block in (before, after))
         mean_eV = counted_eV[own].mean()
         occupancy = (mean_eV + (old_U_eV - old_J_eV) / 2) / (old_U_eV - old_J_eV / 2)
         spin_part_eV = (counted_eV[own] - mean_eV) * (new_J_eV / old_J_eV if old_J_eV else 1)

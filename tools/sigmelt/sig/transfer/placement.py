@@ -17,7 +17,10 @@ from .projection import TransferError, frame_rotation
 
 
 def map_sites(donor: Sigma, donor_print: Floats, target: Setup, target_print: Floats) -> SiteMap:
-    """Pair sites by fingerprint and turn each onto its partner, or else map the structure as a whole."""
+    """Return the donor atom and the rotation for each target atom.
+
+    Sites are paired by fingerprint and turned one by one, or else the structure maps as a whole.
+    """
     ours = target.structure
     theirs = donor.structure
     if ours is None or theirs is None:

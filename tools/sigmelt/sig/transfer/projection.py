@@ -15,6 +15,11 @@ from libsigio.units import Floats
 from ..geometry.alignment import nearest_orthogonal
 from ..geometry.matching import SiteMap
 
+# The trace of a rotation by 15°, which strain can account for.
+_LEAST_TRACE = 2.93
+# Two parts of a shell are the same one if they share half of every orbital's weight.
+_LEAST_OVERLAP = 0.7
+
 
 class TransferError(Exception):
     """The orbitals of a record do not give those of a target. The text says why."""
@@ -30,7 +35,7 @@ class Functions:
 
     @classmethod
     def as_stored(cls, record: Sigma) -> Self:
-        """For a record that does not say whose its columns are."""
+        """Return the functions as they are stored, for a record that does not say whose its columns are."""
         counted_eV = None if record.double_counting_eV is None else np.array(record.double_counting_eV)
         return cls(coefficients_eV(record), counted_eV, record.occupancies)
 
@@ -50,7 +55,7 @@ def orbitals_of(block: Block, rotation: Floats) -> Floats:
 
 
 def transfer(record: Sigma, target: Setup, sites: SiteMap) -> Functions:
-    """Project a complete record on the blocks of `target`. Elements that share a number are averaged."""
+    """Return a complete record projected on the blocks of `target`, with degenerate elements averaged."""
     rows = coefficients_eV(record)
     # The double counting rides along as a last column, and row 0 stands for an absent element.
     table = np.zeros((1 + len(rows), rows.shape[1] + 1))
@@ -75,8 +80,7 @@ def transfer(record: Sigma, target: Setup, sites: SiteMap) -> Functions:
             if block.harmonics and all(b.harmonics for b in own):
                 matrices.append(_rotated(table, own, block, rotation))
             else:
-                # Within 15°, which strain can account for.
-                if np.trace(rotation @ default.T) < 2.93:
+                if np.trace(rotation @ default.T) < _LEAST_TRACE:
                     raise TransferError(
                         "the structure is turned, and the record's orbitals are in a basis that cannot be"
                     )
@@ -121,7 +125,7 @@ def _serves(source: Block, wanted: Block) -> bool:
 
 def _rotated(table: Floats, sources: Sequence[Block], wanted: Block, rotation: Floats) -> Floats:
     overlap = orbitals_of(wanted, np.eye(3)) @ np.vstack([orbitals_of(b, rotation) for b in sources]).T
-    if len(overlap) > overlap.shape[1] or np.linalg.svd(overlap, compute_uv=False).min() < 0.7:
+    if len(overlap) > overlap.shape[1] or np.linalg.svd(overlap, compute_uv=False).min() < _LEAST_OVERLAP:
         raise TransferError(
             f"the record's orbitals on atom {wanted.atoms[0] + 1} span another part of the shell"
         )

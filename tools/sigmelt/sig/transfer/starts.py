@@ -18,8 +18,12 @@ from .other_states import at_state, moved_state
 from .projection import Functions, TransferError, frame_rotation, transfer
 from .spins import transfer_with_spins
 
-# In FeO, donors within 0.04 gave a first energy to 29 meV, and those beyond 0.2 could lose to a cold start.
+# FeO's slowest mode is its occupancy, which a cold start has wrong by 0.1. A donor within this fingerprint
+# distance has it wrong by under 0.06, and one beyond it is named as far.
 FAR_DONOR = 0.1
+# Nine in ten donors beyond this distance, and most predictions below this coverage, are worse than cold.
+USELESS_DONOR = 0.3
+USELESS_COVERAGE = 0.05
 
 
 def make_causal(sigma_eV: Complexes, blocks: Sequence[Block]) -> Complexes:
@@ -47,7 +51,7 @@ def make_start(
     if not (record.complete and record.beta_per_eV):
         cause = f"the record has no self-energy ({record.missing_reason})"
         raise InputError(where, cause, "Give a whole one; a chemical potential alone goes in --mu-from")
-    notes = _doubts(record)
+    notes = _extrapolation_notes(record)
     ours = state_of(record)
     theirs = state_of(target.setup)
     if rule := mismatch(ours, theirs, trust_unknown=True):
@@ -89,7 +93,19 @@ def make_start(
     return Start(make_causal(sigma_eV, blocks), counted_eV, mu_eV, functions.occupancies), notes
 
 
-def _doubts(record: Sigma) -> list[str]:
+def why_cold_is_better(record: Sigma) -> str | None:
+    """Say why a start is expected to take longer than a cold one, or return None."""
+    # A cold start could lose the magnetic order, and no spin-polarised case has been measured.
+    if record.spin_polarised:
+        return None
+    if record.donors and (nearest := min(donor.distance for donor in record.donors)) > USELESS_DONOR:
+        return f"its start is from a far donor (distance {nearest:.2g}, above {USELESS_DONOR})"
+    if record.coverage is not None and record.coverage < USELESS_COVERAGE:
+        return f"its start has very low coverage ({record.coverage:.2g}, below {USELESS_COVERAGE})"
+    return None
+
+
+def _extrapolation_notes(record: Sigma) -> list[str]:
     """Return a note if the start is an extrapolation."""
     risk = "so the run may take longer than a cold one"
     if record.donors and (nearest := min(donor.distance for donor in record.donors)) > FAR_DONOR:
