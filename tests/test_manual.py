@@ -17,6 +17,11 @@ SHOWN = [page for page in PAGES if page != "docs/cluster.md"]
 GUIDES = [["warm-start"], ["learning"], ["labels"], ["training", "potentials"], ["melting"]]
 EXPENSIVE = re.compile(r"dmft-run|sig-train|coex-run|\.nequip\.zip|icet")
 NEEDS_DOWNLOADS = re.compile(r"sevenn|mace")
+# Stand-ins for the runs, structures and input that a reader of docs/warm-start.md brings.
+WARM_START_FILES = """
+sigmelt example warmstart example; cp -r example/done example/run.abi example/*.xml .
+cp example/new.extxyz trajectory.extxyz
+"""
 # Stand-ins for the DFT runs and the calculator that a reader of docs/melting.md brings.
 MELTING_FILES = r"""
 sigmelt example melting example; python example/iron.py teacher.eam.fs; mkdir dft
@@ -83,6 +88,8 @@ def test_a_reader_can_follow_the_guide(guide, tmp_path):
     steps = [
         step for step in steps if not NEEDS_DOWNLOADS.search(step) and (SLOW or not EXPENSIVE.search(step))
     ]
+    if guide == ["warm-start"]:
+        steps = [WARM_START_FILES, *steps]
     if guide == ["melting"]:
         steps = [MELTING_FILES, *steps] if SLOW else []
     if not steps:

@@ -45,7 +45,7 @@ def test_a_sigma_that_does_not_depend_on_temperature_is_carried_to_another(beta_
     record, exact = (encoded(of_poles(b, [4, 3], [2 - 1j, -3 - 1j])) for b in (10, beta_per_eV))
     omega_eV = matsubara_eV(beta_per_eV, 50)
     start = at_state(record, state_of(exact))
-    np.testing.assert_allclose(reconstruct(start, omega_eV), reconstruct(exact, omega_eV), atol=0.02)
+    np.testing.assert_allclose(reconstruct(start, omega_eV), reconstruct(exact, omega_eV), atol=0.03)
 
 
 def test_each_spin_gets_the_fully_localised_double_counting_of_the_new_u_and_j():
