@@ -35,7 +35,8 @@ class Basis:
 
     def __post_init__(self) -> None:
         # The kernel checks no index, and these tables may come from a file.
-        n_pair, n_registers = self.n_pair, int(self.terms[:, 0].max()) + 1
+        n_pair = self.n_pair
+        n_registers = int(self.terms[:, 0].max()) + 1
         filled = (
             n_pair
             + len(self.exponents)
@@ -59,7 +60,13 @@ class Basis:
 
     @property
     def n_pair(self) -> int:
+        """The number of pair features of each element. They come first, and its constant follows them."""
         return len(self.elements) * (int(self.radial.shape[1]) - self.n_coarse)
+
+    def constants(self, kinds: Ints) -> Floats:
+        """Return the powers of the cell's mean traits, shape (n_constants,). `kinds` index `elements`."""
+        counts = np.bincount(kinds, minlength=len(self.elements))
+        return np.asarray(((counts @ self.traits / len(kinds)) ** self.exponents).prod(1))
 
     def rows(
         self,
@@ -90,7 +97,7 @@ class Basis:
             (np.cumsum(counts > 0) - 1)[kinds],
             np.ascontiguousarray(moves_A.transpose(1, 2, 0)),
             np.ascontiguousarray(strains.transpose(1, 2, 0)),
-            ((counts @ self.traits / len(numbers)) ** self.exponents).prod(1),
+            self.constants(kinds),
             self.radial,
             self.cutoff_A / (len(self.radial) - 3),
             self.n_coarse,
