@@ -161,3 +161,16 @@ def test_real_files_have_the_lattices_that_their_authors_say(shared, name, expec
     found = [map_to_lattice(f.numbers, f.cell_A, f.positions_A).decoration for f in frames]
     keys = {pattern_of(decoration).key for decoration in found}
     assert {**Counter(decoration.lattice.name for decoration in found), "decorations": len(keys)} == expected
+
+
+@pytest.mark.parametrize("n_layers", range(3, 9))
+def test_a_stacking_fault_in_a_tilted_cell_is_no_crystal_however_it_is_rattled(n_layers):
+    rng = np.random.default_rng(n_layers)
+    perfect = bulk("Cu", "fcc", a=3.6) * (2, 2, n_layers)
+    faulted = perfect.copy()
+    # Shockley's partial: the next layer lands on the other hollow site.
+    faulted.cell[2] += (perfect.cell[0] + perfect.cell[1]) / 6
+    for rattle_A in (0, 0.05, 0.1, 0.15):
+        assert mapped(disturbed(perfect, rng, rattle_A)).decoration.lattice.name == "fcc"
+        with pytest.raises(Rejection):
+            mapped(disguised(disturbed(faulted, rng, rattle_A), rng))

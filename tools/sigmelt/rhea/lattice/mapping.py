@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
+from math import gcd
 
 import numpy as np
 
@@ -19,8 +20,17 @@ from .parents import LATTICES, Decoration, Lattice
 # Principal logarithmic strain at constant volume. From bcc to fcc is 0.23.
 MAX_SHEAR = 0.14
 # In nearest-neighbour distances. Crystals melt near an RMS of 0.2, and a stacking fault shifts by 0.58.
-MAX_RMS_DISPLACEMENT, MAX_DISPLACEMENT = 0.25, 0.5
-_LARGE_RATTLE = 0.12
+MAX_RMS_DISPLACEMENT = 0.25
+MAX_DISPLACEMENT = 0.5
+# From this RMS on, the displacements may be those of another packing: the ω phase has 0.136.
+LARGE_RATTLE = 0.12
+# A plane that has slipped by this much is a stacking fault. In close packing the slip is 0.58.
+_SLIP = 0.4
+# It must also be this many times the median slip, which heat alone gives about once in 10⁴ planes.
+_SLIP_OVER_MEDIAN = 3
+# Closer than these to ideal sites and shape, a cell is ideal: the rest is worth under 0.01 meV/atom.
+_IDEAL_DISPLACEMENT_A = 1e-3
+_IDEAL_SHEAR = 3e-4
 # A peak this high where the lattice has none marks another structure. The ω phase has 2/3.
 MAX_FOREIGN_PEAK = 0.6
 # The first peaks of all three lattices, sheared or not, in 2π per cube root of the atomic volume.
@@ -42,23 +52,33 @@ class Mapped:
 
     @cached_property
     def stretches(self) -> Floats:
+        """The principal values of `shear_strain`, ascending: shape (3,)."""
         return np.linalg.eigvalsh(self.shear_strain)
 
     @property
     def a_A(self) -> float:
+        """The lattice constant at the frame's own volume and c/a."""
         return self.decoration.lattice.a_A(self.volume_A3_per_atom, self.c_over_a)
 
     @property
     def spacing_A(self) -> float:
+        """The nearest-neighbour distance of the ideal lattice at the frame's volume."""
         return self.decoration.lattice.spacing * float(np.cbrt(self.volume_A3_per_atom))
 
     @cached_property
     def rms_displacement_A(self) -> float:
+        """The root mean square of the atoms' distances from their sites."""
         return float(np.sqrt(np.square(self.displacements_A).sum(1).mean()))
 
     @property
     def shear(self) -> float:
+        """The largest principal logarithmic strain at constant volume."""
         return float(np.abs(self.stretches).max())
+
+    @property
+    def is_ideal(self) -> bool:
+        """Whether the frame differs from its ideal cell in volume alone. A c/a counts as shear."""
+        return self.rms_displacement_A < _IDEAL_DISPLACEMENT_A and self.shear < _IDEAL_SHEAR
 
     @property
     def distance(self) -> float:
@@ -229,7 +249,10 @@ def _check(mapped: Mapped, cell_A: Floats, positions_A: Floats, hkl: Ints, ampli
     strong = hkl[np.abs(amplitudes) > MAX_FOREIGN_PEAK] @ np.linalg.inv(mapped.decoration.supercell).T
     if not np.allclose(strong, np.rint(strong)):
         raise Rejection(f"it is another structure: it has a strong reflection that {name} lacks")
-    if (rattle := mapped.rms_displacement_A / mapped.spacing_A) > _LARGE_RATTLE:
+    # A smaller displacement cannot hold such a slip, even among three planes.
+    if largest_A > _SLIP / 3 * mapped.spacing_A and (slip_A := _fault_slip_A(mapped)):
+        raise Rejection(f"it has a stacking fault: one of its {name} planes has slipped by {slip_A:.1f} Å")
+    if (rattle := mapped.rms_displacement_A / mapped.spacing_A) > LARGE_RATTLE:
         from sigmelt.potentials.neighbours import find_pairs
 
         # Heat and rattling bring some atoms close. Another packing moves them far and keeps them apart.
@@ -237,6 +260,35 @@ def _check(mapped: Mapped, cell_A: Floats, positions_A: Floats, hkl: Ints, ampli
             raise Rejection(
                 f"it is another structure: its atoms are far from {name} sites, yet evenly packed"
             )
+
+
+@cache
+def _slip_planes(lattice: Lattice) -> Ints:
+    """Return the Miller indices, in primitive vectors, of the widely spaced planes: shape (n_planes, 3)."""
+    hkl = np.array([h for h in itertools.product(range(-2, 3), repeat=3) if h > (0, 0, 0) and gcd(*h) == 1])
+    lengths = np.linalg.norm(hkl @ np.linalg.inv(lattice.primitive_A(1)).T, axis=1)
+    # This takes in {112} of bcc, and the prismatic planes of hcp.
+    return np.asarray(hkl[lengths < 1.9 * lengths.min()])
+
+
+def _fault_slip_A(mapped: Mapped) -> float:
+    """Return how far a lattice plane has slipped on its neighbour, or 0 if none stands out as a fault.
+
+    A tilted cell spreads a fault's slip into a shear and a sawtooth of displacements, each within its limit.
+    The step between the mean displacements of neighbouring planes shows it whole, and averages a rattle out.
+    """
+    decoration = mapped.decoration
+    for hkl in _slip_planes(decoration.lattice):
+        period = 6 * np.gcd.reduce(decoration.supercell @ hkl)
+        _, planes, counts = np.unique(decoration.sixths @ hkl % period, False, True, True)
+        if len(counts) < 3:
+            continue
+        means_A = np.array([np.bincount(planes, axis) / counts for axis in mapped.displacements_A.T]).T
+        steps_A = np.roll(means_A, -1, axis=0) - means_A
+        slips_A = np.linalg.norm(steps_A - np.median(steps_A, axis=0), axis=1)
+        if slips_A.max() > max(_SLIP * mapped.spacing_A, _SLIP_OVER_MEDIAN * np.median(slips_A)):
+            return float(slips_A.max())
+    return 0
 
 
 def _vacuum(cell_A: Floats, fractional: Floats) -> str | None:
