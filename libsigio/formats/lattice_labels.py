@@ -1,4 +1,4 @@
-"""lattice-label/1: one DFT frame's energy on ideal sites, or the reason why it has none."""
+"""lattice-label/1: one DFT frame's energy on ideal sites and relaxed, or the reason why it has none."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,6 +16,8 @@ LABEL_FORMAT = "lattice-label/1"
 
 Parent = Literal["bcc", "fcc", "hcp"]
 Order = Literal["pure", "ordered", "random"]
+LabelKind = Literal["lattice", "relaxed"]
+Spread = Annotated[float, Meta(ge=0)]
 Count = Annotated[int, Meta(ge=0)]
 Length = Annotated[float, Meta(gt=0)]
 Whole = Annotated[int, Meta(ge=-(10**6), le=10**6)]
@@ -28,10 +30,13 @@ class Reference(Struct, frozen=True):
     kind: Literal["measured", "fitted", "given"]
     error_meV_per_atom: float | None
     ill_determined: bool
+    # What the alloys alone would give, as a check on a reference that is measured or given.
+    fitted_eV_per_atom: float | None = None
+    fitted_error_meV_per_atom: float | None = None
 
 
 class Kept(Struct, frozen=True):
-    """A record's place in the output of rhea-gate, by which a later gate notices a loss."""
+    """A record's place in the output of a filter, by which a later command notices a loss."""
 
     position: Count
     count: Count
@@ -55,7 +60,10 @@ class Label(Struct, kw_only=True):
     order: Order | None = None
     e_dft_eV_per_atom: float | None = None
     e_lattice_eV_per_atom: float | None = None
-    uncertainty_meV_per_atom: Annotated[float, Meta(ge=0)] | None = None
+    uncertainty_meV_per_atom: Spread | None = None
+    e_relaxed_eV_per_atom: float | None = None
+    relaxed_uncertainty_meV_per_atom: Spread | None = None
+    relaxed_note: str | None = None
     correction_meV_per_atom: float | None = None
     a_in_A: Length | None = None
     a_relaxed_A: Length | None = None
@@ -70,8 +78,14 @@ class Label(Struct, kw_only=True):
     harmonic_note: str | None = None
     harmonic_meV_per_atom: float | None = None
     disagree_meV_per_atom: float | None = None
+    label_kind: LabelKind | None = None
     e_formation_eV_per_atom: float | None = None
+    formation_uncertainty_meV_per_atom: Spread | None = None
     formation_note: str | None = None
+    e_above_hull_eV_per_atom: float | None = None
+    hull_depth_eV_per_atom: float | None = None
+    hull_uncertainty_meV_per_atom: Spread | None = None
+    ground_state: bool | None = None
     references: dict[str, Reference] | None = None
     kept: Kept | None = None
     info: dict[str, Any] = {}
@@ -104,7 +118,35 @@ class Label(Struct, kw_only=True):
                 raise ValueError(f"{name} is {value:g}, which is absurd")
 
     @property
+    def chosen_eV_per_atom(self) -> float | None:
+        """The energy that `label_kind` names. It is the lattice's if none is named."""
+        return self.e_relaxed_eV_per_atom if self.label_kind == "relaxed" else self.e_lattice_eV_per_atom
+
+    @property
+    def chosen_uncertainty_meV_per_atom(self) -> float | None:
+        """One standard error of `chosen_eV_per_atom`."""
+        relaxed = self.label_kind == "relaxed"
+        return self.relaxed_uncertainty_meV_per_atom if relaxed else self.uncertainty_meV_per_atom
+
+    @property
+    def chosen_correction_meV_per_atom(self) -> float | None:
+        """The frame's DFT energy less `chosen_eV_per_atom`."""
+        if self.label_kind != "relaxed":
+            return self.correction_meV_per_atom
+        if self.e_dft_eV_per_atom is None or self.e_relaxed_eV_per_atom is None:
+            return None
+        return 1000 * (self.e_dft_eV_per_atom - self.e_relaxed_eV_per_atom)
+
+    def choose(self, kind: LabelKind) -> None:
+        """Name the energy to work with, and forget a formation energy and hull that came from the other."""
+        if kind != (self.label_kind or "lattice"):
+            for name in FORMATION_FIELDS:
+                setattr(self, name, None)
+        self.label_kind = kind
+
+    @property
     def where(self) -> str:
+        """The frame's file, line and index, for messages."""
         return f"{self.source} (index {self.index})"
 
     @property
@@ -113,6 +155,16 @@ class Label(Struct, kw_only=True):
         return tuple((e, n / len(self.symbols)) for e, n in sorted(Counter(self.symbols).items()))
 
 
+FORMATION_FIELDS = (
+    "e_formation_eV_per_atom",
+    "formation_uncertainty_meV_per_atom",
+    "formation_note",
+    "e_above_hull_eV_per_atom",
+    "hull_depth_eV_per_atom",
+    "hull_uncertainty_meV_per_atom",
+    "ground_state",
+    "references",
+)
 _RANGES = {
     name: (1e-3, 1e6) if name.startswith(("a_", "c_over_a")) else (-1e16, 1e16)
     for name in Label.__struct_fields__
@@ -132,6 +184,7 @@ _OF_A_LABEL = (
 
 
 def label_from_dict(fields: Any, where: str) -> Label:
+    """Return the record that a line's fields describe. Raises InputError, which names `where`."""
     return record_from_dict(fields, where, Label, LABEL_FORMAT, "rhea-correct")
 
 

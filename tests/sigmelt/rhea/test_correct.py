@@ -158,7 +158,7 @@ def test_mace_runs_under_its_own_python(copper_gold, tmp_path, monkeypatch):
     # Starting MACE takes longer than all the rest.
     monkeypatch.setattr("sigmelt.rhea.correction.job.load_potential", lambda _: calculator)
     first, second = records_of("rhea-correct a.extxyz --surrogate mace", tmp_path)
-    # With itself as the truth it must bridge exactly, and it is not EMT alone.
+    # With itself as the truth it must be exact, and it is not EMT alone.
     assert first["e_lattice_eV_per_atom"] == pytest.approx(second["e_lattice_eV_per_atom"], abs=1e-6)
     assert abs(first["e_lattice_eV_per_atom"] - first["info"]["truth"]) > 1e-3
 
@@ -188,7 +188,13 @@ def test_the_example_finds_gpaws_own_lattice_energies_and_icet_fits_its_cells(tm
     import icet
     from ase.build import bulk
 
-    shell("sigmelt example labels . && make", tmp_path)
+    shell("sigmelt example labels . && make all holdout > report", tmp_path)
+    raw, _, ours, _ = (
+        float(line.split()[-2])
+        for line in (tmp_path / "report").read_text().splitlines()
+        if line.startswith(("raw", "corrected"))
+    )
+    assert ours < raw / 3
     known = [r for r in records_of("cat kept.jsonl", tmp_path) if "true_lattice_eV_per_atom" in r["info"]]
     errors_eV = [r["e_lattice_eV_per_atom"] - r["info"]["true_lattice_eV_per_atom"] for r in known]
     assert len(known) > 25 and np.sqrt(np.mean(np.square(errors_eV))) < 0.006

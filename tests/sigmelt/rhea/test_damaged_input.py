@@ -77,7 +77,7 @@ def test_fuzzed_results_of_a_base(copper_gold, tmp_path):
     sample = sample_of(as_frame(copper_gold[0]))
 
     def resume():
-        base = BasePotential(EMT_NAME, tmp_path / "a").added(sample).base
+        base = BasePotential(EMT_NAME, tmp_path / "a").labelled(sample.frame)
         assert (base.forces_eV_per_A.shape, base.stress_eV_per_A3.shape) == ((12, 3), (3, 3))
         assert abs(base.forces_eV_per_A).max() + abs(base.energy_eV) < 1e13
 

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 import pytest
 from ase.build import bulk
+from scipy.optimize import linprog
 from scipy.stats import spearmanr
 
 from alloys import A_A, EMT_NAME, as_frame, corrected, decorated, disguised, disturbed, with_emt
@@ -15,7 +16,8 @@ from libsigio.formats.jsonl import to_line
 from libsigio.formats.lattice_labels import Label
 from schemas import schema_of
 from sigmelt.rhea.analysis.diagnostics import Table, agreement, noise, random_noise, volume_dependence
-from sigmelt.rhea.analysis.hull import lower_hull
+from sigmelt.rhea.analysis.hull import lowest_mixture
+from sigmelt.rhea.analysis.hull_plot import lower_hull
 from sigmelt.rhea.analysis.ideal_cells import ideal_frame
 from sigmelt.rhea.analysis.ranking import Ranking, rank_correlation, score_ranking, summary_lines
 from sigmelt.rhea.analysis.references import find_references
@@ -83,7 +85,7 @@ def test_the_cuts_keep_what_they_say_and_pass_unknown_fields(tmp_path):
         ("sed -n 1~2p a", "first at index 1"),
         ("cat a a", "40 records are doubled"),
         ('sed \'s/"n_frames":40/"n_frames":null/\' a', "end is missing"),
-        ("rhea-gate a --strain 0.1 | sed '$d'", "1 of the 30 records that an earlier gate kept"),
+        ("rhea-gate a --strain 0.1 | sed '$d'", "1 of the 30 records that an earlier command kept"),
     ],
 )
 def test_a_set_with_gaps_or_repeats_fails_unless_called_partial(tmp_path, feed, cause):
@@ -262,3 +264,62 @@ def test_outliers_and_doubles_reach_no_export_and_it_keeps_its_input(tmp_path):
     for feed, count in feeds.items():
         assert shell(f"{feed} | rhea-export", tmp_path).stdout.count("Lattice") == count
     shell("rhea-export a -o a", tmp_path, (2,))
+
+
+def test_a_filter_in_the_pipe_makes_no_frames_missing_and_hides_none(tmp_path):
+    labels = [label({"W": 1}, -12.9 - n / 1e4) for n in range(4)]
+    labels[1].lattice = "fcc"
+    save(tmp_path / "a", labels)
+    for feed in ("cat a", "rhea-gate a"):
+        assert "missing" not in shell(f"{feed} | rhea-refs --lattice bcc | rhea-export", tmp_path).stderr
+    assert shell("sed 3d a | rhea-refs --lattice bcc | rhea-export", tmp_path).stderr.count("missing") == 2
+
+
+def test_the_choice_of_label_follows_the_pipe(tmp_path):
+    labels = [
+        label({"Ta": 1}, -11.0, e_relaxed_eV_per_atom=-11.0),
+        label({"W": 1}, -13.0, e_relaxed_eV_per_atom=-13.0),
+        label({"Ta": 1, "W": 1}, -12.1, e_relaxed_eV_per_atom=-12.125),
+        label({"Ta": 3, "W": 1}, -11.6, relaxed_note="relaxed, it leaves bcc"),
+    ]
+    save(tmp_path / "a", labels)
+    done = shell("rhea-gate a --label relaxed | rhea-refs | rhea-export -o b.extxyz", tmp_path)
+    *_, cell = cells = ase.io.read(tmp_path / "b.extxyz", ":")
+    assert len(cells) == 3 and "it leaves bcc" in done.stderr and "missing" not in done.stderr
+    assert (cell.get_potential_energy(), cell.info["energy_kind"]) == (-24.25, "relaxed")
+    assert cell.info["e_formation_eV_per_atom"] == pytest.approx(-0.125)
+    assert "e_formation" not in shell("rhea-refs a | rhea-export --label relaxed", tmp_path).stdout
+
+
+@pytest.mark.parametrize("n_elements", [2, 3, 6])
+def test_the_lowest_mixture_is_that_of_scipys_linear_programme(n_elements):
+    rng = np.random.default_rng(n_elements)
+    # Small counts put many phases on one line or face, where a simplex method can go in circles.
+    counts = np.vstack([np.eye(n_elements), rng.multinomial(4, [1 / n_elements] * n_elements, 60)])
+    shares = counts / counts.sum(1, keepdims=True)
+    energies_eV = rng.integers(-5, 3, len(shares)) / 50 * (shares.max(1) < 1)
+    for target in shares[-15:]:
+        phases, amounts = lowest_mixture(shares, energies_eV, target)
+        theirs_eV = linprog(energies_eV, A_eq=shares.T, b_eq=target).fun
+        assert amounts @ energies_eV[phases] == pytest.approx(theirs_eV, abs=1e-7) and amounts.min() > -1e-7
+
+
+def test_a_ternary_is_measured_against_the_mixture_that_it_would_split_into(tmp_path):
+    phases = [({e: 1}, 0) for e in ("Mo", "Ta", "W")]
+    phases += [({"Mo": 1, "Ta": 1}, -0.2), ({"Mo": 1, "Ta": 1, "W": 2}, -0.09), ({"Mo": 2, "Ta": 2}, -0.15)]
+    labels = [label(c, eV - 9, decoration=str(c), uncertainty_meV_per_atom=4.0) for c, eV in phases]
+    save(tmp_path / "a", labels)
+    done = shell("rhea-refs a --plot a.png", tmp_path)
+    *_, stable, ternary, worse = records = read_records(done.stdout)
+    assert [record["ground_state"] for record in records] == [True] * 4 + [False] * 2
+    assert [r["e_above_hull_eV_per_atom"] for r in records] == pytest.approx([0, 0, 0, 0, 0.01, 0.05])
+    assert ternary["hull_uncertainty_meV_per_atom"] == pytest.approx(4 * np.sqrt(1 + 2 * 0.5**2))
+    assert stable["hull_depth_eV_per_atom"] == pytest.approx(0.05) and worse["hull_depth_eV_per_atom"] is None
+    assert "MoTa (index 3) is 50.0 ± 5.7" in done.stderr
+
+
+def test_a_measured_reference_is_shown_beside_the_one_that_the_alloys_give():
+    labels = regular_solution([4, 8, 12, 16])
+    labels[0].e_lattice_eV_per_atom += 0.03
+    found = find_references(labels, {})["Ta"]
+    assert (found.e_eV_per_atom, found.fitted_eV_per_atom) == pytest.approx((-11.77, -11.8))

@@ -16,8 +16,8 @@ from libsigio.errors import InputError
 from libsigio.labelled import LabelKeys, read_labelled
 from sigmelt.potentials.linear.design import SIZES, _harmonics, make_basis
 from sigmelt.rhea.lattice.mapping import Rejection
-from sigmelt.rhea.lattice.relaxation import NoMinimum, relax
 from sigmelt.rhea.lattice.samples import sample_of
+from sigmelt.rhea.lattice.volume_scan import NoMinimum, scan_volume
 from sigmelt.rhea.surrogate.equations import Equations
 from sigmelt.rhea.surrogate.folds import deal
 from sigmelt.rhea.surrogate.model import read_fit
@@ -102,9 +102,9 @@ def test_hcp_gets_its_best_c_over_a_whatever_the_frames_shape():
 def test_a_surrogate_without_a_minimum_or_a_number_is_a_rejection():
     decoration = sample_of(as_frame(with_emt(decorated(np.random.default_rng(0))))).mapped.decoration
     with pytest.raises(NoMinimum):
-        relax(decoration, lambda _, cell_A, __: 1 / abs(np.linalg.det(cell_A)), 3.8, None)
+        scan_volume(decoration, lambda _, cell_A, __: 1 / abs(np.linalg.det(cell_A)), 3.8, None)
     with pytest.raises(Rejection, match="not finite"):
-        relax(decoration, lambda *_: np.nan, 3.8, None)
+        scan_volume(decoration, lambda *_: np.nan, 3.8, None)
 
 
 def test_the_harmonic_estimate_agrees_where_it_applies_and_says_where_not():
@@ -126,7 +126,9 @@ def test_the_fit_recovers_the_true_labels_within_its_stated_errors(copper_gold, 
     errors = errors_meV(labels, copper_gold)
     assert rms([label.correction_meV_per_atom for label in labels]) > 40 and rms(errors) < 1
     stated = np.array([label.uncertainty_meV_per_atom for label in labels])
-    assert np.mean(np.abs(errors) < 2 * stated) >= 0.9 and rms(stated) < 4 * rms(errors)
+    assert np.mean(np.abs(errors) < 2 * stated) >= 0.9
+    # Medians, since four frames lie outside the volumes sampled, and are rightly given wide errors.
+    assert np.median(stated) < 3 * np.median(np.abs(errors))
 
 
 @pytest.mark.parametrize("delta_eV", [0.02, 0.6])
@@ -171,7 +173,7 @@ def without_set(label):
     return msgspec.structs.replace(label, n_frames=None, set_id="")
 
 
-def test_what_the_fit_cannot_bridge_is_rejected(copper_gold, fitted):
+def test_what_the_fit_would_extrapolate_to_is_rejected(copper_gold, fitted):
     rng = np.random.default_rng(1)
     squeezed = decorated(rng)
     squeezed.set_cell(squeezed.cell * 0.8, scale_atoms=True)

@@ -22,10 +22,14 @@ def main(
         ),
     ] = "self",
     base: Annotated[
-        str | None, typer.Option(metavar="POTENTIAL", help="Fit what this potential gets wrong.")
+        str | None, typer.Option(metavar="POTENTIAL", help="Fit only what this potential gets wrong.")
     ] = None,
-    lattice: Annotated[options.LatticeName | None, typer.Option(help="Reject frames on any other.")] = None,
-    save: Annotated[Path | None, typer.Option(metavar="FILE", help="Keep the fit, with its folds.")] = None,
+    lattice: Annotated[
+        options.LatticeName | None, typer.Option(help="Label only the frames on this lattice.")
+    ] = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the fit in this file, for --surrogate to reuse.")
+    ] = None,
     fit_only: Annotated[
         bool, typer.Option("--fit-only", help="Stop after --save, for shards to share.")
     ] = False,
@@ -33,9 +37,14 @@ def main(
     max_uncertainty: Annotated[
         float,
         typer.Option(
-            metavar="MEV", callback=cli.positive, help="Reject labels less sure than this, per atom."
+            metavar="MEV",
+            callback=cli.positive,
+            help="Reject labels whose uncertainty is over this many meV/atom.",
         ),
     ] = options.MAX_UNCERTAINTY_MEV,
+    relax: Annotated[
+        bool, typer.Option(help="Also find each decoration's energy with its positions and cell relaxed.")
+    ] = True,
     keys: LabelKeys = LabelKeys(),
     pool: options.Pool = False,
     screen: Screen = True,
@@ -43,7 +52,7 @@ def main(
     output: cli.Output = "-",
     version: cli.Version = False,
 ) -> Exit:
-    """Turn each rattled, strained DFT frame into its energy on ideal sites at the best volume."""
+    """Turn each rattled, strained DFT frame into its energy on ideal sites, and its relaxed energy."""
     from contextlib import nullcontext
     from dataclasses import asdict
 
@@ -60,7 +69,7 @@ def main(
     keys = keys._replace(free=False)
     paths = sources or ["-"]
     tally = cli.Tally()
-    job = Job(surrogate, base, lattice, keys, max_uncertainty, cli.shard_of(shard), pool, screen)
+    job = Job(surrogate, base, lattice, keys, max_uncertainty, cli.shard_of(shard), pool, screen, relax)
     check_outputs(
         [output, save, checkpoint], [*sources_at_risk(paths, output, save, checkpoint), surrogate, base]
     )
@@ -71,7 +80,8 @@ def main(
     if job.shard[1] > 1 and surrogate == "self":
         cli.say("every shard repeats the whole fit; make it once with --save FILE --fit-only")
     reasons = []
-    doubted = []
+    outliers = []
+    relaxed_notes = []
     n_set_aside = 0
     # The other options for reading change the frames, whose digest the checkpoint also holds.
     options = {**asdict(job), "keys": job.keys[:3]}
@@ -83,22 +93,25 @@ def main(
             for label in Corrector(frames, job, journal, save).labels():
                 label.history = [entry]
                 reasons.append(label.reason)
+                relaxed_notes += [label.relaxed_note] * bool(label.relaxed_note)
                 if label.outlier and label.reason:
                     cli.say(f"set aside {label.where}: {label.reason}")
                     n_set_aside += 1
                 elif label.outlier:
-                    doubted.append(label.where)
+                    outliers.append(label.where)
                 stream.write(to_line(label))
                 stream.flush()
     cli.say(
         "\n  ".join([f"labelled {reasons.count(None)} of {len(reasons)} frames", *rejection_lines(reasons)])
     )
+    if relax and relaxed_notes:
+        cli.say(f"{len(relaxed_notes)} labels have no relaxed energy, as in: {relaxed_notes[0]}")
     if n_set_aside:
         cli.say(f"screening set aside {n_set_aside} of them; {KEEPING}")
-    if doubted:
+    if outliers:
         cli.say(
-            f"{len(doubted)} labels have outlier=true, and an error as large as their misfit, the first at"
-            f" {doubted[0]}; check their DFT runs"
+            f"{len(outliers)} labels have outlier=true, and an error as large as their misfit, the first at"
+            f" {outliers[0]}; check their DFT runs"
         )
     return tally.exit_code()
 

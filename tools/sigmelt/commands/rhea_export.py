@@ -13,13 +13,28 @@ def main(
     sources: options.Labels = None,
     a: Annotated[
         float | None,
-        typer.Option("--a", metavar="Å", callback=cli.positive, help="Of every cell.  [default: the median]"),
+        typer.Option(
+            "--a",
+            metavar="Å",
+            callback=cli.positive,
+            help="Write every cell with this lattice constant. The default is the labels' median.",
+        ),
     ] = None,
-    c_over_a: Annotated[float | None, typer.Option(callback=cli.positive, help="Likewise, for hcp.")] = None,
-    relaxed: Annotated[bool, typer.Option("--relaxed", help="Give each cell its own relaxed size.")] = False,
-    merge: Annotated[
-        bool, typer.Option("--merge", help="One cell per decoration, with its mean label.")
+    c_over_a: Annotated[
+        float | None,
+        typer.Option(
+            callback=cli.positive,
+            help="Write every hcp cell with this c/a. The default is the labels' median.",
+        ),
+    ] = None,
+    relaxed: Annotated[
+        bool,
+        typer.Option("--relaxed", help="Give each cell its own relaxed size. The atoms stay on ideal sites."),
     ] = False,
+    merge: Annotated[
+        bool, typer.Option("--merge", help="Write one cell per decoration, with its mean label.")
+    ] = False,
+    kind: options.WhichLabel = None,
     lattice: options.OneLattice = None,
     pool: options.Pool = False,
     output: cli.Output = "-",
@@ -35,7 +50,7 @@ def main(
         raise typer.BadParameter("--relaxed takes each cell's own size, so it excludes --a and --c-over-a")
     check_outputs([output], sources or [])
     tally = cli.Tally()
-    labels = read_comparable(sources, lattice, pool, tally)
+    labels = read_comparable(sources, lattice, kind, pool, tally)
     median_A, median_ratio = common_constants(labels)
     common = a or median_A, median_ratio and (c_over_a or median_ratio)
     with open_frames(output) as writer:
@@ -43,12 +58,12 @@ def main(
             text = ""
             own = (label.a_relaxed_A or 0, label.c_over_a_relaxed)
             with tally.item():
-                text = ideal_frame(label, *(own if relaxed else common))
+                text = ideal_frame(label, *(own if relaxed else common), is_mean=merge)
             writer.write([text])  # a full disk is not the fault of one label
         tally.stop_if_none_good()
     shape = f", covera={common[1]}" if common[1] else ""
     parent = f", supercells of ase.build.bulk(ELEMENT, {labels[0].lattice!r}, a={common[0]}{shape})"
-    cli.say(f"wrote {tally.good} cells{'' if relaxed else parent}")
+    cli.say(f"wrote {tally.good} cells with their {labels[0].label_kind} energies{'' if relaxed else parent}")
     return tally.exit_code()
 
 

@@ -18,19 +18,26 @@ def main(
     strain: Annotated[
         float | None, _limit("Å", "Keep frames this near their relaxed lattice constant.")
     ] = None,
-    correction: Annotated[float | None, _limit("MEV", "Keep corrections up to this, per atom.")] = None,
-    uncertainty: Annotated[float | None, _limit("MEV", "Keep uncertainties up to this, per atom.")] = None,
+    correction: Annotated[
+        float | None, _limit("MEV", "Keep labels whose correction is at most this many meV/atom.")
+    ] = None,
+    uncertainty: Annotated[
+        float | None, _limit("MEV", "Keep labels whose uncertainty is at most this many meV/atom.")
+    ] = None,
     sweep: Annotated[
-        bool, typer.Option("--sweep", help="Take the widest strain cut within --noise.")
+        bool, typer.Option("--sweep", help="Take the widest strain cut whose noise is within --noise.")
     ] = False,
     check: Annotated[
-        bool, typer.Option("--check", help="Exit 1 unless the kept are within --noise.")
+        bool, typer.Option("--check", help="Exit with 1 unless the kept labels' noise is within --noise.")
     ] = False,
-    noise: Annotated[float, _limit("MEV", "The limit on the labels' noise, per atom.")] = 15,
-    partial: Annotated[bool, typer.Option("--partial", help="Frames are missing on purpose.")] = False,
+    noise: Annotated[float, _limit("MEV", "Allow the labels this much noise, in meV/atom.")] = 15,
+    partial: Annotated[
+        bool, typer.Option("--partial", help="Accept a set from which frames are missing.")
+    ] = False,
     keep_outliers: Annotated[
-        bool, typer.Option("--keep-outliers", help="Also labels whose DFT energy the fit doubts.")
+        bool, typer.Option("--keep-outliers", help="Also keep labels whose DFT energy is an outlier.")
     ] = False,
+    kind: options.WhichLabel = None,
     plot: options.Plot = None,
     output: cli.Output = "-",
     version: cli.Version = False,
@@ -38,11 +45,11 @@ def main(
     """Keep the labels that pass the cuts, and report how much of their spread is error."""
     from libsigio.formats.jsonl import to_line
     from libsigio.storage.files import check_image_name, check_outputs, open_output
-    from sigmelt.rhea.analysis.collection import trusted
-    from sigmelt.rhea.analysis.completeness import read_census
+    from sigmelt.rhea.analysis.collection import with_energy, without_outliers
+    from sigmelt.rhea.analysis.completeness import read_census, stamp
     from sigmelt.rhea.analysis.diagnostics import Table, widest_strain_cut_A
     from sigmelt.rhea.analysis.gate_report import plot_gate, report_lines
-    from sigmelt.rhea.analysis.gating import Cuts, objection, passing, stamp
+    from sigmelt.rhea.analysis.gating import Cuts, objection, passing
     from sigmelt.rhea.correction.reasons import rejection_lines
 
     check_image_name(plot)
@@ -51,7 +58,8 @@ def main(
     census = read_census(sources, tally.fail)
     tally.good = len(census.records)
     tally.stop_if_none_good()
-    labels = trusted([record for record in census.records if record.status == "ok"], keep_outliers)
+    labels = [record for record in census.records if record.status == "ok"]
+    labels = with_energy(without_outliers(labels, keep_outliers), kind)
     table = Table.of(labels)
     kept = passing(table, Cuts(strain, correction, uncertainty))
     cut_A = widest_strain_cut_A(table, kept, noise) if sweep else None
@@ -76,7 +84,7 @@ def main(
         cli.say(f"the widest cut within {noise:g} meV/atom is --strain {cut_A:g}")
     chosen = [label for label, passes in zip(labels, kept, strict=True) if passes]
     entry = cli.provenance()
-    stamp(chosen, whole=not census.faults)
+    stamp(chosen, census.whole)
     with open_output(output) as stream:
         for label in chosen:
             label.history.append(entry)

@@ -13,16 +13,19 @@ def main(
     sources: options.Labels = None,
     potential: Annotated[
         str | None,
-        typer.Option("--potential", metavar="POTENTIAL", help="Score this, at its own best volumes."),
+        typer.Option(
+            "--potential", metavar="POTENTIAL", help="Score this potential, relaxed as the labels were."
+        ),
     ] = None,
     predictions: Annotated[
-        str | None, typer.Option(metavar="FRAMES", help="Or these cells, with a model's energy for each.")
+        str | None, typer.Option(metavar="FRAMES", help="Score the model whose energies these cells carry.")
     ] = None,
     field: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Or this field of the records or their info, in eV/atom."),
+        typer.Option(metavar="NAME", help="Score this field of the records or their info, in eV/atom."),
     ] = None,
     energy_key: cli.EnergyKey = None,
+    kind: options.WhichLabel = None,
     lattice: options.OneLattice = None,
     pool: options.Pool = False,
     output: cli.Output = "-",
@@ -43,7 +46,7 @@ def main(
         raise typer.BadParameter("name the model with one of --potential, --predictions and --field")
     check_outputs([output], [*(sources or []), potential, predictions])
     tally = cli.Tally()
-    labels = read_comparable(sources, lattice, pool, tally)
+    labels = read_comparable(sources, lattice, kind, pool, tally)
     with open_output(output) as stream:
         if potential:
             predicted_eV = source.from_potential(labels, potential)

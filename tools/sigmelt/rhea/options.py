@@ -16,9 +16,27 @@ class LatticeName(StrEnum):
     hcp = "hcp"
 
 
+class LabelName(StrEnum):
+    lattice = "lattice"
+    relaxed = "relaxed"
+
+
 Labels = Annotated[
-    list[str] | None, typer.Argument(metavar="LABELS", help="Records of rhea-correct; - is stdin.")
+    list[str] | None,
+    typer.Argument(metavar="LABELS", help="Files that rhea-correct wrote. With none, or -, stdin is read."),
 ]
 OneLattice = Annotated[LatticeName | None, typer.Option(help="Use only the labels on this lattice.")]
-Pool = Annotated[bool, typer.Option("--pool", help="The inputs share one DFT setup, whatever they say.")]
-Plot = Annotated[Path | None, typer.Option(metavar="IMAGE", help="Draw the result: .png, .pdf or .svg.")]
+WhichLabel = Annotated[
+    LabelName | None,
+    typer.Option(
+        "--label",
+        help="Use the energy on ideal sites, or that with positions and cell relaxed."
+        " The default is what an earlier command in the pipe chose, or else lattice.",
+    ),
+]
+Pool = Annotated[
+    bool, typer.Option("--pool", help="Treat all the inputs as one DFT setup, whatever they say.")
+]
+Plot = Annotated[
+    Path | None, typer.Option(metavar="IMAGE", help="Draw the result in this .png, .pdf or .svg file.")
+]

@@ -8,8 +8,10 @@ export PATH := $(if $(TOOLS),$(TOOLS):)$(PATH)
 FRAMES ?= frames.extxyz
 STRAIN ?= 0.10
 SHARDS ?= 2
+# lattice or relaxed
+LABEL ?= lattice
 
-.PHONY: all clean
+.PHONY: all holdout clean
 all: cells.extxyz
 	@echo "The plots are gate.png and hull.png in $(CURDIR), and the cells are in cells.extxyz."
 
@@ -20,8 +22,10 @@ fit.h5: $(FRAMES)
 labels-%-of-$(SHARDS).jsonl: fit.h5
 	rhea-correct $(FRAMES) --surrogate fit.h5 --shard $*/$(SHARDS) -o $@
 
-kept.jsonl: $(foreach n,$(shell seq $(SHARDS)),labels-$(n)-of-$(SHARDS).jsonl)
-	rhea-gate $^ --strain $(STRAIN) --plot gate.png -o $@
+LABELS := $(foreach n,$(shell seq $(SHARDS)),labels-$(n)-of-$(SHARDS).jsonl)
+
+kept.jsonl: $(LABELS)
+	rhea-gate $^ --label $(LABEL) --strain $(STRAIN) --plot gate.png -o $@
 
 formation.jsonl: kept.jsonl
 	rhea-refs $< --plot hull.png -o $@
@@ -29,5 +33,12 @@ formation.jsonl: kept.jsonl
 cells.extxyz: formation.jsonl
 	rhea-export $< --merge -o $@
 
+ungated.extxyz: $(LABELS)
+	rhea-export $^ --label $(LABEL) -o $@
+
+# This needs icet: pip install icet.
+holdout: ungated.extxyz
+	python holdout.py $< $(STRAIN)
+
 clean:
-	rm -f fit.h5 *.jsonl gate.png hull.png cells.extxyz
+	rm -f fit.h5 *.jsonl gate.png hull.png cells.extxyz ungated.extxyz

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from libsigio.errors import InputError
 from libsigio.formats.jsonl import OnError
-from libsigio.formats.lattice_labels import Label, read_labels
+from libsigio.formats.lattice_labels import Kept, Label, read_labels
 
 
 @dataclass
@@ -14,10 +14,12 @@ class Census:
     # Without repeats, set by set, in the order of the frames.
     records: list[Label] = field(default_factory=list)
     faults: list[InputError] = field(default_factory=list)
+    # Whether every set is complete. Pooled records have no faults, and need not be.
+    whole: bool = False
 
 
 def read_census(paths: Sequence[str] | None, on_error: OnError, pool: bool = False) -> Census:
-    """Pooled records are taken as they come."""
+    """Return the files' records, with what is missing or doubled. Pooled records are taken as they come."""
     empty: list[InputError | OSError] = []
     files = [list(read_labels([path], on_error, empty.append)) for path in paths or ["-"]]
     if len(empty) == len(files):
@@ -27,15 +29,30 @@ def read_census(paths: Sequence[str] | None, on_error: OnError, pool: bool = Fal
     # Only with more shards than frames is one left empty. Otherwise it may stand for a whole lost set.
     if max(map(len, files)) > 1:
         census.faults += [error for error in empty if isinstance(error, InputError)]
+    census.whole = not census.faults and not (pool and any(map(_missing, _by_set(records))))
     return census
 
 
-def _take_census(records: Sequence[Label]) -> Census:
+def stamp(kept: Sequence[Label], whole: bool) -> None:
+    """Number the records that a filter passes on, so that those it dropped do not count as missing.
+
+    If its input was not `whole` they get no numbers, and the next command sees the gaps too.
+    """
+    for members in _by_set(kept):
+        for position, label in enumerate(members):
+            label.kept = Kept(position, len(members)) if whole else None
+
+
+def _by_set(records: Sequence[Label]) -> list[list[Label]]:
     sets = defaultdict(list)
-    census = Census()
     for record in records:
         sets[record.set_id].append(record)
-    for members in sets.values():
+    return list(sets.values())
+
+
+def _take_census(records: Sequence[Label]) -> Census:
+    census = Census()
+    for members in _by_set(records):
         unique: dict[int, Label] = {}
         for record in members:
             _check_same_work(unique.setdefault(record.index, record), members[0], record)
@@ -66,7 +83,7 @@ def _missing(records: list[Label]) -> list[str]:
     if stamps := [record.kept for record in records if record.kept]:
         count = max(stamp.count for stamp in stamps)
         lost = count - len({stamp.position for stamp in stamps})
-        return [f"{lost} of the {count} records that an earlier gate kept are missing"] if lost else []
+        return [f"{lost} of the {count} records that an earlier command kept are missing"] if lost else []
     faults = []
     totals = [record.n_frames for record in records if record.n_frames is not None]
     if not totals:
@@ -74,7 +91,7 @@ def _missing(records: list[Label]) -> list[str]:
             f"the set's end is missing, after frame {records[-1].index}: rhea-correct did not finish"
         )
     count = max([records[-1].index + 1, *totals])
-    if lost := count - len(records):
+    if (lost := count - len(records)) > 0:
         first = next((n for n, record in enumerate(records) if record.index != n), len(records))
         faults.append(f"{lost} of {count} frames are missing, the first at index {first}")
     return faults

@@ -34,6 +34,7 @@ class Measure:
 
     @property
     def value(self) -> float | None:
+        """The figure in meV/atom, or None if too few compositions stand behind it."""
         return self.found if self.compositions >= MIN_COMPOSITIONS else None
 
     def __str__(self) -> str:
@@ -62,14 +63,15 @@ class Table:
 
     @classmethod
     def of(cls, labels: Sequence[Label]) -> Self:
+        """Return the columns of these labels, each of shape (n_labels,)."""
         copies = numbered(
             (x.decoration, round(x.e_dft_eV_per_atom or 0, 7), round(x.a_in_A or 0, 5)) for x in labels
         )
         return cls(
             1000 * column(labels, "e_dft_eV_per_atom"),
-            1000 * column(labels, "e_lattice_eV_per_atom"),
-            np.abs(column(labels, "correction_meV_per_atom")),
-            column(labels, "uncertainty_meV_per_atom"),
+            1000 * column(labels, "chosen_eV_per_atom"),
+            np.abs(column(labels, "chosen_correction_meV_per_atom")),
+            column(labels, "chosen_uncertainty_meV_per_atom"),
             column(labels, "a_in_A"),
             np.abs(column(labels, "strain_A")),
             np.array([len(label.symbols) for label in labels], int),
@@ -81,6 +83,7 @@ class Table:
         )
 
     def measure(self, value: float, used: Ints) -> Measure:
+        """Return `value`, in meV/atom, with the number of compositions among the `used` entries."""
         return Measure(float(value) if len(used) else None, len(np.unique(self.composition[used])), len(used))
 
 

@@ -13,6 +13,7 @@ CORRECTION_CUTS_MEV = (100, 200, 400, 800, np.inf)
 
 
 def report_lines(table: Table, kept: Mask) -> Iterator[str]:
+    """Yield the lines of the gate's report, on all the labels and on the `kept` ones."""
     everything = np.ones(len(kept), bool)
     yield f"ordered cells kept: {_ordered_share(table, kept)}. Energies below are in meV/atom."
     yield "volume dependence, over 0.1 Å within one decoration or among large random ones"
@@ -53,6 +54,7 @@ def _ordered_share(table: Table, chosen: Mask) -> str:
 
 
 def plot_gate(table: Table, kept: Mask, limit_meV: float, path: Path) -> None:
+    """Draw the correction against strain, the spread against the correction, and the noise by cut."""
     from libsigio.figures import new_figure
 
     cuts_A = np.arange(1, 100 * min(float(table.strain_A.max(initial=0)), WIDEST_CUT_A) + 1.5) / 100
@@ -68,7 +70,7 @@ def plot_gate(table: Table, kept: Mask, limit_meV: float, path: Path) -> None:
             sweep.plot(
                 cuts_A, np.array(values, float), ".-", label=name if any(values) else f"{name}: unassessable"
             )
-        sweep.axhline(limit_meV, c="k", ls=":", label="limit")
+        sweep.axhline(limit_meV, c="k", ls=":", label=f"limit, {limit_meV:g} meV/atom")
         size.set(xlabel="|strain| (Å)", ylabel="|correction| (meV/atom)")
         scatter.set(xlabel="|correction| (meV/atom)", ylabel="label − composition's mean (meV/atom)")
         sweep.set(

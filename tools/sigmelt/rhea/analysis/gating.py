@@ -1,12 +1,10 @@
 """Which labels pass the cuts, and whether those are fit to train on."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from libsigio.errors import InputError
-from libsigio.formats.lattice_labels import Kept, Label
 
 from .diagnostics import Mask, Table, noise, volume_dependence
 
@@ -19,6 +17,7 @@ class Cuts:
 
 
 def passing(table: Table, cuts: Cuts) -> Mask:
+    """Return which labels are within every cut, shape (n_labels,)."""
     if cuts.uncertainty_meV is not None and np.isnan(table.uncertainty_meV).any():
         cause = "some labels state no uncertainty, as those made with a potential alone do not"
         raise InputError(
@@ -44,11 +43,3 @@ def objection(table: Table, kept: Mask, limit_meV: float) -> str | None:
     if ((left := volume_dependence(table, kept)[1]).value or 0) > limit_meV:
         return f"the labels still change by {left} meV/atom over 0.1 Å, over the limit of {limit_meV:g}"
     return None
-
-
-def stamp(kept: Sequence[Label], whole: bool) -> None:
-    """Number the kept records of each set. With gaps they get none, so that a later gate fails too."""
-    for set_id in {label.set_id for label in kept}:
-        members = [label for label in kept if label.set_id == set_id]
-        for position, label in enumerate(members):
-            label.kept = Kept(position, len(members)) if whole else None

@@ -12,7 +12,15 @@ from libsigio.version import VERSION
 from .collection import column, decoration_of, merged_by_decoration
 
 CELLS_FORMAT = "lattice-cells/1"
-_ENERGIES = "e_lattice_eV_per_atom", "e_formation_eV_per_atom", "uncertainty_meV_per_atom"
+_ENERGIES = (
+    "e_lattice_eV_per_atom",
+    "e_formation_eV_per_atom",
+    "uncertainty_meV_per_atom",
+    "e_relaxed_eV_per_atom",
+    "relaxed_uncertainty_meV_per_atom",
+    "formation_uncertainty_meV_per_atom",
+)
+_COPIED = "a_relaxed_A", "decoration", "order", "formation_note", "e_above_hull_eV_per_atom", "ground_state"
 
 
 def common_constants(labels: Sequence[Label]) -> tuple[float, float | None]:
@@ -35,7 +43,11 @@ def merged(labels: Sequence[Label]) -> list[Label]:
     ]
 
 
-def ideal_frame(label: Label, a_A: float, c_over_a: float | None) -> str:
+def ideal_frame(label: Label, a_A: float, c_over_a: float | None, is_mean: bool = False) -> str:
+    """Return the label's decoration on ideal sites with these constants, as one frame of extended XYZ.
+
+    A label that `is_mean` of several frames leaves out what belongs to one of them.
+    """
     cell_A, positions_A = decoration_of(label).ideal_A(a_A, c_over_a)
     # Rounding first keeps an atom on a face from landing on the far one.
     fractional = (positions_A @ np.linalg.inv(cell_A)).round(12) % 1
@@ -47,12 +59,10 @@ def ideal_frame(label: Label, a_A: float, c_over_a: float | None) -> str:
         "parent": label.lattice,
         "a_A": a_A,
         "c_over_a": c_over_a,
-        "energy": (label.e_lattice_eV_per_atom or 0) * len(label.symbols),
-        "energy_kind": "lattice",
-        **{
-            name: getattr(label, name)
-            for name in (*_ENERGIES, "a_relaxed_A", "decoration", "order", "formation_note")
-        },
+        "energy": (label.chosen_eV_per_atom or 0) * len(label.symbols),
+        "energy_kind": label.label_kind or "lattice",
+        **{name: getattr(label, name) for name in (*_ENERGIES, *_COPIED)},
+        **({} if is_mean else {"e_dft_eV_per_atom": label.e_dft_eV_per_atom, "strain_A": label.strain_A}),
         "written_by": f"rhea-export {VERSION}",
     }
     return format_atoms(label.symbols, cell_A, fractional @ cell_A, keys)

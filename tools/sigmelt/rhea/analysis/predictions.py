@@ -17,6 +17,7 @@ from libsigio.units import Floats
 from ..lattice.mapping import Rejection, map_to_lattice
 from ..lattice.ordering import pattern_of
 from ..lattice.relaxation import relax
+from ..lattice.volume_scan import scan_volume
 from .collection import decoration_of
 
 
@@ -45,25 +46,29 @@ def from_frames(labels: Sequence[Label], path: str, energy_key: str | None, on_e
 
 
 def _holds_its_label(frame: Labelled) -> bool:
-    label_eV = typed(frame.info.get("e_lattice_eV_per_atom", ""))
+    labels_eV = [typed(frame.info.get(f"e_{kind}_eV_per_atom", "")) for kind in ("lattice", "relaxed")]
     energy_eV = (frame.energy_eV or 0) / len(frame.numbers)
-    return isinstance(label_eV, float) and abs(energy_eV - label_eV) < 1e-12
+    return any(isinstance(label_eV, float) and abs(energy_eV - label_eV) < 1e-12 for label_eV in labels_eV)
 
 
 def from_potential(labels: Sequence[Label], name: str) -> Floats:
-    """Relax each decoration's volume with the potential, as the labels' was."""
+    """Return the potential's energies in eV/atom, each decoration relaxed as its label was."""
     from sigmelt.potentials.loading import load_potential
     from sigmelt.potentials.undetermined import check_pressure_known
 
-    from ..correction.calculators import energy_function
+    from ..correction.calculators import energy_function, potential_of
 
     check_pressure_known(name)
-    energy_eV = energy_function(load_potential(name))
+    calculator = load_potential(name)
+    energy_eV = energy_function(calculator)
     found = {}
     for label in cli.progress({label.decoration: label for label in labels}.values(), "decoration"):
         try:
-            relaxed = relax(decoration_of(label), energy_eV, label.a_relaxed_A or 0, label.c_over_a_relaxed)
-            found[label.decoration] = relaxed.energy_eV_per_atom
+            decoration = decoration_of(label)
+            ideal = scan_volume(decoration, energy_eV, label.a_relaxed_A or 0, label.c_over_a_relaxed)
+            is_relaxed = label.label_kind == "relaxed"
+            end = relax(decoration, potential_of(calculator), ideal) if is_relaxed else ideal
+            found[label.decoration] = end.energy_eV_per_atom
         except Rejection as reason:
             cli.say(f"{label.where}: {reason}")
     return np.array([found.get(label.decoration, np.nan) for label in labels])

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from libsigio.errors import InputError
-from libsigio.formats.lattice_labels import Label
+from libsigio.formats.lattice_labels import Label, LabelKind
 from libsigio.units import Floats
 
 from .collection import group_means, merged_by_decoration, numbered
@@ -19,6 +19,7 @@ MIN_DECORATIONS = 3
 class Ranking(Struct, kw_only=True):
     format: Literal["lattice-score/1"] = "lattice-score/1"
     model: str
+    label_kind: LabelKind = "lattice"
     n_compositions: int
     n_decorations: int
     mae_meV_per_atom: float
@@ -44,8 +45,11 @@ def rank_correlation(first: Floats, second: Floats) -> float | None:
 
 
 def score_ranking(labels: Sequence[Label], predicted_eV_per_atom: Floats, model: str) -> Ranking:
-    """A decoration counts once, with its mean label. Both sides lose each composition's mean."""
-    first, truth_eV = merged_by_decoration(labels, "e_lattice_eV_per_atom")
+    """Return the errors and rank correlations of predictions, shape (n_labels,), within compositions.
+
+    A decoration counts once, with its mean label. Both sides lose each composition's mean.
+    """
+    first, truth_eV = merged_by_decoration(labels, "chosen_eV_per_atom")
     guess_eV = group_means(predicted_eV_per_atom, numbered(label.decoration for label in labels))[first]
     groups = numbered(labels[position].fractions for position in first)
     used = np.bincount(groups)[groups] >= MIN_DECORATIONS
@@ -60,13 +64,15 @@ def score_ranking(labels: Sequence[Label], predicted_eV_per_atom: Floats, model:
     table = Table.of(labels)
     everything = np.ones(len(labels), bool)
     # Random decorations also differ in true energy, so their spread only bounds the noise.
-    floor, basis = agreement(table, everything), ONE_DECORATION
+    floor = agreement(table, everything)
+    basis = ONE_DECORATION
     if floor.value is None:
         floor, basis = noise(table, everything)
         basis = basis if floor.value is None else f"at most: {basis}"
     stated_meV = float(np.sqrt(np.mean(table.uncertainty_meV**2)))
     return Ranking(
         model=model,
+        label_kind=labels[0].label_kind or "lattice",
         n_compositions=len(members),
         n_decorations=len(groups),
         mae_meV_per_atom=float(np.abs(guess - truth).mean()),
@@ -81,6 +87,8 @@ def score_ranking(labels: Sequence[Label], predicted_eV_per_atom: Floats, model:
 
 
 def summary_lines(found: Ranking) -> list[str]:
+    """Return the score as lines for a person to read."""
+
     def shown(value: float | None, digits: int = 1) -> str:
         return "unassessable" if value is None else f"{value:.{digits}f}"
 

@@ -5,9 +5,11 @@ element is measured wherever it has a pure cell, and the fit for the others has 
 """
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from libsigio.formats.lattice_labels import Label, Reference
 from libsigio.units import Floats
@@ -15,23 +17,33 @@ from libsigio.units import Floats
 from .collection import column, group_means, label_weights, numbered
 
 # A reference is ill determined with a larger error, or if no cell is this rich in its element.
-MAX_ERROR_MEV, MIN_FRACTION = 10.0, 0.75
+MAX_ERROR_MEV = 10.0
+MIN_FRACTION = 0.75
 
 
 def find_references(labels: Sequence[Label], given_eV: Mapping[str, float]) -> dict[str, Reference]:
+    """Return each element's energy: as given, else measured on its pure cells, else fitted to its alloys."""
     elements = sorted({symbol for label in labels for symbol in label.symbols})
     found = {e: Reference(given_eV[e], "given", None, False) for e in elements if e in given_eV}
     for element in elements:
         pure = [label for label in labels if label.order == "pure" and label.symbols[0] == element]
         if pure and element not in found:
             found[element] = _measured(pure)
+    if found and (alloys := [label for label in labels if label.order != "pure"]):
+        for element, check in _fitted(alloys, elements, {}).items():
+            if element in found:
+                found[element] = replace(
+                    found[element],
+                    fitted_eV_per_atom=check.e_eV_per_atom,
+                    fitted_error_meV_per_atom=check.error_meV_per_atom,
+                )
     if len(found) < len(elements):
         found |= _fitted(labels, elements, found)
     return dict(sorted(found.items()))
 
 
 def _measured(pure: Sequence[Label]) -> Reference:
-    energies_eV = column(pure, "e_lattice_eV_per_atom")
+    energies_eV = column(pure, "chosen_eV_per_atom")
     weights = label_weights(pure)
     mean_eV = float(np.average(energies_eV, weights=weights))
     scatter_meV = 1000 * np.sqrt(np.average((energies_eV - mean_eV) ** 2, weights=weights))
@@ -49,9 +61,11 @@ def _fitted(
     x = np.array([[share.get(element, 0) for element in elements] for share in shares])
     free = [n for n, element in enumerate(elements) if element not in known]
     known_eV = np.array([known[e].e_eV_per_atom if e in known else 0 for e in elements], float)
-    energies_eV = group_means(column(labels, "e_lattice_eV_per_atom"), groups)[first] - x @ known_eV
+    energies_eV = group_means(column(labels, "chosen_eV_per_atom"), groups)[first] - x @ known_eV
     # Compositions of known elements alone say nothing of the others.
-    x, energies_eV = x[x[:, free].any(1)], energies_eV[x[:, free].any(1)]
+    telling = x[:, free].any(1)
+    x = x[telling]
+    energies_eV = energies_eV[telling]
     a, b = np.array(list(itertools.combinations(range(len(elements)), 2))).T
     mixing = x[:, a] * x[:, b]
     skew = x[:, a] * x[:, b] * (x[:, a] - x[:, b])
@@ -86,19 +100,40 @@ def _or_none(value: float) -> float | None:
 
 
 def add_formation_energy(label: Label, references: Mapping[str, Reference]) -> None:
+    """Set the label's formation energy and its error, or the note that says why it has none."""
     fractions = dict(label.fractions)
     label.references = {element: references[element] for element in fractions}
-    label.e_formation_eV_per_atom = label.formation_note = None
+    label.e_formation_eV_per_atom = label.formation_uncertainty_meV_per_atom = label.formation_note = None
     if unknown := [e for e, found in label.references.items() if found.e_eV_per_atom is None]:
         label.formation_note = f"the labels do not fix the reference of {', '.join(unknown)}"
         return
-    if doubtful := [e for e, found in label.references.items() if found.ill_determined]:
-        label.formation_note = f"the reference of {', '.join(doubtful)} is ill determined"
+    if loose := [e for e, found in label.references.items() if found.ill_determined]:
+        label.formation_note = f"the reference of {', '.join(loose)} is ill determined"
     zero_eV = sum(x * (references[element].e_eV_per_atom or 0) for element, x in fractions.items())
-    label.e_formation_eV_per_atom = (label.e_lattice_eV_per_atom or 0) - zero_eV
+    label.e_formation_eV_per_atom = (label.chosen_eV_per_atom or 0) - zero_eV
+    errors_meV = [x * reference_error_meV(references[element]) for element, x in fractions.items()]
+    errors_meV += column([label], "chosen_uncertainty_meV_per_atom").tolist()
+    label.formation_uncertainty_meV_per_atom = _or_none(math.hypot(*errors_meV))
+
+
+def reference_error_meV(reference: Reference) -> float:
+    """Return one standard error per atom: 0 for a given reference, and NaN where it is not known."""
+    if reference.kind == "given":
+        return 0
+    return math.nan if reference.error_meV_per_atom is None else reference.error_meV_per_atom
 
 
 def describe(element: str, reference: Reference) -> str:
-    energy = "undetermined" if reference.e_eV_per_atom is None else f"{reference.e_eV_per_atom:.4f} eV/atom"
-    error = "" if reference.error_meV_per_atom is None else f" ± {reference.error_meV_per_atom:.1f} meV"
-    return f"{element:2} {energy}{error}, {reference.kind}{', ILL DETERMINED' * reference.ill_determined}"
+    """Return one line on an element's reference, beside what a fit to the alloys alone gives."""
+
+    def shown(energy_eV: float | None, error_meV: float | None) -> str:
+        energy = "undetermined" if energy_eV is None else f"{energy_eV:.4f} eV/atom"
+        return energy + ("" if error_meV is None else f" ± {error_meV:.1f} meV")
+
+    line = f"{element:2} {shown(reference.e_eV_per_atom, reference.error_meV_per_atom)}, {reference.kind}"
+    line += ", ILL DETERMINED" * reference.ill_determined
+    if reference.fitted_eV_per_atom is not None:
+        gap_meV = 1000 * (reference.fitted_eV_per_atom - (reference.e_eV_per_atom or 0))
+        fitted = shown(reference.fitted_eV_per_atom, reference.fitted_error_meV_per_atom)
+        line += f"; fitted to the alloys alone {fitted}, a gap of {gap_meV:+.1f} meV"
+    return line

@@ -1,6 +1,5 @@
 """An ASE calculator as a surrogate, or as the base under the fitted one."""
 
-import dataclasses
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,8 +18,9 @@ from sigmelt.potentials.labelling import failures_as_errors
 from sigmelt.potentials.loading import load_potential, potential_identity
 
 from ..lattice.mapping import Rejection
-from ..lattice.relaxation import EnergyFunction
-from ..lattice.samples import Sample, content_digest
+from ..lattice.relaxation import Potential
+from ..lattice.samples import content_digest
+from ..lattice.volume_scan import EnergyFunction
 
 
 def _property(calculator: Any, name: str, numbers: Ints, cell_A: Floats, positions_A: Floats) -> Any:
@@ -34,7 +34,22 @@ def _property(calculator: Any, name: str, numbers: Ints, cell_A: Floats, positio
 
 
 def energy_function(calculator: Any) -> EnergyFunction:
+    """Return the calculator's energy in eV as a function, which raises Rejection where it fails."""
     return lambda *cell: float(_property(calculator, "energy", *cell))
+
+
+def potential_of(calculator: Any) -> Potential:
+    """Return the calculator's energy, forces and virial as a function, which raises Rejection likewise."""
+
+    def evaluate(numbers: Ints, cell_A: Floats, positions_A: Floats) -> tuple[float, Floats, Floats]:
+        # Asked for the stress first, most calculators give all three in one pass.
+        stress, forces, energy_eV = (
+            np.array(_property(calculator, name, numbers, cell_A, positions_A), float)
+            for name in ("stress", "forces", "energy")
+        )
+        return float(energy_eV), forces, stress_matrix(stress.ravel()) * abs(np.linalg.det(cell_A))
+
+    return evaluate
 
 
 _SHAPES = {"energy": (), "forces": (-1, 3), "stress": (-1,)}
@@ -63,21 +78,21 @@ class BasePotential:
         self._store = store
         self._known = _stored_results(store) if name and store else {}
         self.energy_eV: EnergyFunction = energy_function(self._calculator) if name else lambda *_: 0
+        self.potential = potential_of(self._calculator) if name else None
 
-    def added(self, sample: Sample) -> Sample:
-        """Return the sample with the potential's labels, of the kinds that the frame has."""
-        frame = sample.frame
-        if self._calculator is None or sample.base:
-            return sample
+    def labelled(self, frame: Labelled) -> Labelled | None:
+        """Return the frame with the potential's labels, of the kinds that it has. None if there is none."""
+        if self._calculator is None:
+            return None
         cell = (frame.numbers, frame.cell_A, frame.positions_A)
         key = content_digest([frame], self.identity)
-        if (results := self._known.pop(key, None)) is None:
-            results = self._computed(frame)
+        if (results := self._known.get(key)) is None:
+            results = self._known[key] = self._computed(frame)
             if self._store:
                 append_bytes(self._store, msgspec.json.encode([key, results]) + b"\n")
         forces = None if results.forces is None else np.array(results.forces)
         stress = None if results.stress is None else stress_matrix(np.array(results.stress))
-        return dataclasses.replace(sample, base=Labelled(*cell, results.energy, forces, stress))
+        return Labelled(*cell, results.energy, forces, stress)
 
     def _computed(self, frame: Labelled) -> _Results:
         cell = frame.numbers, frame.cell_A, frame.positions_A

@@ -27,6 +27,7 @@ class Journal:
             cli.say(f"resuming after {len(self._done)} frames")
 
     def check_surrogate(self, name: str) -> None:
+        """Raise InputError unless the earlier run's records came from the surrogate of this name."""
         if self._done and self._next().surrogate != name:
             raise of_another_run(self.path, "on other frames")
 
@@ -41,6 +42,7 @@ class Journal:
         return msgspec.structs.replace(earlier, id=label.id, source=label.source, info=label.info)
 
     def add(self, label: Label) -> None:
+        """Append a finished record to the checkpoint."""
         append_bytes(self.path, to_line(label))
         self.holds_work = True
 

@@ -1,8 +1,9 @@
 """The work of rhea-correct: from files of frames to one record each."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from libsigio import cli
@@ -20,9 +21,10 @@ from sigmelt.screening.screen import find_bad_frames, placeholder_cause
 from ..lattice.mapping import Rejection
 from ..lattice.samples import NO_ENERGY, Sample, content_digest, sample_of
 from ..options import MAX_UNCERTAINTY_MEV
-from .calculators import BasePotential, energy_function
+from .calculators import BasePotential, energy_function, potential_of
 from .checkpoint import Journal
-from .endpoints import PlainSurrogate, Surrogate
+from .endpoints import Correction, Drop, PlainSurrogate, Surrogate
+from .equation_of_state import VolumeScans, is_scannable
 from .labelling import complete, new_label
 
 Frame = Labelled | Unusable
@@ -40,9 +42,11 @@ class Job:
     shard: tuple[int, int] = (0, 1)
     pool: bool = False
     screen: bool = True
+    relax: bool = True
 
     @property
     def uses_a_fit(self) -> bool:
+        """Whether the surrogate is one of our fits, new or saved, and not a potential."""
         return self.surrogate == "self" or is_hdf5(self.surrogate)
 
 
@@ -72,6 +76,7 @@ class Corrector:
         # Empty for a pipe, whose first frame stands for the set.
         self._set_id = content_digest(frames) if isinstance(frames, list) else ""
         self._set_aside = self._screened(frames) if job.screen and isinstance(frames, list) else {}
+        self._scans = cache(self._volume_scans)
         self._surrogate: Surrogate
         if job.uses_a_fit:
             self._surrogate = self._fitted(save)
@@ -81,15 +86,18 @@ class Corrector:
             )
         else:
             check_pressure_known(job.surrogate)
-            self._surrogate = PlainSurrogate(
-                energy_function(load_potential(job.surrogate)), potential_identity(job.surrogate)
-            )
+            calculator = load_potential(job.surrogate)
+            name = potential_identity(job.surrogate)
+            self._surrogate = PlainSurrogate(energy_function(calculator), potential_of(calculator), name)
 
     def labels(self) -> Iterator[Label]:
         """Yield the shard's records in order. In a pipe each waits for the next: the last has the count."""
         listed = self._frames if isinstance(self._frames, list) else []
         # The count of a file that breaks off is not known, and the gate must see that.
-        whole, held, set_id, index = not any(map(_breaks_off, listed)), None, self._set_id, 0
+        whole = not any(map(_breaks_off, listed))
+        held = None
+        set_id = self._set_id
+        index = 0
         for index, frame in enumerate(cli.progress(self._frames, "frame")):
             set_id = set_id or content_digest([frame])
             whole = whole and not _breaks_off(frame)
@@ -114,14 +122,15 @@ class Corrector:
             return earlier
         if self._job.screen and not isinstance(self._frames, list) and isinstance(frame, Labelled):
             self._set_aside = {index: cause} if (cause := placeholder_cause(frame)) else {}
-        sample = self._samples.pop(index, None) or self._sample(index, frame)
+        sample = self._samples.get(index) or self._sample(index, frame)
         if isinstance(sample, Rejection):
             label.reason = str(sample)
             label.outlier = True if index in self._set_aside else None
         elif sample.frame.energy_eV is None:
             label.reason = NO_ENERGY
         else:
-            complete(label, sample, self._surrogate, self._job.max_uncertainty_meV)
+            job = self._job
+            complete(label, sample, self._surrogate, self._scans, job.max_uncertainty_meV, job.relax)
         if self._journal:
             self._journal.add(label)
         return label
@@ -134,19 +143,28 @@ class Corrector:
         indices = list(labelled)
         return {indices[place]: cause for place, cause in find_bad_frames(list(labelled.values())).items()}
 
-    def _sample(
-        self, index: int, frame: Frame, then: Callable[[Sample], Sample] = lambda sample: sample
-    ) -> Sample | Rejection:
+    def _mapped(self) -> list[Sample]:
+        """Place every frame on its lattice, once, and return those that have one."""
+        if not self._samples and isinstance(self._frames, list):
+            frames = cli.progress(self._frames, "frame")
+            self._samples = {index: self._sample(index, frame) for index, frame in enumerate(frames)}
+        return [sample for sample in self._samples.values() if isinstance(sample, Sample)]
+
+    def _volume_scans(self) -> VolumeScans:
+        """A potential's labels do not depend on the other frames, so they have no scans."""
+        return VolumeScans(self._mapped() if self._job.uses_a_fit else [])
+
+    def _sample(self, index: int, frame: Frame) -> Sample | Rejection:
         if index in self._set_aside:
             return Rejection(self._set_aside[index])
         try:
-            return then(sample_of(frame, self._job.lattice))
+            return sample_of(frame, self._job.lattice)
         except Rejection as reason:
             # Without the traceback, which would keep the search's arrays alive.
             return Rejection(str(reason))
 
     def _fitted(self, save: Path | None) -> Surrogate:
-        from ..surrogate.fitting import cross_fit
+        from ..surrogate.fitting import TooLittleData, cross_fit
         from ..surrogate.model import read_fit, write_fit
         from ..surrogate.use import FittedSurrogate
 
@@ -168,22 +186,43 @@ class Corrector:
         if not (kept and kept.exists() and (fit := read_fit(kept)).name == name):
             if self._journal:
                 self._journal.check_surrogate(name)
-            self._samples = {
-                index: self._sample(index, frame, base.added)
-                for index, frame in enumerate(cli.progress(self._frames, "frame"))
-            }
-            samples = [sample for sample in self._samples.values() if isinstance(sample, Sample)]
+            samples = self._mapped()
             if all(sample.frame.energy_eV is None for sample in samples):
                 samples = []
             if not (samples or save):
-                # Every frame has its reason already.
-                return PlainSurrogate(base.energy_eV, name)
-            fit = cross_fit(samples, name, base.identity, cli.say)
+                return _NoSurrogate(name, "no frame could be fitted")
+            others = [
+                frame
+                for index, frame in enumerate(self._frames)
+                if isinstance(self._samples[index], Rejection) and index not in self._set_aside
+                if isinstance(frame, Labelled) and frame.has_energy_or_forces
+            ]
+            try:
+                fit = cross_fit(samples, others, name, base, cli.say)
+            except TooLittleData as error:
+                if save or not any(map(is_scannable, samples)):
+                    raise
+                cli.say(
+                    f"{error.cause}; so only cells on ideal sites can get a label, from their own volumes"
+                )
+                return _NoSurrogate(name, "there are too few frames for a fit; add more, or scan its volume")
             if kept:
                 write_fit(kept, fit)
         if save:
             write_fit(save, fit)
         return FittedSurrogate(fit, base)
+
+
+@dataclass
+class _NoSurrogate:
+    name: str
+    reason: str
+
+    def to_lattice(self, sample: Sample) -> Correction:
+        raise Rejection(self.reason)
+
+    def to_relaxed(self, sample: Sample, correction: Correction) -> Drop:
+        raise Rejection(self.reason)
 
 
 def _breaks_off(frame: Frame) -> bool:

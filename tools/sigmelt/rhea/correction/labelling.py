@@ -2,6 +2,8 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
@@ -10,16 +12,19 @@ from libsigio.formats.lattice_labels import Label, Order
 from libsigio.labelled import Labelled, Unusable
 
 from ..lattice.mapping import Rejection
-from ..lattice.relaxation import NoMinimum
 from ..lattice.samples import Sample
-from .endpoints import Surrogate
+from ..lattice.volume_scan import NoMinimum
+from .endpoints import Correction, Surrogate, drop_at_rest
+from .equation_of_state import VolumeScans, is_scannable
 
 # Within these the strain's energy is a few meV/atom, and a rattle is harmonic to about a tenth.
-_HARMONIC_STRAIN_A, _HARMONIC_SHEAR, _HARMONIC_RATTLE = 0.02, 0.01, 0.1
+_HARMONIC_STRAIN_A = 0.02
+_HARMONIC_SHEAR = 0.01
+_HARMONIC_RATTLE = 0.1
 
 
 def new_label(frame: Labelled | Unusable, index: int, set_id: str, surrogate: str) -> Label:
-    """What is known before the frame is mapped. It is rejected until `complete` says otherwise."""
+    """Return a record of what is known before the frame is mapped. It is rejected until `complete`."""
     info = {key: typed(value) for key, value in frame.info.items()}
     label = Label(
         id=frame.id,
@@ -40,8 +45,15 @@ def new_label(frame: Labelled | Unusable, index: int, set_id: str, surrogate: st
     return label
 
 
-def complete(label: Label, sample: Sample, surrogate: Surrogate, max_uncertainty_meV: float) -> None:
-    """Fill in the mapping and the correction, or the reason why there is none."""
+def complete(
+    label: Label,
+    sample: Sample,
+    surrogate: Surrogate,
+    scans: Callable[[], VolumeScans],
+    max_uncertainty_meV: float,
+    relaxes: bool,
+) -> None:
+    """Fill in the mapping and the energies, or the reason why there are none."""
     mapped = sample.mapped
     decoration = sample.mapped.decoration
     label.lattice = decoration.lattice.name
@@ -52,38 +64,81 @@ def complete(label: Label, sample: Sample, surrogate: Surrogate, max_uncertainty
     label.shear = round(mapped.shear, 6)
     label.displacement_A = round(mapped.rms_displacement_A, 6)
     try:
-        bridge = surrogate.bridge(sample)
+        correction, is_scanned = _correction(sample, surrogate, scans, max_uncertainty_meV)
     except Rejection as reason:
         label.reason = str(reason)
         label.vertex_interior = False if isinstance(reason, NoMinimum) else None
         return
-    label.fold = bridge.fold
+    label.fold = correction.fold
     label.vertex_interior = True
-    if bridge.error_eV is not None:
-        label.uncertainty_meV_per_atom = error_meV = round(1000 * bridge.error_eV, 3)
-        if not error_meV <= max_uncertainty_meV:
-            label.reason = (
-                f"the surrogate cannot bridge it: the label would be uncertain by {error_meV:.2f} meV/atom,"
-                f" over --max-uncertainty {max_uncertainty_meV:g}; {bridge.remedy}"
-            )
-            return
-    label.outlier = bridge.outlier
-    if bridge.outlier:
-        # Either the frame's energy or the surrogate's is wrong, and the error must cover both.
-        misfit_eV = (label.e_dft_eV_per_atom or 0) - bridge.given_eV
-        label.uncertainty_meV_per_atom = round(1000 * float(np.hypot(bridge.error_eV or 0, misfit_eV)), 3)
-    # Rounded, so that shards agree although a decoration is relaxed in whichever of its cells comes first.
-    correction_eV = round(bridge.given_eV - bridge.ideal.energy_eV_per_atom, 8)
+    label.uncertainty_meV_per_atom = _error_meV(correction.error_eV)
+    if cause := _extrapolation(correction.error_eV, max_uncertainty_meV):
+        label.reason = f"{cause}; {correction.remedy}"
+        return
+    label.outlier = correction.outlier
+    # Either an outlier's energy or the surrogate's is wrong, and the error must cover both.
+    label.uncertainty_meV_per_atom = _error_meV(correction.error_eV, correction.misfit_eV)
+    # Rounded, so that shards agree although a decoration is scanned in whichever of its cells comes first.
+    correction_eV = round(correction.energy_eV, 8)
     label.status = "ok"
     label.correction_meV_per_atom = round(1000 * correction_eV, 5)
     label.e_lattice_eV_per_atom = (label.e_dft_eV_per_atom or 0) - correction_eV
-    label.a_relaxed_A = round(bridge.ideal.a_A, 7)
-    label.c_over_a_relaxed = bridge.ideal.c_over_a and round(bridge.ideal.c_over_a, 7)
+    label.a_relaxed_A = round(correction.ideal.a_A, 7)
+    label.c_over_a_relaxed = correction.ideal.c_over_a and round(correction.ideal.c_over_a, 7)
     label.strain_A = label.a_in_A - label.a_relaxed_A
     label.supercell = decoration.supercell.tolist()
     label.sites = decoration.sites.tolist()
     label.symbols = sample.frame.symbols
     _add_harmonic_check(label, sample)
+    try:
+        if not (drop := drop_at_rest(sample, correction)):
+            if not relaxes:
+                raise Rejection("--no-relax was given")
+            if is_scanned:
+                raise Rejection("its label is from a volume scan alone, which cannot move atoms")
+            drop = surrogate.to_relaxed(sample, correction)
+    except Rejection as reason:
+        label.relaxed_note = str(reason)
+        return
+    label.relaxed_note = _extrapolation(drop.error_eV, max_uncertainty_meV)
+    label.relaxed_uncertainty_meV_per_atom = _error_meV(drop.error_eV, correction.misfit_eV)
+    if not label.relaxed_note:
+        label.e_relaxed_eV_per_atom = (label.e_dft_eV_per_atom or 0) - round(drop.energy_eV, 8)
+
+
+def _correction(
+    sample: Sample, surrogate: Surrogate, scans: Callable[[], VolumeScans], limit_meV: float
+) -> tuple[Correction, bool]:
+    """Return the surrogate's correction, or where that fails an ideal cell's volume term, and True."""
+    found: Correction | Rejection
+    try:
+        found = surrogate.to_lattice(sample)
+        if not _extrapolation(found.error_eV, limit_meV):
+            return found, False
+    except Rejection as reason:
+        found = reason
+    if is_scannable(sample):
+        with suppress(Rejection):
+            scanned = scans().to_lattice(sample)
+            if not _extrapolation(scanned.error_eV, limit_meV):
+                return scanned, True
+    if isinstance(found, Rejection):
+        raise found
+    return found, False
+
+
+def _error_meV(error_eV: float | None, misfit_eV: float | None = None) -> float | None:
+    return None if error_eV is None else round(1000 * float(np.hypot(error_eV, misfit_eV or 0)), 3)
+
+
+def _extrapolation(error_eV: float | None, limit_meV: float) -> str | None:
+    """Return why a label with this error is withheld, or None if it is not."""
+    if (error_meV := _error_meV(error_eV)) is None or error_meV <= limit_meV:
+        return None
+    return (
+        f"it is an extrapolation: the label would be uncertain by {error_meV:.2f} meV/atom,"
+        f" over --max-uncertainty {limit_meV:g}"
+    )
 
 
 def _order(sample: Sample) -> Order:

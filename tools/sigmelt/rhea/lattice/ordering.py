@@ -56,6 +56,7 @@ def _shells(lattice: Lattice) -> tuple[Ints, Ints]:
 
 
 def pattern_of(decoration: Decoration) -> Pattern:
+    """Return the key that identifies the decoration's crystal, and whether it is pure, ordered or random."""
     signatures = _signatures(decoration)
     key = f"{decoration.lattice.name}-{int(signatures.min()):016x}"
     n_atoms = len(decoration.numbers)

@@ -25,17 +25,21 @@ class Lattice:
 
     @property
     def has_c_axis(self) -> bool:
+        """Whether c/a is free, as in hcp."""
         return len(self.sixths) > 1
 
     @cached_property
     def basis(self) -> Floats:
+        """The sites' fractional coordinates in the primitive cell, shape (n_sites, 3)."""
         return np.asarray(np.divide(self.sixths, 6))
 
     def primitive_A(self, a_A: float, c_over_a: float | None = None) -> Floats:
+        """Return the primitive vectors as rows, shape (3, 3). Without `c_over_a`, hcp has the ideal one."""
         stretch = (c_over_a or IDEAL_C_OVER_A) if self.has_c_axis else 1
         return np.asarray(a_A * np.array(self.vectors) * [1, 1, stretch])
 
     def a_A(self, volume_A3_per_atom: float, c_over_a: float | None = None) -> float:
+        """Return the lattice constant that gives this volume."""
         unit = abs(np.linalg.det(self.primitive_A(1, c_over_a))) / len(self.sixths)
         return float(np.cbrt(volume_A3_per_atom / unit))
 
@@ -74,6 +78,7 @@ class Decoration:
 
     @cached_property
     def sixths(self) -> Ints:
+        """Each atom's place in sixths of the primitive vectors, shape (n_atoms, 3)."""
         return np.asarray(6 * self.sites[:, :3] + np.array(self.lattice.sixths)[self.sites[:, 3]])
 
     @cached_property
@@ -86,6 +91,7 @@ class Decoration:
 
     @property
     def is_one_to_one(self) -> bool:
+        """Whether every site of the supercell holds exactly one atom."""
         _, period, codes, _ = self._index
         return period // 6 * len(self.lattice.sixths) == len(codes) and bool(np.diff(codes).all())
 

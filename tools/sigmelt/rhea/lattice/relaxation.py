@@ -1,89 +1,151 @@
-"""The best volume, and for hcp the best c/a, of a decoration on ideal sites."""
+"""Relaxing a decoration's positions and cell, from its ideal sites.
 
-import itertools
+The method is limited-memory BFGS. As in a DFT code, it follows the forces, so it keeps the symmetry of the
+ideal cell: pure bcc Ti stays bcc. Its first guess of the Hessian joins neighbours by equal springs.
+"""
+
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
 from libsigio.units import Floats, Ints
 
-from .mapping import Rejection
-from .parents import IDEAL_C_OVER_A, Decoration
+from .mapping import LARGE_RATTLE, Rejection
+from .parents import Decoration
+from .volume_scan import IdealCell
 
-# Of atomic numbers, a cell and positions.
-EnergyFunction = Callable[[Ints, Floats, Floats], float]
+# Of atomic numbers, a cell and positions: the energy in eV, the forces (n_atoms, 3) in eV/Å, and the virial
+# (3, 3) in eV, which is ASE's stress times the volume.
+Potential = Callable[[Ints, Floats, Floats], tuple[float, Floats, Floats]]
 
-# In ln a and ln c/a. Over this step a metal's anharmonicity moves the vertex by 0.0003 Å.
-_STEP = 0.006
-_LONGEST_JUMP = 10
-_FARTHEST = 45
-_MAX_SCANS = 14
-
-
-class NoMinimum(Rejection):
-    pass
+# A crystal has left its lattice beyond this principal strain at constant volume. Half way from bcc to fcc
+# is 0.115, and ordered CuAu has 0.05.
+MAX_RELAXED_SHEAR = 0.1
+# Or with one atom this many neighbour distances from its site, or with an RMS of `LARGE_RATTLE`.
+_MAX_RELAXED_DISPLACEMENT = 0.3
+# A path may pass the limits by this factor on its way.
+_OVERSHOOT = 1.3
+# It ends when a step promises less than this per atom.
+_LEAST_GAIN_EV = 1e-5
+_MOST_STEPS = 150
+# The longest step, in neighbour distances for an atom and as a strain for the cell.
+_LONGEST_MOVE = 0.05
+_LONGEST_STRAIN = 0.03
+# The first Hessian, as shares of the stiffness in volume: of a shear, and of all of an atom's springs times
+# the square of their length. They are those of a usual metal, and only change the number of steps.
+_SHEAR_STIFFNESS = 0.8
+_SPRING_STIFFNESS = 3.5
+_LEAST_STIFFNESS_EV = 2.0
+# Neighbours within this many neighbour distances get a spring: two shells of bcc, or one of fcc.
+_SPRING_REACH = 1.25
 
 
 @dataclass(frozen=True)
 class Relaxed:
-    a_A: float
-    c_over_a: float | None
+    """A decoration at rest, with its atoms in their order and the lattice's standard orientation."""
+
+    cell_A: Floats  # (3, 3)
+    positions_A: Floats  # (n_atoms, 3)
+    shifts: Floats  # (n_atoms, 3), from the sites, in fractions of the cell's vectors
     energy_eV_per_atom: float
-    # Its second derivative in ln V.
-    stiffness_eV: float
+    # False where symmetry leaves nothing to relax but what the volume scan did.
+    has_moved: bool
 
 
-def relax(decoration: Decoration, energy_eV: EnergyFunction, a_A: float, c_over_a: float | None) -> Relaxed:
-    """Scan around the start, and centre the scan again until the parabola's vertex lies inside it.
-
-    The grid does not depend on the start, so every frame of a decoration ends on the same point.
-    """
-
-    def constants(point: Floats | tuple[int, ...]) -> tuple[float, float | None]:
-        a_A, *ratio = np.exp(_STEP * np.asarray(point)).tolist()
-        return a_A, IDEAL_C_OVER_A * ratio[0] if ratio else None
-
-    @cache
-    def at(point: tuple[int, ...]) -> float:
-        if not np.isfinite(found := energy_eV(decoration.numbers, *decoration.ideal_A(*constants(point)))):
-            raise Rejection(f"the surrogate's energy is not finite at a = {constants(point)[0]:.3f} Å")
-        return found
-
-    start = np.log([a_A, (c_over_a or IDEAL_C_OVER_A) / IDEAL_C_OVER_A][: 1 + decoration.lattice.has_c_axis])
-    centre = np.rint(start / _STEP).astype(int)
-    visited = {}
-    offsets = np.array(list(itertools.product((-1, 0, 1), repeat=len(centre))))
-    for _ in range(_MAX_SCANS):
-        visited[tuple(centre)] = jump = _toward_vertex(np.array([at(tuple(p)) for p in centre + offsets]))
-        target = centre + np.rint(jump).astype(int)
-        if tuple(target) in visited and np.abs(jump).max() < 1:
-            # Midway between two grid points, each may point to the other.
-            last = min(tuple(centre), tuple(target))
-            vertex = last + visited[last]
-            along = np.eye(len(centre), dtype=int)[0]
-            curvature = np.diff([at(tuple(last + n * along)) for n in (-1, 0, 1)], 2)[0] / (3 * _STEP) ** 2
-            n_atoms = len(decoration.numbers)
-            lowest_eV = at.__wrapped__(tuple(vertex))
-            return Relaxed(*constants(vertex), lowest_eV / n_atoms, float(curvature) / n_atoms)
-        if np.abs(target - start / _STEP).max() > _FARTHEST:
-            break
-        centre = centre + np.sign(target - centre) if tuple(target) in visited else target
-    raise NoMinimum("the surrogate has no minimum in volume near the frame's")
+def check_on_lattice(displacements: Floats, shear: float, lattice: str, slack: float = 1) -> None:
+    """Raise Rejection if a crystal has left its lattice. Its displacements are in neighbour distances."""
+    lengths = np.linalg.norm(displacements, axis=1) / slack
+    if shear > slack * MAX_RELAXED_SHEAR:
+        raise Rejection(f"relaxed, it leaves {lattice}: its cell shears by over {MAX_RELAXED_SHEAR:.0%}")
+    if lengths.max() > _MAX_RELAXED_DISPLACEMENT or np.square(lengths).mean() > LARGE_RATTLE**2:
+        raise Rejection(f"relaxed, it leaves {lattice}: its atoms move far from their sites")
 
 
-def _toward_vertex(energies: Floats) -> Floats:
-    """Newton's step from the middle of 3 or 3 x 3 energies, or a long one downhill if there is none."""
-    if len(energies) == 3:
-        gradient = np.array([energies[2] - energies[0]]) / 2
-        curvature = np.diff(energies, 2)[None]
-    else:
-        e = energies.reshape(3, 3)
-        gradient = np.array([e[2, 1] - e[0, 1], e[1, 2] - e[1, 0]]) / 2
-        cross = (e[2, 2] - e[2, 0] - e[0, 2] + e[0, 0]) / 4
-        curvature = np.array([[*np.diff(e[:, 1], 2), cross], [cross, *np.diff(e[1], 2)]])
-    if np.linalg.eigvalsh(curvature)[0] <= 0:
-        return np.where(gradient > 0, -_LONGEST_JUMP / 2, _LONGEST_JUMP / 2)
-    step = -np.linalg.solve(curvature, gradient)
-    return np.asarray(step / max(1, np.abs(step).max() / _LONGEST_JUMP))
+def relax(decoration: Decoration, potential: Potential, start: IdealCell) -> Relaxed:
+    """Return the nearest minimum of the energy. Raises Rejection if it is off the lattice, or not found."""
+    cell_A, sites_A = decoration.ideal_A(start.a_A, start.c_over_a)
+    n_atoms = len(sites_A)
+    spacing_A = decoration.lattice.spacing * np.cbrt(np.linalg.det(cell_A) / n_atoms)
+
+    # The unknowns are rows: each atom's displacement before the strain, and then the symmetric strain.
+    def geometry(x: Floats) -> tuple[Floats, Floats]:
+        deformation = np.eye(3) + x[-3:]
+        return cell_A @ deformation, (sites_A + x[:-3]) @ deformation
+
+    def evaluate(x: Floats) -> tuple[float, Floats]:
+        energy_eV, forces, virial_eV = potential(decoration.numbers, *geometry(x))
+        deformation = np.eye(3) + x[-3:]
+        on_cell = np.linalg.solve(deformation, virial_eV)
+        gradient = np.vstack([-forces @ deformation, (on_cell + on_cell.T) / 2])
+        if not np.isfinite(energy_eV + gradient.sum()):
+            raise Rejection("the surrogate's forces are not finite on the way to the relaxed cell")
+        return energy_eV, gradient
+
+    def check(x: Floats, slack: float) -> None:
+        stretches = np.log1p(np.linalg.eigvalsh(x[-3:]))
+        shear = np.abs(stretches - stretches.mean()).max()
+        check_on_lattice(x[:-3] / spacing_A, shear, decoration.lattice.name, slack)
+
+    first_guess = _first_inverse_hessian(cell_A, sites_A, spacing_A, start.stiffness_eV)
+    x = np.zeros((n_atoms + 3, 3))
+    energy_eV, gradient = evaluate(x)
+    history: list[tuple[Floats, Floats, float]] = []
+    reach = 1.0
+    for _ in range(_MOST_STEPS):
+        step = -_inverse_hessian_times(gradient, history, first_guess)
+        if (gain_eV := -np.vdot(step, gradient) / 2) < _LEAST_GAIN_EV * n_atoms:
+            check(x, 1)
+            energy_eV = (energy_eV - gain_eV) / n_atoms
+            return Relaxed(*geometry(x), x[:-3] @ np.linalg.inv(cell_A), float(energy_eV), bool(x.any()))
+        moved = np.sqrt(np.square(step[:-3]).sum(1).max()) / spacing_A / _LONGEST_MOVE
+        size = float(max(moved, np.linalg.norm(step[-3:]) / _LONGEST_STRAIN))
+        step *= min(1, reach / size)
+        new_eV, new_gradient = evaluate(x + step)
+        if (curvature := float(np.vdot(step, change := new_gradient - gradient))) > 0:
+            history.append((step, change, curvature))
+        if new_eV > energy_eV:
+            reach = min(reach, size) / 2
+            continue
+        x = x + step
+        energy_eV = new_eV
+        gradient = new_gradient
+        reach = min(1, 2 * reach)
+        check(x, _OVERSHOOT)
+    raise Rejection(f"its relaxation did not end in {_MOST_STEPS} steps")
+
+
+def _first_inverse_hessian(
+    cell_A: Floats, sites_A: Floats, spacing_A: float, stiffness_eV: float
+) -> Callable[[Floats], Floats]:
+    """Return the map from a gradient to the step of a network of springs in an isotropic cell."""
+    from sigmelt.potentials.neighbours import find_pairs
+
+    n_atoms = len(sites_A)
+    stiffness_eV = max(stiffness_eV, _LEAST_STIFFNESS_EV)
+    centres, others, _ = find_pairs(sites_A, cell_A, _SPRING_REACH * spacing_A)
+    bonds = np.bincount(centres * n_atoms + others, minlength=n_atoms**2).reshape(n_atoms, -1)
+    # The tenth keeps a translation from being free.
+    laplacian = 1.1 * np.eye(n_atoms) - bonds * n_atoms / max(len(centres), 1)
+    compliance = np.linalg.inv(laplacian) * spacing_A**2 / (_SPRING_STIFFNESS * stiffness_eV)
+
+    def apply(gradient: Floats) -> Floats:
+        mean = np.trace(gradient[-3:]) / 3 * np.eye(3)
+        strain = mean / 3 + (gradient[-3:] - mean) / _SHEAR_STIFFNESS
+        return np.vstack([compliance @ gradient[:-3], strain / (n_atoms * stiffness_eV)])
+
+    return apply
+
+
+def _inverse_hessian_times(
+    gradient: Floats, history: list[tuple[Floats, Floats, float]], first_guess: Callable[[Floats], Floats]
+) -> Floats:
+    """The two-loop recursion of L-BFGS. history: each step, its change of the gradient, and their product."""
+    shares = []
+    for step, change, curvature in reversed(history):
+        shares.append(np.vdot(step, gradient) / curvature)
+        gradient = gradient - shares[-1] * change
+    result = first_guess(gradient)
+    for (step, change, curvature), share in zip(history, reversed(shares), strict=True):
+        result += (share - np.vdot(change, result) / curvature) * step
+    return result

@@ -17,12 +17,10 @@ class Sample:
     frame: Labelled
     mapped: Mapped
     pattern: Pattern
-    # The frame with the base potential's labels, if there is one.
-    base: Labelled | None = None
 
 
 def sample_of(frame: Labelled | Unusable, lattice: str | None = None) -> Sample:
-    """Raises Rejection. A frame with forces alone is a sample, though it can get no label."""
+    """Return the frame on its lattice, or raise Rejection. One with forces alone is a sample too."""
     if isinstance(frame, Unusable):
         raise Rejection(frame.error.cause)
     if not frame.has_energy_or_forces:

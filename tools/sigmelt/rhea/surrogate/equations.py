@@ -1,4 +1,4 @@
-"""The normal equations of every fold, kept in blocks by element, since most frames hold few elements."""
+"""Normal equations, kept in blocks by element, since most frames hold few elements."""
 
 import itertools
 from collections.abc import Sequence
@@ -23,6 +23,7 @@ class Equations:
 
     @classmethod
     def of(cls, frames: Sequence[Rows], n_elements: int, n_features: int) -> Equations:
+        """Return the equations of the frames' rows that have a weight."""
         found = cls(n_elements, n_features)
         weights = np.concatenate([rows.weights for rows in frames])
         used = weights > 0
@@ -30,7 +31,8 @@ class Equations:
         sides = (np.hstack([[rows.base, rows.targets] for rows in frames]) * weights)[:, used]
         found.edge[:, -2:] = sides @ sides.T
         found.n_rows = int(used.sum())
-        present, parts = np.zeros((n_elements, len(frames)), bool), [[] for _ in range(n_elements)]  # type: ignore[var-annotated]
+        present = np.zeros((n_elements, len(frames)), bool)
+        parts: list[list[Floats]] = [[] for _ in range(n_elements)]
         for number, rows in enumerate(frames):
             present[rows.blocks, number] = True
             own = rows.weights > 0
@@ -47,9 +49,11 @@ class Equations:
         return found
 
     def span(self, element: int) -> slice:
+        """Return where an element's coefficients are among the unknowns."""
         return slice(element * self.n_features, (element + 1) * self.n_features)
 
     def add(self, other: Equations, sign: int = 1) -> None:
+        """Add other rows' equations, or with a `sign` of -1 take them away."""
         combine = np.add if sign > 0 else np.subtract
         for pair, block in other.blocks.items():
             own = self.blocks.setdefault(pair, np.zeros(block.shape))
@@ -58,6 +62,7 @@ class Equations:
         self.n_rows += sign * other.n_rows
 
     def upper_matrix(self) -> Floats:
+        """Return XᵀX, shape (n_unknowns, n_unknowns), of which only the upper triangle is filled."""
         matrix = np.zeros((self.edge.shape[1] - 1,) * 2)
         for (a, b), block in self.blocks.items():
             matrix[self.span(a), self.span(b)] = block

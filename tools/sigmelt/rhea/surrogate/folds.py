@@ -1,4 +1,4 @@
-"""Which of the models corrects each frame, and which must not be fitted to it.
+"""Which of the models corrects each frame, and which must not be fitted to its energy.
 
 A decoration with few frames, such as twins, lies in one fold. One with many, such as an MD run, is dealt
 out in blocks, and a frame is hidden from the model of every fold that holds a near copy of it.
@@ -20,7 +20,9 @@ from ..lattice.mapping import Rejection
 from ..lattice.samples import Sample
 
 N_FOLDS = 5
+# Several blocks each, so that every model sees all stretches of a run.
 _BLOCKS_PER_FOLD = 4
+# A decoration with fewer frames than the first is never split, and one with more than the second always is.
 _FEWEST_SPLIT = 4
 _MOST_WHOLE = 12
 # Relaxation moves atoms by less than this, and rattling by more.
@@ -38,6 +40,7 @@ class Shapes:
 
     @classmethod
     def of(cls, samples: Sequence[Sample]) -> Self:
+        """Return the shapes of frames of one decoration."""
         rattles = np.zeros(
             (len(samples), 3 * max(len(sample.frame.numbers) for sample in samples)), np.float32
         )
@@ -56,6 +59,7 @@ class Shapes:
         return cls(np.array(layouts), rattles, np.clip(5 / np.sqrt(freedoms), 0.5, 0.98), invariants)
 
     def take(self, rows: Ints) -> Shapes:
+        """Return the shapes of these frames alone."""
         return Shapes(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def near(self, frames: Shapes) -> NDArray[np.bool_]:

@@ -6,9 +6,13 @@ from pathlib import Path
 import numpy as np
 from ase.data import chemical_symbols
 
-from libsigio.units import Floats
+from libsigio.labelled import Labelled
+from libsigio.units import Floats, Ints
 from sigmelt.potentials.linear.basis import Basis
+from sigmelt.potentials.linear.gradient import LinearPotential
+from sigmelt.potentials.neighbours import find_pairs
 
+from ..correction.calculators import BasePotential
 from ..lattice.mapping import Rejection
 from ..lattice.samples import Sample
 from .folds import N_FOLDS, Folds
@@ -18,7 +22,9 @@ from .uncertainty import Calibration, Misfit, misfit_of
 from .volumes import Volumes
 
 FIT_FORMAT = "lattice-surrogate/1"
+# An element pair that a fit has not seen costs 50 to 120 meV/atom.
 _FEWEST_OF_A_PAIR = 3
+# With the six stresses, enough to tell how well a frame is fitted.
 _CHECKED_DIRECTIONS = 7
 
 
@@ -35,7 +41,7 @@ class Fit:
 
     def __post_init__(self) -> None:
         # All of this may come from a file.
-        n, split = len(self.basis.elements), self.folds.split.values()
+        n = len(self.basis.elements)
         shapes = []
         for member in self.members:
             shapes += [(member.coefficients, (n, self.basis.n_features, *member.base_weight.shape))]
@@ -43,7 +49,7 @@ class Fit:
         for seen in self.volumes.values():
             shapes += [(seen.shares, (*seen.offsets.shape, n)), (seen.trend, (n,))]
             shapes += [(seen.offsets, (len(seen.shares),))]
-        for part in split:
+        for part in self.folds.split.values():
             known = part.shapes
             count = part.hidden.shape
             shapes += [
@@ -57,11 +63,15 @@ class Fit:
         weights = self.calibration.weights
         if weights.shape != (4, 3) or (weights < 0).any() or not all(np.isfinite(a).all() for a, _ in shapes):
             raise ValueError("its numbers are damaged")
+        if not all(
+            0 <= x <= 1 for x in (self.calibration.softening, *(m.pressure_trust for m in self.members))
+        ):
+            raise ValueError("its numbers are damaged")
         if not {*self.folds.by_frame.values(), *self.folds.by_decoration.values()} <= set(range(N_FOLDS)):
             raise ValueError("it names a fold that it does not have")
 
     def fold_for(self, sample: Sample) -> int:
-        """Raise Rejection unless the fold's model has seen every pair of the frame's elements."""
+        """Return the frame's fold. Raises Rejection unless its model has seen each pair of the elements."""
         own = np.unique(sample.frame.numbers)
         if len(unknown := np.setdiff1d(own, self.basis.elements)):
             raise Rejection(f"the surrogate was fitted without {chemical_symbols[unknown[0]]}")
@@ -72,12 +82,11 @@ class Fit:
         counts = self.members[fold].pair_counts[np.ix_(kinds, kinds)]
         if counts.min() < _FEWEST_OF_A_PAIR:
             pair = "-".join(chemical_symbols[own[n]] for n in np.unravel_index(counts.argmin(), counts.shape))
-            raise Rejection(
-                f"the surrogate cannot bridge it: only {counts.min()} training frames hold {pair}"
-            )
+            raise Rejection(f"it is an extrapolation: only {counts.min()} training frames hold {pair}")
         return fold
 
     def covers(self, sample: Sample) -> bool:
+        """Whether some model of the fit may correct the frame."""
         try:
             self.fold_for(sample)
         except Rejection:
@@ -86,15 +95,48 @@ class Fit:
 
 
 def write_fit(path: Path, fit: Fit) -> None:
+    """Save the fit atomically, as `lattice-surrogate/1`."""
     from libsigio.storage.bundle import write_bundle
 
     write_bundle(path, FIT_FORMAT, fit)
 
 
 def read_fit(path: str | Path) -> Fit:
+    """Return a saved fit, or raise InputError."""
     from libsigio.storage.bundle import read_bundle
 
     return read_bundle(path, FIT_FORMAT, Fit, "Give a file that rhea-correct --save wrote")
+
+
+class FoldModel:
+    """One fold's model with its base, for one list of atoms."""
+
+    def __init__(self, fit: Fit, fold: int, base: BasePotential, numbers: Ints) -> None:
+        self._basis = fit.basis
+        self._member = fit.members[fold]
+        self._base = base
+        self.base_weight = 1 + self._member.base_weight[0]
+        self.linear = LinearPotential(fit.basis, self._member.coefficients[:, :, 0], numbers)
+
+    def energy_eV(self, numbers: Ints, cell_A: Floats, positions_A: Floats) -> float:
+        """Return the whole cell's energy. Calling the model also gives its forces and virial."""
+        own_eV = self.linear(find_pairs(positions_A, cell_A, self._basis.cutoff_A), slopes=False).energy_eV
+        return float(own_eV + self.base_weight * self._base.energy_eV(numbers, cell_A, positions_A))
+
+    def __call__(self, numbers: Ints, cell_A: Floats, positions_A: Floats) -> tuple[float, Floats, Floats]:
+        energy_eV, forces, virial_eV = self.linear(find_pairs(positions_A, cell_A, self._basis.cutoff_A))
+        if self._base.potential:
+            base = self._base.potential(numbers, cell_A, positions_A)
+            energy_eV += self.base_weight * base[0]
+            forces += self.base_weight * base[1]
+            virial_eV += self.base_weight * base[2]
+        return energy_eV, forces, virial_eV
+
+    def draws_eV(self, numbers: Ints, cell_A: Floats, positions_A: Floats) -> Floats:
+        """Return draws of the energy's error per atom, shape (n_draws,)."""
+        base_eV = np.array([self._base.energy_eV(numbers, cell_A, positions_A)], float)
+        answers = self._member.answers(*self._basis.rows(numbers, cell_A, positions_A), base_eV)
+        return answers[0, 1:] / len(numbers)
 
 
 @dataclass(frozen=True)
@@ -104,9 +146,10 @@ class Checked:
     misfit: Misfit
 
 
-def check_frame(fit: Fit, sample: Sample) -> Checked:
+def check_frame(fit: Fit, sample: Sample, base_frame: Labelled | None) -> Checked:
+    """Return what the frame's own model makes of it. `base_frame` has the base potential's labels."""
     fold = fit.fold_for(sample)
-    rows = observe(fit.basis, sample, _CHECKED_DIRECTIONS)
+    rows = observe(fit.basis, sample.frame, sample.mapped, base_frame, _CHECKED_DIRECTIONS)
     answers = fit.members[fold].answers(rows.blocks, rows.features, rows.base)
     misfit = misfit_of(sample, rows, answers)
     answers[ENERGY, 0] += rows.base[ENERGY]

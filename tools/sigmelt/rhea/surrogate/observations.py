@@ -13,11 +13,14 @@ from libsigio.labelled import Labelled
 from libsigio.units import Floats, Ints
 from sigmelt.potentials.linear.basis import Basis, random_directions
 
-from ..lattice.mapping import reduced_cell_A
-from ..lattice.samples import Sample
+from ..lattice.mapping import Mapped, reduced_cell_A
 
 # The rows: the energy; its slopes in ln V and along the frame's own rattle and shear; five shears; forces.
-ENERGY, VOLUME, RATTLE, SHEAR, FORCES = 0, 1, 2, 3, 9
+ENERGY = 0
+VOLUME = 1
+RATTLE = 2
+SHEAR = 3
+FORCES = 9
 _SHEARS = np.array(
     [
         np.diag([1, -1, 0]) / 2**0.5,
@@ -31,6 +34,10 @@ _MISFIT_EV = np.array([0.006, 0.035, 0.0025, np.inf, *[0.045] * 5])
 _MISFIT_EV_PER_A = 0.075
 # More directions than this share one total weight, so that they do not outvote the energy.
 _FULL_WEIGHT_DIRECTIONS = 20
+# A liquid, a surface or a defect is fitted about this much worse than a crystal, and must not bend its fit.
+_OFF_LATTICE_MISFIT = 3
+# The RMS force component of a metal per Å of RMS displacement, for a frame that has no forces.
+_FORCE_EV_PER_A2 = 6
 
 
 @dataclass(frozen=True)
@@ -44,9 +51,14 @@ class Rows:
     weights: Floats  # (n_rows,), inverse misfits
 
 
-def observe(basis: Basis, sample: Sample, n_directions: int) -> Rows:
-    frame = sample.frame
-    n_atoms = len(sample.frame.numbers)
+def observe(
+    basis: Basis, frame: Labelled, mapped: Mapped | None, base_frame: Labelled | None, n_directions: int
+) -> Rows:
+    """Return a frame's equations in eV, with up to `n_directions` for its forces.
+
+    `mapped` is None for a frame that is on no lattice. `base_frame` has the base potential's labels.
+    """
+    n_atoms = len(frame.numbers)
     directions: Floats = np.zeros((0, 3 * n_atoms))
     if frame.forces_eV_per_A is not None:
         known = frame.has_forces.ravel()
@@ -57,15 +69,16 @@ def observe(basis: Basis, sample: Sample, n_directions: int) -> Rows:
     moves_A = np.zeros((FORCES + len(directions), n_atoms, 3))
     strains = np.zeros((FORCES + len(directions), 3, 3))
     strains[VOLUME] = np.eye(3) / 3
-    strains[SHEAR] = sample.mapped.shear_strain
     strains[SHEAR + 1 : FORCES] = _SHEARS
-    moves_A[RATTLE] = sample.mapped.displacements_A
+    if mapped:
+        strains[SHEAR] = mapped.shear_strain
+        moves_A[RATTLE] = mapped.displacements_A
     moves_A[FORCES:] = directions.reshape(-1, n_atoms, 3)
     cell_A = reduced_cell_A(frame.cell_A)
     blocks, features = basis.rows(frame.numbers, cell_A, frame.positions_A, moves_A, strains)
-    base = _answers(sample.base, moves_A, strains) if sample.base else np.zeros(len(strains))
+    base = _answers(base_frame, moves_A, strains) if base_frame else np.zeros(len(strains))
     targets = _answers(frame, moves_A, strains) - base
-    weights = _weights(sample, len(directions))
+    weights = _weights(frame, mapped, len(directions))
     weights[FORCES:] *= directions.any(1)
     return Rows(blocks, features, base, targets, weights)
 
@@ -80,21 +93,22 @@ def _answers(frame: Labelled, moves_A: Floats, strains: Floats) -> Floats:
     return answers
 
 
-def _weights(sample: Sample, n_directions: int) -> Floats:
-    frame = sample.frame
+def roughness(frame: Labelled, mapped: Mapped | None) -> float:
+    """Return the factor, from 1 up, by which large forces make a frame's misfits larger."""
+    if frame.has_forces.any():
+        return float(np.hypot(1, np.nanstd(np.asarray(frame.forces_eV_per_A))))
+    return float(np.hypot(1, _FORCE_EV_PER_A2 * mapped.rms_displacement_A if mapped else 1))
+
+
+def _weights(frame: Labelled, mapped: Mapped | None, n_directions: int) -> Floats:
     # Part of the misfit is the same for every atom, and part averages out.
     weights = 1 / (_MISFIT_EV * 16 * (len(frame.numbers) / 16) ** 0.75)
     if frame.energy_eV is None:
         weights[ENERGY] = 0
     if frame.stress_eV_per_A3 is None:
         weights[VOLUME] = weights[SHEAR:] = 0
-    if not frame.has_forces.all():
+    if not (mapped and frame.has_forces.all()):
         weights[RATTLE] = 0
     each = np.sqrt(min(1, _FULL_WEIGHT_DIRECTIONS / max(n_directions, 1))) / _MISFIT_EV_PER_A
-    # Frames with large forces are fitted less well, and matter less to the ideal lattice.
-    force_eV_per_A = (
-        6 * sample.mapped.rms_displacement_A
-        if frame.forces_eV_per_A is None
-        else np.nanstd(frame.forces_eV_per_A)
-    )
-    return np.asarray(np.concatenate([weights, np.full(n_directions, each)]) / np.hypot(1, force_eV_per_A))
+    misfit = roughness(frame, mapped) * (1 if mapped else _OFF_LATTICE_MISFIT)
+    return np.asarray(np.concatenate([weights, np.full(n_directions, each)]) / misfit)

@@ -12,10 +12,14 @@ from sigmelt.potentials.linear.basis import Basis
 
 from .equations import Equations
 
+# So many draws give a posterior standard deviation to 13%.
 N_DRAWS = 32
+# Near what the evidence chooses on real sets, so that one pass is often enough.
 FIRST_PENALTY = 30.0
 # Relative penalties: pair functions are larger than the rest; the base's weight and the constants are free.
-_PAIR, _BASE, _CONSTANT = 0.1, 1e-3, 1e-7
+_PAIR = 0.1
+_BASE = 1e-3
+_CONSTANT = 1e-7
 # Below this, exact data would make the equations singular to rounding.
 _LEAST_PENALTY = 1e-3
 
@@ -27,6 +31,8 @@ class Member:
     coefficients: np.ndarray  # (n_elements, n_features, 1 + N_DRAWS)
     base_weight: np.ndarray  # (1 + N_DRAWS,), on top of 1
     pair_counts: np.ndarray  # (n_elements, n_elements), training frames that hold both
+    # How much of a frame's misfit in pressure is borne out by the energies, from 0 to 1.
+    pressure_trust: float = 0
 
     def answers(self, blocks: Ints, features: Floats, base: Floats, columns: slice = slice(None)) -> Floats:
         """Return what the model adds to the base for each row: shape (n_rows, n_columns)."""

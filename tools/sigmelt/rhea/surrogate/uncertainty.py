@@ -1,8 +1,10 @@
-"""The error of a label, calibrated on the misfits of held-out frames.
+"""The surrogate's error along a correction: the part that can be taken off, and the size of the rest.
 
-A label's error is the surrogate's error at the frame less that at the ideal cell, which is the work of the
-misfitted forces and stress on the way. The frame shows the misfit at its own end, and other held-out frames
-show how large the rest is. So no true label is needed, and the frame's own energy plays no part.
+A label's error is the surrogate's error at the frame less that at the end cell, which is the work of the
+misfitted forces and stress on the way. The frame shows the misfit at its own end, and the other frames show
+how large the rest is. So no true label is needed, and the frame's own energy plays no part.
+
+The shares below were set on the first 2,000 frames of the nine-element benchmark, which are not scored.
 """
 
 from collections.abc import Sequence
@@ -16,11 +18,37 @@ from ..lattice.samples import Sample
 from .observations import ENERGY, RATTLE, SHEAR, VOLUME, Rows
 
 _CHECKED = SHEAR + 1
+# An energy is an outlier if it is both this many standard deviations and this far, per atom, from the fit.
 _OUTLIER_SIGMAS = 8
 _OUTLIER_EV = 0.02
+# No variance is estimated from fewer misfits, and none of them counts for more than five standard deviations.
 _FEWEST = 8
 _CLIP = 25
+# `Calibration.unshared` for a set that has no two frames of one decoration.
 _USUAL_SHARE = 0.25
+# The weights for a fit with too few crystals to measure them on: the posterior, the frame's own misfit, and a
+# third of a usual one. Each slope's factor is the variance that the fit allows it, over the energy's.
+_USUAL_WEIGHTS = np.array([[1, factor, factor / 10] for factor in (1, 34, 10, 56)], float)
+# A misfit in pressure persists over about this range of ln V.
+_PRESSURE_RANGE = 0.17
+# Without forces or stress, the errors at two ends are independent beyond this distance, in Å or in strain.
+_INDEPENDENT = 0.1
+# Frames that are closer than this share the noise of their DFT runs too.
+_ALIKE = 0.005
+# What the frame's own misfits take off is uncertain by this share of itself.
+_SEEN_SHARE = 0.2
+# The shares of the variance of the work in volume, rattle and shear that are left after that.
+_UNSEEN_SHARES = np.array([0.3, 0.6, 0.6])
+# Where all of a misfit in pressure is error, a model's training energies show this share.
+_SHOWN_IN_TRAINING = 0.55
+# A fit to relaxed frames alone has nothing but zero forces, which draw all its force constants toward zero.
+# Its errors were then 9 to 10 times those of the formula, on relaxed cells of Cu-Au and of Nb-Mo-Ta-W, and at
+# least this share of a relaxation's energy.
+_SOFTENED_FACTOR = 8
+_SOFTENED_SHARE = 0.05
+# The energy by which frames have relaxed, over that which their forces show, is 0.1 where each has a twin on
+# ideal sites, and 1 or more for relaxed frames alone. At this ratio a fit counts as half softened.
+_HALF_SOFTENED = 0.4
 
 
 @dataclass(frozen=True)
@@ -31,8 +59,39 @@ class Misfit:
     predictors: Floats  # (4, 3): its posterior variance, and two measures of how rough the frame is
 
 
+@dataclass(frozen=True)
+class Path:
+    """The straight way from a frame to an end cell, and the surrogate's misfits along it."""
+
+    log_volume_ratio: float
+    misfit: Misfit
+    # The shares of the misfits in rattle and shear that are errors of the correction, shape (2,).
+    levers: Floats
+    draws_eV: Floats  # (n_draws,), from the posterior of the correction's error, per atom
+
+    def seen_eV(self, trust: float) -> Floats:
+        """Return the work per atom that the surrogate misses in volume, rattle and shear: shape (3,)."""
+        levers = np.array([trust * _pressure_lever(self.log_volume_ratio), *self.levers])
+        return np.asarray(np.nan_to_num(levers * self.misfit.residuals_eV[1:]))
+
+
+def _pressure_lever[T: (float, Floats)](log_volume_ratio: T) -> T:
+    return log_volume_ratio * np.exp(-((log_volume_ratio / _PRESSURE_RANGE) ** 2))  # type: ignore[no-any-return]
+
+
+def pressure_trust(energies: Floats, pressures: Floats, log_volume_ratios: Floats) -> float:
+    """Return how far misfits in pressure show up in the energies, from 0 to 1. A Pulay stress does not.
+
+    The misfits of the energy and of its slope in ln V have the shape (n_frames,), and one weight per frame.
+    """
+    expected = _SHOWN_IN_TRAINING * pressures * _pressure_lever(log_volume_ratios)
+    # It is 1 until the data say otherwise: a prior of width 1.
+    prior = np.square(energies).mean() + 1e-30
+    return float(np.clip((energies @ expected + prior) / (expected @ expected + prior), 0, 1))
+
+
 def misfit_of(sample: Sample, rows: Rows, answers: Floats) -> Misfit:
-    """answers: (n_rows, 1 + n_draws), from `Member.answers`."""
+    """Return the frame's misfits. answers: (n_rows, 1 + n_draws), from `Member.answers`."""
     n_atoms = len(sample.frame.numbers)
     residuals = rows.targets - answers[:, 0]
     known = (rows.weights > 0)[[ENERGY, VOLUME, RATTLE, VOLUME]]
@@ -51,19 +110,33 @@ class Calibration:
     weights: np.ndarray
     # The share of the energy's variance by which frames of one decoration differ. No label does better.
     unshared: float
+    # From 0 to 1: how far the frames are relaxed ones, which show no force constant.
+    softening: float = 0
+    # False in a fit of sigmelt 0.4 or earlier, which saw no label of the frames that it corrects.
+    uses_own_slopes: bool = False
 
 
-def calibrate(misfits: Sequence[Misfit], decorations: Ints) -> Calibration:
+def calibrate(misfits: Sequence[Misfit], decorations: Ints, softening: float = 0) -> Calibration:
+    """Return the variances that fit these misfits best. decorations: (n_frames,), a number for each."""
     residuals_eV = np.array([misfit.residuals_eV for misfit in misfits]).reshape(-1, _CHECKED).T
     predictors = np.array([misfit.predictors for misfit in misfits]).reshape(-1, _CHECKED, 3).swapaxes(0, 1)
     weights = np.array([_variance_weights(*pair) for pair in zip(residuals_eV, predictors, strict=True)])
+    if len(misfits) < _FEWEST:
+        weights = _USUAL_WEIGHTS
     order = np.argsort(decorations, kind="stable")
     a, b = np.array([order[:-1], order[1:]])[:, np.diff(decorations[order]) == 0]
     variances = predictors[ENERGY] @ weights[ENERGY]
     shares = (residuals_eV[ENERGY, a] - residuals_eV[ENERGY, b]) ** 2 / (variances[a] + variances[b])
-    return Calibration(
-        weights, float(np.minimum(shares, _CLIP).mean()) if len(a) >= _FEWEST else _USUAL_SHARE
-    )
+    unshared = float(np.minimum(shares, _CLIP).mean()) if len(a) >= _FEWEST else _USUAL_SHARE
+    return Calibration(weights, unshared, softening, uses_own_slopes=True)
+
+
+def softening_of(relaxation_eV: float, shown_eV: float) -> float:
+    """Return `Calibration.softening`, from two sums over the frames.
+
+    They are of how far each lies below its ideal cell, and of the energy that its forces and shear show.
+    """
+    return float(relaxation_eV**4 / (relaxation_eV**4 + (_HALF_SOFTENED * shown_eV) ** 4 + 1e-30))
 
 
 def _variance_weights(residuals: Floats, predictors: Floats) -> Floats:
@@ -88,17 +161,34 @@ def is_outlier(misfit: Misfit, calibration: Calibration) -> bool:
     return bool(abs(misfit.residuals_eV[ENERGY]) > max(_OUTLIER_SIGMAS * usual_eV, _OUTLIER_EV))
 
 
-def label_error_eV(
-    misfit: Misfit, calibration: Calibration, log_volume_ratio: float, draws_eV: Floats
-) -> float:
-    """Return one standard deviation per atom. `draws_eV` are posterior draws of the correction's error."""
-    energy, *slopes = (misfit.predictors * calibration.weights).sum(1)
-    # The share of each slope's misfit that becomes an error. A long change of volume averages it out.
-    levers = np.array([0.45 * log_volume_ratio / np.hypot(1, log_volume_ratio / 0.12), 1 / 3, 1 / 3])
-    seen = np.nansum(levers * misfit.residuals_eV[1:]) ** 2
-    unseen = np.nansum(np.array([log_volume_ratio, 1 / 2, 1 / 2]) ** 2 * slopes)
-    # Without forces or stress nothing is seen, and the two ends are independent beyond about 0.1 Å or 10%.
-    lengths = np.array([log_volume_ratio**2, *(misfit.predictors[RATTLE:, 2] / misfit.predictors[ENERGY, 2])])
-    blind = min(1, lengths[np.isnan(misfit.residuals_eV[1:] + slopes)].sum() / 0.1**2)
-    variance = seen + unseen * energy / (unseen + energy) / 2 + 2 * energy * blind
-    return float(np.sqrt(max(variance, calibration.unshared * energy) + np.square(draws_eV).mean()))
+def label_error_eV(path: Path, calibration: Calibration, relaxation_eV: float) -> float:
+    """Return one standard deviation, per atom, of a correction along the path.
+
+    relaxation_eV: the part of the correction that is the energy of a relaxation, per atom.
+    """
+    misfit = path.misfit
+    parts = misfit.predictors * calibration.weights
+    energy, *slopes = parts.sum(1)
+    # A misfit that grows in proportion to the rattle or the shear does half its slope in work.
+    works = np.array([path.log_volume_ratio, 1 / 2, 1 / 2]) ** 2 * slopes
+    unseen = np.nansum(works * (_UNSEEN_SHARES if calibration.uses_own_slopes else 1))
+    # No way is so long that it errs by more than a held-out energy does.
+    unseen *= energy / (unseen + energy)
+    squares = misfit.predictors[RATTLE:, 2] / misfit.predictors[ENERGY, 2]
+    squares = np.array([path.log_volume_ratio**2, *squares])
+    blind = 2 * energy * min(1, squares[np.isnan(misfit.residuals_eV[1:] + slopes)].sum() / _INDEPENDENT**2)
+    if calibration.uses_own_slopes:
+        variance = _SEEN_SHARE**2 * np.square(path.seen_eV(1)).sum() + unseen
+        least = calibration.unshared * energy * min(1, squares.sum() / _ALIKE**2)
+    else:
+        variance = _seen_in_old_fit_eV(path) ** 2 + unseen / 2
+        least = calibration.unshared * energy
+    error_eV = np.sqrt(max(variance + blind, least) + np.square(path.draws_eV).mean())
+    error_eV *= 1 + (_SOFTENED_FACTOR - 1) * calibration.softening
+    return float(np.hypot(error_eV, _SOFTENED_SHARE * calibration.softening * relaxation_eV))
+
+
+def _seen_in_old_fit_eV(path: Path) -> float:
+    """A saved fit gives the numbers that it always gave: this work counts as error, and is not taken off."""
+    in_volume = 0.45 * path.log_volume_ratio / np.hypot(1, path.log_volume_ratio / 0.12)
+    return float(np.nansum(np.array([in_volume, 1 / 3, 1 / 3]) * path.misfit.residuals_eV[1:]))

@@ -14,9 +14,11 @@ from libsigio.units import Floats, Ints
 
 from ..lattice.samples import Sample
 
+# The frames nearest in composition that count: enough to span the volumes of a usual scan.
 _NEIGHBOURS = 12
 # The error as a share of the extrapolated energy, and how many sampled ranges away it is a quarter of that.
-_WORST_SHARE, _REACH = 0.7, 2
+_WORST_SHARE = 0.7
+_REACH = 2
 
 
 @dataclass
@@ -29,13 +31,17 @@ class Volumes:
 
     @classmethod
     def of(cls, samples: Sequence[Sample], elements: Ints) -> Self:
+        """Return the volumes that these frames sample. `elements` are the fit's atomic numbers."""
         shares = np.array([shares_of(sample.frame.numbers, elements) for sample in samples])
         logs = np.log([sample.mapped.volume_A3_per_atom for sample in samples])
         trend = logs.mean() + np.linalg.lstsq(shares, logs - logs.mean(), 1e-6)[0]
         return cls(shares, trend, logs - shares @ trend)
 
     def error_eV(self, shares: Floats, volume_A3_per_atom: float, stiffness_eV: float) -> float:
-        """stiffness_eV: the second derivative of the energy per atom in ln V."""
+        """Return the error per atom of a step to this volume, at the composition `shares` (n_elements,).
+
+        stiffness_eV: the second derivative of the energy per atom in ln V.
+        """
         distances = np.abs(self.shares - shares).sum(1)
         last = min(_NEIGHBOURS, len(distances)) - 1
         near = self.offsets[distances <= np.partition(distances, last)[last] + 1e-9]
@@ -45,4 +51,5 @@ class Volumes:
 
 
 def shares_of(numbers: Ints, elements: Ints) -> Floats:
+    """Return each element's atomic fraction, shape (n_elements,)."""
     return np.asarray((numbers[:, None] == elements).mean(0))
