@@ -9,10 +9,12 @@ from collections import defaultdict
 
 import ase.io
 import numpy as np
+from ase import Atoms
 
 from bench import nine_elements
 from bench.common import SHARED, table, workdir
 from commands import ENVIRONMENT, ROOT, read_records
+from libsigio.labelled import LabelKeys, read_labelled
 
 WORK = workdir("labels")
 SEVENNET, CHGNET = "sevenn.calculator:SevenNetCalculator", "chgnet.model.dynamics:CHGNetCalculator"
@@ -36,7 +38,7 @@ def correct(frames, name, *options):
 def pretrained(frames, chosen, name, potential):
     """The same command with a pretrained potential alone, which is too slow to run on every frame."""
     ase.io.write(WORK / f"{name}.extxyz", [frames[index] for index in chosen])
-    records = correct(WORK / f"{name}.extxyz", name, "--surrogate", potential)[0]
+    records = correct(WORK / f"{name}.extxyz", name, "--surrogate", potential, "--no-relax")[0]
     return [{**record, "index": index} for record, index in zip(records, chosen, strict=True)]
 
 
@@ -62,10 +64,9 @@ def compare(title, ours, theirs, their_name, errors_of):
     table([title, "kept", "RMS, meV/atom", "within 2 stated errors"], rows)
 
 
-def against(truth_of):
-    return lambda kept: [
-        (1000 * (r["e_lattice_eV_per_atom"] - truth_of(r)), r["uncertainty_meV_per_atom"]) for r in kept
-    ]
+def against(truth_of, kind="lattice"):
+    stated = "relaxed_" * (kind == "relaxed") + "uncertainty_meV_per_atom"
+    return lambda kept: [(1000 * (r[f"e_{kind}_eV_per_atom"] - truth_of(r)), r[stated]) for r in kept]
 
 
 def twin_gaps(kept):
@@ -89,6 +90,59 @@ def twins():
     compare("twins", correct(path, "twins")[0], theirs, "SevenNet-0", twin_gaps)
 
 
+def relaxed():
+    """The relaxed energy of ideal frames whose twins are withheld: every other pair's, and then all."""
+    frames = ase.io.read(SHARED / "alloys/nbmotaw_binary_pairs.extxyz.gz", ":")
+    twins_eV = {
+        a.info["pair_id"]: a.get_potential_energy() / len(a)
+        for a in frames
+        if a.info["config_type"] == "relaxed"
+    }
+    rows = []
+    for name, withheld in (("half", set(sorted(twins_eV)[::2])), ("all", set(twins_eV))):
+        given = [a for a in frames if a.info["config_type"] != "relaxed" or a.info["pair_id"] not in withheld]
+        ase.io.write(WORK / f"withheld_{name}.extxyz", given)
+        records = [
+            {**r, "status": "rejected" if r["e_relaxed_eV_per_atom"] is None else "ok"}
+            for r in correct(WORK / f"withheld_{name}.extxyz", f"withheld_{name}")[0]
+            if r["info"]["pair_id"] in withheld
+        ]
+        rows.append(row(name, records, against(lambda r: twins_eV[r["info"]["pair_id"]], "relaxed")))
+        table(["relaxed twins withheld", "kept", "RMS, meV/atom", "within 2 stated errors"], rows[-1:])
+
+
+def cases():
+    """Cells that are relaxed, or ideal, and not rattled."""
+    records = correct(SHARED.parent / "cases/lattice/cuau-relaxed.extxyz.gz", "cuau")[0]
+    found = row("Cu-Au", records, against(lambda record: record["info"]["truth"]))
+    table(["relaxed cells", "kept", "RMS, meV/atom", "within 2 stated errors"], [found])
+
+
+def _crystal_share(frame):
+    """The share of atoms that OVITO's polyhedral template matching finds in the commonest structure."""
+    from ovito.io.ase import ase_to_ovito
+    from ovito.modifiers import PolyhedralTemplateMatchingModifier
+
+    data = ase_to_ovito(Atoms(frame.numbers, frame.positions_A, cell=frame.cell_A, pbc=True))
+    data.apply(PolyhedralTemplateMatchingModifier(rmsd_cutoff=0))
+    return np.bincount(data.particles["Structure Type"], minlength=4)[1:].max() / len(frame.numbers)
+
+
+def defects():
+    """Which frames get a label, by how much of each is one crystal structure to an independent classifier."""
+    rows = []
+    for name, elements in (("mo_mixed.extxyz", ()), ("monbtita.cfg", ("Mo", "Nb", "Ti", "Ta"))):
+        path = SHARED / "alloys" / f"{name}.gz"
+        options = ["--elements", ",".join(elements), "--stress-key", "none"] if elements else []
+        records = correct(path, name.partition(".")[0], *options)[0]
+        frames = read_labelled(path, LabelKeys(stress="none", elements=elements))
+        shares = np.array([_crystal_share(frame) for frame in frames])
+        labelled = np.array([record["status"] == "ok" for record in records])
+        classes = shares == 1, (shares >= 0.9) & (shares < 1), shares < 0.9
+        rows.append([name, *(f"{labelled[chosen].sum()} of {chosen.sum()}" for chosen in classes)])
+    table(["labelled", "every atom crystalline", "90% or more", "under 90%"], rows)
+
+
 def md():
     path = SHARED / "alloys/nbmotaw_pure_md.extxyz.gz"
     theirs = pretrained(ase.io.read(path, ":"), range(0, 800, 8), "md-sevennet", SEVENNET)
@@ -108,7 +162,7 @@ def example():
     table(["the example's GPAW frames", "kept", "RMS, meV/atom", "within 2 stated errors"], [found])
 
 
-def _nine_frames():
+def nine_frames():
     stored = np.load(nine_elements.STORED)
     frames = nine_elements.labelled_frames(dict(stored))
     if not (WORK / "nine.extxyz").exists():
@@ -117,8 +171,8 @@ def _nine_frames():
 
 
 def nine():
-    (frames, truth_eV), first = _nine_frames(), nine_elements.N_DESIGN
-    records, seconds, peak_GB = correct(WORK / "nine.extxyz", "nine")
+    (frames, truth_eV), first = nine_frames(), nine_elements.N_DESIGN
+    records, seconds, peak_GB = correct(WORK / "nine.extxyz", "nine", "--save", str(WORK / "nine.h5"))
     theirs = pretrained(frames, range(first, first + 50), "nine-chgnet", CHGNET)
     errors_of = against(lambda record: truth_eV[record["index"]])
     scored = records[first : len(truth_eV)]
@@ -146,6 +200,37 @@ def nine():
     )
 
 
+def fresh():
+    """Frames from another seed, corrected by the fit to the stored set, which has seen nothing of them."""
+    nine_frames()
+    correct(WORK / "nine.extxyz", "nine", "--save", str(WORK / "nine.h5"))
+    stored = np.load(nine_elements.FRESH)
+    frames = nine_elements.labelled_frames(dict(stored), nine_elements.N_FRESH, nine_elements.FRESH_SEED)
+    ase.io.write(WORK / "fresh.extxyz", frames)
+    records = correct(WORK / "fresh.extxyz", "fresh", "--surrogate", str(WORK / "nine.h5"))[0]
+    found = row("default", records, against(lambda record: stored["true_eV_per_atom"][record["index"]]))
+    table(["another seed", "kept", "RMS, meV/atom", "within 2 stated errors"], [found])
+
+
+def sixteen(count=1000):
+    """The cost per frame where seven of the elements go by either of two names, from frame to frame."""
+    frames = nine_frames()[0][:count]
+    ase.io.write(WORK / "few9.extxyz", frames)
+    rng = np.random.default_rng(0)
+    others = {"Cr": "Mn", "Hf": "Lu", "Mo": "Tc", "Ti": "Sc", "V": "Fe", "W": "Re", "Zr": "Y"}
+    for atoms in frames:
+        renamed = {old: new for old, new in others.items() if rng.random() < 0.5}
+        atoms.symbols = [renamed.get(symbol, symbol) for symbol in atoms.symbols]
+        atoms.calc.atoms = atoms.copy()
+    ase.io.write(WORK / "few16.extxyz", frames)
+    runs = {n: correct(WORK / f"few{n}.extxyz", f"few{n}") for n in (9, 16)}
+    rows = [
+        [n, sum(r["status"] == "ok" for r in found), f"{1000 * s / count:.0f}"]
+        for n, (found, s, _) in runs.items()
+    ]
+    table(["elements", f"kept of {count}", "CPU ms per frame"], rows)
+
+
 def _scan_seconds(sample, frames):
     """CPU time of a frame and a seven-point scan, scaled to the set's mean number of atoms."""
     import torch
@@ -164,7 +249,7 @@ def _scan_seconds(sample, frames):
 
 def tenfold():
     """Ten shifted copies of the nine-element set, for memory and time alone."""
-    frames, path = _nine_frames()[0], WORK / "tenfold.extxyz"
+    frames, path = nine_frames()[0], WORK / "tenfold.extxyz"
     if not (WORK / "tenfold.usage").exists():
         for copy in range(10):
             ase.io.write(path, frames, append=copy > 0)
@@ -176,10 +261,12 @@ def tenfold():
     )
 
 
+PARTS = "twins", "relaxed", "cases", "defects", "md", "example", "nine", "fresh", "sixteen", "tenfold"
+
 if __name__ == "__main__":
     # Only the pretrained potentials' results, whose names have a hyphen, are kept between runs.
     for earlier in WORK.glob("*.usage"):
         if "-" not in earlier.name:
             earlier.unlink()
-    for part in sys.argv[1:] or ["twins", "md", "example", "nine", "tenfold"]:
+    for part in sys.argv[1:] or PARTS:
         globals()[part]()

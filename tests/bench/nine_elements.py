@@ -2,9 +2,11 @@
 
 The cells follow from a seed. SevenNet-0's results take an hour of CPU, so they are stored beside this
 file. To compute them again, delete `nine_elements.npz` and run this module; it resumes if stopped.
+Given a saved fit, and perhaps a count, it computes the frames of a second seed instead.
 """
 
 import itertools
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +16,16 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from bench.common import workdir
 
 STORED = Path(__file__).with_suffix(".npz")
-N_FRAMES, N_ORDERED, CHUNK = 6449, 2699, 50
+FRESH = STORED.with_name("nine_elements_fresh.npz")
+N_FRAMES = 6449
+N_ORDERED = 2699
+CHUNK = 50
+# Frames from another seed, which took no part in the design.
+N_FRESH = 1000
+FRESH_SEED = 2027
 # The first frames have true labels. Those before N_DESIGN were used in the design, and are not scored.
-N_DESIGN, N_TRUE = 2000, 3500
+N_DESIGN = 2000
+N_TRUE = 3500
 # Rough bcc lattice constants, on which the strain is centred.
 A_A = {
     "Cr": 2.85,
@@ -120,10 +129,11 @@ def _true_label(ideal, a_A, calculator):
         last, log_volume = (log_volume, tension), log_volume + step
 
 
-def labelled_frames(results):
+def labelled_frames(results, *which):
+    """`which` are the arguments of `cells`."""
     frames, start = [], 0
     rows = zip(results["energy_eV"], results["volume_A3"], results["stress_eV_per_A3"], strict=True)
-    for (energy_eV, volume_A3, stress), (atoms, _) in zip(rows, cells(), strict=False):
+    for (energy_eV, volume_A3, stress), (atoms, _) in zip(rows, cells(*which), strict=False):
         if not np.isclose(atoms.get_volume(), volume_A3):
             raise RuntimeError(f"NumPy's random numbers have changed: delete {STORED} and compute it again")
         forces = results["forces_eV_per_A"][start : (start := start + len(atoms))].astype(float)
@@ -146,5 +156,19 @@ def compute():
     np.savez_compressed(STORED, **results, **truth)
 
 
+def compute_fresh(fit, count=N_FRESH):
+    """`fit` is one that was saved from the stored set. Its volumes only start the search."""
+    from alloys import as_frame, corrected
+
+    calculator = sevennet()
+    pairs = list(cells(N_FRESH, FRESH_SEED))[: int(count)]
+    results = _in_chunks("fresh-given", lambda pair: _evaluate(pair[0], calculator), pairs)
+    frames = map(as_frame, labelled_frames(results, N_FRESH, FRESH_SEED))
+    labels = corrected(frames, surrogate=fit, max_uncertainty_meV=np.inf, relax=False, screen=False)
+    starts = [(ideal, label.a_relaxed_A or 3.25) for (_, ideal), label in zip(pairs, labels, strict=True)]
+    truth = _in_chunks("fresh-true", lambda start: _true_label(*start, calculator), starts)
+    np.savez_compressed(FRESH, **results, **truth)
+
+
 if __name__ == "__main__":
-    compute()
+    compute_fresh(*sys.argv[1:]) if sys.argv[1:] else compute()
