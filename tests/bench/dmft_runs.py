@@ -111,6 +111,7 @@ def planned():
         (True, 2, 1.0),
         (False, 2, 0.5),
         (True, 1, 0.3),
+        (True, 2, 0.5),
     ):
         runs += [Run(system, cell, "label", warm, mixing, BUDGET) for system in ("CoO", "FeO", "SrVO3", "Ce")]
     runs += [Run("Fe", 2, "label", True, mixing, SHORT_BUDGET) for mixing in (0.3, 0.45)]
