@@ -3,13 +3,14 @@
 import numpy as np
 from ase import Atoms
 from ase.neighborlist import neighbor_list
+from msgspec.structs import replace
 from scipy.spatial.transform import Rotation
 from scipy.special import spherical_jn
 
 from libsigio.archive import write_archive
 from libsigio.dmft.orbitals import REAL_HARMONICS, real_harmonics
 from libsigio.formats.jsonl import to_line
-from libsigio.formats.sigma import Block, Sigma, coefficient_fields, full_matrix_components
+from libsigio.formats.sigma import Block, Sigma, coefficient_fields, coefficients_eV, full_matrix_components
 from libsigio.frames import Frame, format_frame
 from libsigio.legendre import matsubara_eV, reconstruct
 from libsigio.structure import Structure, frame_axes, structure_hash
@@ -95,6 +96,24 @@ def record(structure, id="toy", frame="cartesian", diagonal=False, momentum=2, U
     }
     identity = {"id": str(id), "structure": structure, "structure_hash": structure_hash(structure)}
     return Sigma(**identity, blocks=blocks, orbital_frame=frame, **defaults | fields)
+
+
+def polarised(plain, shifts_eV, shares):
+    """Return a full-matrix record with two spins: each site's up and down Σ move apart by these, each way."""
+    size = len(plain.blocks[0].orbitals)
+    maps = iter(full_matrix_components([size] * 2 * len(plain.blocks)))
+    table = np.zeros((2 * len(coefficients_eV(plain)), 25))
+    blocks = []
+    for block, shift_eV, share in zip(plain.blocks, shifts_eV, shares, strict=True):
+        for spin, sign in (("up", -1), ("down", 1)):
+            values = coefficients_eV(plain)[np.array(block.components) - 1]
+            values[..., 0] += sign * shift_eV * np.eye(size)
+            values[..., 1:] *= 1 + sign * share
+            blocks.append(replace(block, spin=spin, components=next(maps)))
+            table[np.array(blocks[-1].components) - 1] = values
+    counted_eV = 2 * plain.double_counting_eV
+    fields = coefficient_fields(table, len(counted_eV))
+    return replace(plain, blocks=blocks, spin_polarised=True, double_counting_eV=counted_eV, **fields)
 
 
 def matrices_eV(found, count=10):

@@ -2,10 +2,12 @@ import dataclasses
 
 import numpy as np
 import pytest
+from ase.neighborlist import neighbor_list
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 from scipy.signal import lfilter
+from scipy.spatial.distance import cdist
 
 import toy
 from crystals import BCC, rattled, rattled_fe, rattled_feo
@@ -17,6 +19,7 @@ from sigmelt.numerics.ridge import Rows, fit_ridge
 from sigmelt.sig.audit import audit
 from sigmelt.sig.learn import training
 from sigmelt.sig.learn.causal import guard_of
+from sigmelt.sig.learn.descriptors import recursion
 from sigmelt.sig.learn.descriptors.features import describe
 from sigmelt.sig.learn.folds import similar_groups
 from sigmelt.sig.learn.model import read_model, write_model
@@ -109,6 +112,35 @@ def test_the_guard_makes_any_series_causal_at_every_frequency(seed, n_legendre, 
     guarded = guard_of(n_legendre)(series + series.mT)
     values = np.einsum("nl,slab->snab", basis(n, n_legendre)[:, 1:].imag, guarded, optimize=True)
     assert np.linalg.eigvalsh(values).max() < 0
+
+
+def test_the_green_function_of_a_dimer_has_the_canonical_bonding_levels():
+    """Each orbital about the bond pairs with its twin, and the one along it also with both s orbitals."""
+    dimer = Structure.of(["Fe"] * 2, 20 * np.eye(3), [[0, 0, 0], [0, 0, 2.2]])
+    found = recursion.green_matrices(dimer, np.arange(2), np.arange(2), 2, 2.0).reshape(2, 2, 2, 3, 5, 5)
+    hoppings = np.array([-1, 4, -6, 4, -1]) / 6 * (2 ** (1 / 6) / 1.1) ** np.array([2, 4])[:, None, None]
+    energies = recursion._ENERGIES[:, None]
+    exact = energies / (energies**2 - hoppings**2)
+    # The even and the odd combinations of the two atoms are two-level problems.
+    z = recursion._ENERGIES
+    x = 2 ** (1 / 6) / 1.1
+    exact[1, :, 2] = sum(0.5 / (z + s * x**4 - x**6 / (z - 4.4 + s * 1.4 * x**2)) for s in (1, -1))
+    np.testing.assert_allclose(found[:, 0] + 1j * found[:, 1], [exact[..., None] * np.eye(5)] * 2, atol=1e-7)
+
+
+def test_the_recursion_agrees_with_inverting_the_clusters_hamiltonian(monkeypatch):
+    monkeypatch.setattr(recursion, "_LEVELS", 30)
+    structure = rattled_fe(0)
+    centres, vectors = neighbor_list("iD", toy.atoms_of(structure), 2.6 * 2)
+    points = np.vstack([np.zeros(3), vectors[centres == 1] / 2])
+    lengths = cdist(points, points) + 9 * np.eye(len(points))
+    weights = recursion._switch(np.linalg.norm(points, axis=1), 2.1, 2.6)
+    hoppings = (
+        -(2 ** (1 / 3)) / lengths**2 * recursion._switch(lengths, 1.2, 1.6) * np.outer(weights, weights)
+    )
+    exact = [np.linalg.inv(z * np.eye(len(points)) - hoppings)[0, 0] for z in recursion._ENERGIES]
+    found = recursion.green_matrices(structure, np.array([1]), np.arange(4), 0, 2.0)[0, :, 0]
+    np.testing.assert_allclose(found[:3] + 1j * found[6:9], exact, atol=1e-8)
 
 
 def test_the_guard_leaves_a_causal_series_alone():

@@ -11,12 +11,17 @@ from sigmelt.sig.options import Device, Like, OrbitalFrame
 
 
 def main(
-    model: Annotated[Path, typer.Option("--model", metavar="MODEL", help="From sig-train.")],
+    model: Annotated[
+        Path, typer.Option("--model", metavar="MODEL", help="The model file that sig-train wrote.")
+    ],
     structures: cli.Structures = "-",
     like: Like = None,
     orbital_frame: Annotated[
         OrbitalFrame | None,
-        typer.Option(case_sensitive=False, help="[default: that of --like, or the model's]"),
+        typer.Option(
+            case_sensitive=False,
+            help="The axes of the orbitals. They are otherwise those of --like, or the model's.",
+        ),
     ] = None,
     min_coverage: Annotated[
         float, typer.Option(min=0, max=1, help="Withhold predictions whose coverage is lower.")
@@ -34,10 +39,12 @@ def main(
     from libsigio.storage.files import check_outputs, open_output
     from sigmelt.sig.learn.model import read_model
     from sigmelt.sig.learn.prediction import Predictor
+    from sigmelt.sig.learn.spins import MagneticOrder
 
     check_outputs([output], [structures, model, like])
     setup = read_like(like)
-    predict = Predictor(read_model(model), setup, orbital_frame.value if orbital_frame else None, device)
+    axes = orbital_frame.value if orbital_frame else None
+    predict = Predictor(read_model(model), setup, axes, device, MagneticOrder(like))
     tally = cli.Tally()
     history = [cli.provenance()]
     withheld = 0
@@ -46,7 +53,9 @@ def main(
             cli.progress(read_frames(structures, tally.fail, partial, cli.symbols_of(elements)), "structure"),
             tally.fail,
         ):
-            tally.good, record.history, coverage = tally.good + 1, history, record.coverage or 0
+            tally.good += 1
+            record.history = history
+            coverage = record.coverage or 0
             if coverage < min_coverage:
                 cli.say(f"withheld {record.where}: its coverage is {coverage:.2f}")
                 withheld += 1

@@ -11,10 +11,12 @@ from sigmelt.sig.options import Like
 
 
 def main(
-    count: Annotated[int, typer.Option("-n", "--count", metavar="K", min=1, help="How many to choose.")],
+    count: Annotated[
+        int, typer.Option("-n", "--count", metavar="K", min=1, help="How many structures to choose.")
+    ],
     structures: cli.Structures = "-",
     archive: Annotated[
-        Path | None, typer.Option(metavar="A.h5", help="Finished runs: choose what they cover least.")
+        Path | None, typer.Option(metavar="A.h5", help="Choose what these finished runs cover least.")
     ] = None,
     model: Annotated[
         Path | None,
@@ -24,9 +26,14 @@ def main(
     ] = None,
     like: Like = None,
     radius: Annotated[
-        float, typer.Option(callback=cli.positive, help="Skip structures this near to one in the archive.")
+        float,
+        typer.Option(
+            callback=cli.positive, help="Skip structures within this fingerprint distance of the archive."
+        ),
     ] = 1e-5,
-    seed: Annotated[int, typer.Option(min=0, help="For the sample that is drawn from a large set.")] = 0,
+    seed: Annotated[
+        int, typer.Option(min=0, help="The seed of the sample that is drawn from a large set.")
+    ] = 0,
     elements: cli.Elements = None,
     partial: cli.Partial = False,
     output: cli.Output = "-",
@@ -47,16 +54,20 @@ def main(
         tally.fail(error)
     setup = read_like(like)
     trained = None
+    order = None
     if model:
         from sigmelt.sig.learn.model import read_model
+        from sigmelt.sig.learn.spins import MagneticOrder
 
         trained = read_model(model)
+        order = MagneticOrder(like)
     found = select(
         frames,
         count,
         archive=archive,
         model=trained,
         like=setup,
+        order=order,
         radius=radius,
         seed=seed,
         on_error=tally.fail,

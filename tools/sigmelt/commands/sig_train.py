@@ -13,14 +13,19 @@ from sigmelt.sig.options import Device, Like, Manifest, Network
 def main(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
     archives: Annotated[
-        list[Path] | None, typer.Argument(metavar="ARCHIVE", help="Archives or records; - is stdin.")
+        list[Path] | None,
+        typer.Argument(metavar="ARCHIVE", help="Archives or files of records to learn from; - is stdin."),
     ] = None,
     like: Like = None,
     manifest: Manifest = None,
     network: Annotated[
-        Network, typer.Option(case_sensitive=False, help="auto keeps it where validation says that it helps.")
+        Network,
+        typer.Option(
+            case_sensitive=False,
+            help="Whether a neural network corrects the fit. With auto it does where that helps.",
+        ),
     ] = Network.auto,
-    epochs: Annotated[int, typer.Option(min=1, help="The most for which the network trains.")] = 100,
+    epochs: Annotated[int, typer.Option(min=1, help="The network trains for at most so many epochs.")] = 100,
     include_unconverged: Annotated[
         bool, typer.Option("--include-unconverged", help="Learn from unconverged runs too.")
     ] = False,

@@ -24,6 +24,7 @@ from .transfer.donors import NoDonorError, Searcher, eligible_groups
 
 if TYPE_CHECKING:
     from .learn.model import Model
+    from .learn.spins import MagneticOrder
 
 # The choice is among so many structures, or five for each one chosen: the cost grows with the square.
 POOL = 2000
@@ -54,13 +55,15 @@ def select(
     archive: Path | None = None,
     model: Model | None = None,
     like: Setup | None = None,
+    order: MagneticOrder | None = None,
     radius: float = SAME,
     seed: int = 0,
     on_error: OnError = raise_error,
 ) -> Selection:
     """Return `count` distinct frames, or all if there are no more than that.
 
-    They represent the rest, as medoids. With a `model` they are those on which it is least sure.
+    They represent the rest, as medoids. With a `model` they are those on which it is least sure; a
+    spin-polarised one takes their spins from `order`.
     Frames within the fingerprint distance `radius` of one in the `archive` are skipped.
     """
     size = max(POOL, POOL_PER_CHOICE * count)
@@ -71,7 +74,7 @@ def select(
     if model:
         from .learn.acquisition import Acquisition
 
-        acquisition = Acquisition(model, like)
+        acquisition = Acquisition(model, like, order)
     covered = 0
 
     def candidates(searcher: Searcher | None) -> Iterator[_Candidate]:
@@ -79,10 +82,12 @@ def select(
         seen = set()
         for position in _fair_order(frames, np.random.default_rng(seed)):
             frame = frames[position]
-            if (key := structure_hash(frame.structure)) in seen:
-                continue
-            seen.add(key)
             try:
+                if (
+                    key := (structure_hash(frame.structure), acquisition and acquisition.spins(frame))
+                ) in seen:
+                    continue
+                seen.add(key)
                 values = fingerprint(frame.structure, frame.where)
                 gap = _distance_to_archive(searcher, frame, values, like) if searcher else np.inf
                 if gap <= radius or (acquisition and not acquisition.offer(position, frame)):

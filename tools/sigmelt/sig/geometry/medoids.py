@@ -18,6 +18,7 @@ _UNRELATED = 1e3
 
 
 def distance_matrix(structures: Sequence[Structure], fingerprints: Sequence[Floats]) -> Floats:
+    """Return the fingerprint distances between all structures, shape (n_structures, n_structures)."""
     matrix = np.full((len(structures),) * 2, _UNRELATED)
     members = defaultdict(list)
     for position, structure in enumerate(structures):

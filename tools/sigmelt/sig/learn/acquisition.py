@@ -9,14 +9,12 @@ from libsigio.formats.sigma import Setup
 from libsigio.frames import Frame
 from libsigio.units import Floats
 
-from .descriptors.design import Sites, squared_distances
+from .descriptors.design import SAME_POSITION, Sites, squared_distances
 from .descriptors.features import Described
-from .examples import COUNTED, DYNAMIC
+from .examples import DYNAMIC, SCALARS
 from .model import Model
 from .scope import check_like, describe_frame
-
-# Of `Design.position`. Printing a structure to six decimals moves it by less.
-_SAME_POSITION = 1e-4
+from .spins import MagneticOrder
 
 
 @dataclass(frozen=True)
@@ -31,15 +29,16 @@ class _Expected:
 class Acquisition:
     """Offer it frames, and then ask for those whose labels the model needs most."""
 
-    def __init__(self, model: Model, like: Setup | None = None) -> None:
+    def __init__(self, model: Model, like: Setup | None = None, order: MagneticOrder | None = None) -> None:
         if like:
             check_like(model.fitted.scope, like)
         self.model = model
+        self._order = order or MagneticOrder()
         self._offered: dict[int, _Expected] = {}
         shells = model.fitted.base.shells
         # The lattice sees Σ less the double counting, so the error of the latter does not count.
         self._heads = {
-            element: [head for name, head in fit.heads.items() if name != COUNTED]
+            element: [head for name, head in fit.heads.items() if name not in SCALARS]
             for element, fit in shells.items()
         }
         self._roots = {}
@@ -47,16 +46,21 @@ class Acquisition:
             values, vectors = np.linalg.eigh(np.sum([head.isotropic.covariance for head in heads], axis=0))
             self._roots[element] = vectors * np.sqrt(np.maximum(values, 0))
 
+    def spins(self, frame: Frame) -> frozenset[tuple[int, int]]:
+        """Return what tells two magnetic orders of one structure apart, if the model is spin-polarised."""
+        spins = self._order(frame) if self.model.fitted.scope.state.spin_polarised else {}
+        return frozenset((atom, sign * spins[min(spins)]) for atom, sign in spins.items())
+
     def offer(self, key: int, frame: Frame) -> bool:
         """Keep a frame as a candidate under `key`. Return False instead if the model was trained on it."""
         fitted = self.model.fitted
-        cell = describe_frame(fitted.scope, frame)
+        cell = describe_frame(fitted.scope, frame, self._order)
         if DYNAMIC not in fitted.base.learned.get(cell.system, []):
             cause = (
                 f"the model has learned no self-energy of {cell.system}, so it has no uncertainty to go by"
             )
             raise InputError(frame.where, cause, "Choose the first runs without --model")
-        if self.model.coverage.distances([cell])[0] < _SAME_POSITION:
+        if self.model.coverage.distances([cell])[0] < SAME_POSITION:
             return False
         self._offered[key] = self._expected(cell)
         return True
@@ -105,6 +109,6 @@ class Acquisition:
                 position.append(fit.design.position(sites).sum(axis=0))
             else:
                 loadings.append(np.zeros(len(root)))
-                position.append(np.zeros(1 + len(fit.design.mean)))
+                position.append(np.zeros(self.model.coverage.positions[element].shape[1]))
         n_sites = cell.n_sites
         return _Expected(variance / n_sites, np.hstack(loadings) / n_sites, np.hstack(position) / n_sites)

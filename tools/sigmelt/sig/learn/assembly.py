@@ -19,7 +19,7 @@ from .base import Estimate, Estimates
 from .causal import guard_of
 from .descriptors.features import Described
 from .descriptors.metric import metric_of
-from .examples import COUNTED, DYNAMIC, LEVEL, MU
+from .examples import COUNTED, DYNAMIC, LEVEL, MU, SPLITTINGS
 from .model import Fitted
 
 _component_maps = lru_cache(maxsize=4)(full_matrix_components)
@@ -27,6 +27,8 @@ _component_maps = lru_cache(maxsize=4)(full_matrix_components)
 
 @dataclass(frozen=True)
 class Prediction:
+    """A start, and its errors in eV before they are calibrated."""
+
     record: Sigma
     deviations: dict[str, float]  # the fits' own standard deviations, by field of `Uncertainty`
 
@@ -45,7 +47,9 @@ def assemble(
     """Return one record per cell, with no id yet."""
     blocks = [_blocks(fitted, cell, orbital_frame) for cell in cells]
     results = {
-        element: _site_results(own, [b for row in blocks for b in row if b.element == element])
+        element: _site_results(
+            _by_spin(own, cells, element), [b for row in blocks for b in row if b.element == element]
+        )
         for element, own in found.sites.items()
     }
     predictions = []
@@ -72,6 +76,30 @@ def assemble(
     return predictions
 
 
+def _by_spin(own: dict[str, Estimate], cells: Sequence[Described], element: str) -> dict[str, Estimate]:
+    """Return the estimates with a row for each block: up, then down, if the sites are spin-polarised."""
+    spins = [
+        cell.spins[cell.atoms[element]] for cell in cells if cell.spins is not None and element in cell.atoms
+    ]
+    if not spins:
+        return own
+    # The majority spin lies lower.
+    signs = np.outer(np.concatenate(spins), [-1, 1]).ravel()
+    rows = np.arange(len(signs)) // 2
+    found = {}
+    for name in own.keys() & SPLITTINGS.keys():
+        mean = own[name]
+        # It has not been learned if no training site had a moment.
+        half = own.get(SPLITTINGS[name], mean)
+        shares = signs * (SPLITTINGS[name] in own)
+        found[name] = Estimate(
+            mean.isotropic[rows] + shares[:, None] * half.isotropic[rows],
+            mean.traceless[rows] + shares[:, None, None] * half.traceless[rows],
+            mean.variance[rows] + shares**2 * half.variance[rows],
+        )
+    return found
+
+
 def _site_results(own: dict[str, Estimate], blocks: Sequence[Block]) -> Iterator[_SiteResult]:
     for row, values_eV in enumerate(_coefficients_eV(own, _orbitals(blocks))):
         yield _SiteResult(
@@ -88,11 +116,13 @@ def _blocks(fitted: Fitted, cell: Described, orbital_frame: OrbitalFrame) -> lis
     structure = cell.structure
     shells = fitted.scope.shells
     atoms = [atom for atom, symbol in enumerate(structure.symbols) if symbol in shells]
-    maps = _component_maps(tuple(len(shells[structure.symbols[atom]].block.orbitals) for atom in atoms))
+    spins = (None,) if cell.spins is None else ("up", "down")
+    sizes = [len(shells[structure.symbols[atom]].block.orbitals) for atom in atoms for _ in spins]
+    maps = iter(_component_maps(tuple(sizes)))
     whole = frame_axes(structure, orbital_frame).tolist()
     around = None
     blocks = []
-    for atom, numbers in zip(atoms, maps, strict=True):
+    for atom in atoms:
         shell = shells[structure.symbols[atom]]
         axes = whole
         if shell.site:
@@ -102,7 +132,9 @@ def _blocks(fitted: Fitted, cell: Described, orbital_frame: OrbitalFrame) -> lis
             axes = (
                 np.array(shell.block.axes) @ align(Site.of(around, atom), reference, np.eye(3)).T
             ).tolist()
-        blocks.append(replace(shell.block, atoms=[atom], components=numbers, axes=axes))
+        blocks += [
+            replace(shell.block, atoms=[atom], components=next(maps), spin=s, axes=axes) for s in spins
+        ]
     return blocks
 
 
@@ -166,6 +198,7 @@ def _record(
         structure=cell.structure,
         orbital_frame=orbital_frame,
         blocks=blocks,
+        spin_polarised=state.spin_polarised,
         subspace=state.subspace,
         interaction=state.interaction,
         double_counting=state.double_counting,

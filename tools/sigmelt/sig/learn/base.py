@@ -13,7 +13,7 @@ from sigmelt.numerics.ridge import Ridge, Rows, fit_ridge
 from .descriptors.coverage import designs_of
 from .descriptors.design import Design, Sites, cell_means
 from .descriptors.features import Described
-from .examples import COUNTED, DYNAMIC, LEVEL, MU, Example, labels_by_row
+from .examples import MU, SCALARS, SPLITTINGS, Example, labels_by_row
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,16 @@ class Head:
 
 @dataclass(frozen=True)
 class ShellFit:
+    """The fits for one element, by quantity."""
+
     design: Design
     heads: dict[str, Head]
 
 
 @dataclass(frozen=True)
 class Base:
+    """The fits for every correlated element, and for μ."""
+
     shells: dict[str, ShellFit]
     mu_designs: dict[str, Design]
     mu: Head | None
@@ -97,7 +101,7 @@ class _Columns:
         for element, design in designs.items():
             if any(element in cell.atoms for cell in self.cells):
                 owners = self.sites(element).cells
-                (columns, own) = self.scalars(element, design)
+                columns, own = self.scalars(element, design)
             else:
                 owners = np.zeros(0, int)
                 columns, own = design.scalars(Sites(np.zeros((0, len(design.mean), 1)), owners, np.zeros(0)))
@@ -107,12 +111,12 @@ class _Columns:
         return np.hstack(blocks) / np.maximum(counts, 1)[:, None], np.concatenate(groups)
 
 
-def fit_base(examples: Sequence[Example], shells: Sequence[str], n_elements: int) -> Base:
+def fit_base(examples: Sequence[Example], shells: Sequence[str], n_kinds: int) -> Base:
     """Fit each quantity to the examples that have it."""
     known = [example for example in examples if example.mu_eV is not None]
     cells = [example.described for example in known]
     mu_eV = np.array([[example.mu_eV] for example in known])
-    designs = designs_of(cells, n_elements)
+    designs = designs_of(cells, n_kinds)
     with_mu = _Columns(cells)
     fits = {}
     for element in shells:
@@ -121,7 +125,7 @@ def fit_base(examples: Sequence[Example], shells: Sequence[str], n_elements: int
             fits[element] = _fit_shell(own, element, designs[element], with_mu)
         elif own:
             alone = _Columns([example.described for example in own])
-            fits[element] = _fit_shell(own, element, Design.of(alone.cells, element, n_elements), alone)
+            fits[element] = _fit_shell(own, element, Design.of(alone.cells, element, n_kinds), alone)
     learned = defaultdict[str, set[str]](set)
     for example in examples:
         names = {
@@ -138,11 +142,11 @@ def fit_base(examples: Sequence[Example], shells: Sequence[str], n_elements: int
 
 def _fit_shell(examples: Sequence[Example], element: str, design: Design, found: _Columns) -> ShellFit:
     sites = found.sites(element)
-    (scalars, scalar_groups) = found.scalars(element, design)
-    (tensors, tensor_groups) = design.tensors(sites)
+    scalars, scalar_groups = found.scalars(element, design)
+    tensors, tensor_groups = design.tensors(sites)
     labels = labels_by_row(examples, element)
     heads = {}
-    for name in (DYNAMIC, LEVEL, COUNTED):
+    for name in (*SPLITTINGS, *SPLITTINGS.values()):
         if not (rows := sorted(row for row, label in labels.items() if name in label.means)):
             continue
         means = np.array([labels[row].means[name] for row in rows])
@@ -150,14 +154,15 @@ def _fit_shell(examples: Sequence[Example], element: str, design: Design, found:
         columns = scalars[rows]
         targets = means - means.mean(axis=0)
         # The sites of one run share much of their error, so cells and sites have a noise each.
-        shared, firsts = [cell_means(x, owners) for x in (columns, targets)], np.unique(owners, True)[1]
+        shared = [cell_means(x, owners) for x in (columns, targets)]
+        firsts = np.unique(owners, return_index=True)[1]
         strata = [
             Rows(shared[0][firsts], shared[1][firsts], len(firsts)),
             Rows(columns - shared[0], targets - shared[1], len(rows) - len(firsts)),
         ]
         traceless = None
         freedom = sum(len(labels[row].probes) - 1 for row in rows)
-        if name != COUNTED and freedom:
+        if name not in SCALARS and freedom:
             observed = np.concatenate([labels[row].probes @ tensors[row] for row in rows])
             deviations = np.concatenate([labels[row].deviations[name] for row in rows])
             traceless = fit_ridge([Rows(observed, deviations, freedom)], tensor_groups)
@@ -166,6 +171,7 @@ def _fit_shell(examples: Sequence[Example], element: str, design: Design, found:
 
 
 def estimate(base: Base, cells: Sequence[Described]) -> Estimates:
+    """Return every quantity that was fitted, in eV, for these cells."""
     found = Estimates()
     shared = _Columns(cells)
     for element, fit in base.shells.items():

@@ -8,8 +8,10 @@ import numpy as np
 from libsigio.legendre import basis
 from libsigio.units import Floats, Ints
 
-# Far out, Im Σ is a smooth polynomial in 1/ω. It is sampled there, with this share of its size to spare.
-_RATIO, _MARGIN = 1.07, 0.005
+# Far out, Im Σ is a smooth polynomial in 1/ω. It is sampled there at frequencies in this ratio,
+# with a share of its size to spare that covers what lies between them.
+_RATIO = 1.07
+_MARGIN = 0.005
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,9 @@ class Guard:
         needed = (self.margins + 1e-9) * np.sqrt(squares) + 1e-9
         # No eigenvalue is below this bound, which settles most matrices cheaply.
         lowest = means - np.sqrt(np.maximum(squares - size * means**2, 0) * (size - 1) / size)
-        if not (doubtful := lowest < needed).any():
+        if not (unsettled := lowest < needed).any():
             return series_eV
-        lowest[doubtful] = np.linalg.eigvalsh(values[doubtful].reshape(-1, size, size))[:, 0]
+        lowest[unsettled] = np.linalg.eigvalsh(values[unsettled].reshape(-1, size, size))[:, 0]
         lacking = needed - lowest
         added_eV = np.zeros(series_eV.shape[:2])
         # A pair only helps the other bands, so one sweep is enough.
@@ -47,7 +49,7 @@ class Guard:
 
 @lru_cache(maxsize=4)
 def guard_of(n_legendre: int) -> Guard:
-    """In units of the temperature the basis is the same at every temperature."""
+    """Return the guard for series of this order. In units of the temperature it is the same at any."""
     dense = 2 * n_legendre
     steps = np.arange(1, np.log(20 * n_legendre) / np.log(_RATIO))
     n = np.concatenate([np.arange(dense), dense * _RATIO**steps, [1e12]]).astype(np.int64)

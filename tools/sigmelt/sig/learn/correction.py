@@ -1,9 +1,9 @@
 """Training the network on what the ridge fit leaves, and keeping it where validation says that it helps."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +13,6 @@ from libsigio.archive import stack_padded
 from libsigio.units import Floats, Ints
 from sigmelt.potentials.devices import chosen_device
 
-from ..options import Network as Policy
 from ..scoring import Errors
 from .base import estimate
 from .descriptors.design import Volumes
@@ -23,19 +22,31 @@ from .network import CHANNELS, Corrector, Graph, Network
 from .residuals import subtract
 from .validation import Trial, baseline_errors, refitted, split, try_on
 
-if TYPE_CHECKING:
-    from .training import Settings
-
+# Cells in a step. Few, so that a set of a hundred gives a dozen steps in an epoch.
 _BATCH = 8
+# AdamW's first learning rate. It is halved on a plateau, so it need only be high enough.
 _RATE = 0.01
+# Training stops after so many epochs without a better held-out loss, which is two halvings of the rate.
 _PATIENCE = 12
+_SECONDS_BETWEEN_LINES = 30
 # An output is kept if it lowers the held-out error by this share, and by two standard errors.
 _GAIN = 0.05
 _JUDGED_BY = {DYNAMIC: "band_eV", LEVEL: "sigma_inf_eV", MU: "mu_error_eV"}
 
 
+@dataclass(frozen=True)
+class NetworkSettings:
+    """How the network is trained."""
+
+    always: bool  # keep it even where it does not help
+    epochs: int  # the most for which it trains
+    seed: int
+    device: str
+    say: Callable[[str], None]  # takes lines of progress
+
+
 def add_network(
-    fitted: Fitted, examples: Sequence[Example], folds: Ints, settings: Settings
+    fitted: Fitted, examples: Sequence[Example], folds: Ints, settings: NetworkSettings
 ) -> tuple[Fitted, list[Trial], list[Errors]] | None:
     """Return the model with a network, its held-out trials and their baseline; None if it does not help.
 
@@ -44,7 +55,6 @@ def add_network(
     seen, unseen = split(examples, folds == 0)
     learning, stopping = split(seen, folds[folds != 0] == 1)
     plain = refitted(fitted, seen)
-    always = settings.network == Policy.always
     corrector = _train(refitted(fitted, learning), learning, stopping, settings)
 
     def trials(one: Corrector) -> list[Trial]:
@@ -53,7 +63,7 @@ def add_network(
 
     before = try_on(plain, unseen)
     after = trials(corrector)
-    kept = list(_JUDGED_BY) if always else []
+    kept = list(_JUDGED_BY) if settings.always else []
     for name, metric in _JUDGED_BY.items():
         pairs = [
             [getattr(trial.errors, metric) for trial in pair] for pair in zip(before, after, strict=True)
@@ -133,7 +143,7 @@ class _Batch:
 
 
 def _train(
-    plain: Fitted, seen: Sequence[Example], unseen: Sequence[Example], settings: Settings
+    plain: Fitted, seen: Sequence[Example], unseen: Sequence[Example], settings: NetworkSettings
 ) -> Corrector:
     device = chosen_device(settings.device)
     random = np.random.default_rng(settings.seed)
@@ -169,7 +179,7 @@ def _train(
             correction.parameters.update(
                 {n: p.detach().cpu().numpy().copy() for n, p in network.named_parameters()}
             )
-        if time.monotonic() > said + 30:
+        if time.monotonic() > said + _SECONDS_BETWEEN_LINES:
             said = time.monotonic()
             settings.say(f"network, epoch {epoch + 1} of at most {settings.epochs}: held-out loss {loss:.4f}")
         if epoch >= best_epoch + _PATIENCE:

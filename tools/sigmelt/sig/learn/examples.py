@@ -7,16 +7,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from libsigio.archive import stack_padded
+from libsigio.errors import InputError
 from libsigio.formats.sigma import Block, Sigma, coefficients_eV
 from libsigio.units import Floats
 
 from ..transfer.projection import orbitals_of
 from .descriptors.features import Described, describe
 from .descriptors.metric import metric_of
+from .spins import spins_of_sigma
 
 # What is learned of a site. The level is Σ at low frequency minus the double counting: that is what the
 # lattice sees, and it is far better determined than Σ(∞).
-DYNAMIC, LEVEL, COUNTED = "dynamic", "level", "double_counting"
+DYNAMIC = "dynamic"
+LEVEL = "level"
+COUNTED = "double_counting"
+# With spins, those are means over the two. Half of minority less majority is learned beside each, and is the
+# same whichever way the moment points.
+SPLITTINGS = {name: f"{name}_splitting" for name in (DYNAMIC, LEVEL, COUNTED)}
+# One number per site, with no orbital dependence.
+SCALARS = (COUNTED, SPLITTINGS[COUNTED])
 MU = "mu"
 # The field of `Uncertainty` that goes with each.
 BOUNDS = {DYNAMIC: "band_eV", LEVEL: "sigma_inf_eV", MU: "mu_eV"}
@@ -33,6 +42,8 @@ class Label:
 
 @dataclass(frozen=True)
 class Example:
+    """One training record."""
+
     record: Sigma
     described: Described
     labels: Mapping[str, Mapping[int, Label]]  # by element, then by position among its sites
@@ -42,10 +53,14 @@ class Example:
 def example_of(
     record: Sigma, elements: Sequence[str], shells: Mapping[str, int], n_legendre: int, counted: bool
 ) -> Example:
-    """`counted` says that levels are measured from the double counting, so a record without one has none."""
+    """Return a record's features and labels. `elements` and `shells` are as for `describe`.
+
+    `counted` says that levels are measured from the double counting, so a record without one has none.
+    """
     if record.structure is None:
         raise ValueError("an example needs a structure")
-    described = describe(record.structure, elements, shells, record.where)
+    spins = spins_of_sigma(np.array(record.sigma_inf_eV), record.blocks) if record.spin_polarised else None
+    described = describe(record.structure, elements, shells, record.where, spins)
     labels: dict[str, dict[int, Label]] = defaultdict(dict)
     if record.legendre_eV:
         table = stack_padded([coefficients_eV(record)], 1 + n_legendre)[0]
@@ -57,11 +72,16 @@ def example_of(
             values[LEVEL] = table[:, :1] + table[:, 1:] @ metric.to_level[:, None] - counted_eV
             if counted:
                 values[COUNTED] = counted_eV
-        for block in record.blocks:
-            element = record.structure.symbols[block.atoms[0]]
-            labels[element][int(np.searchsorted(described.atoms[element], block.atoms[0]))] = _label(
-                block, values
-            )
+        found = {(block.atoms[0], block.spin): _label(block, values) for block in record.blocks}
+        for atom in dict.fromkeys(atom for atom, _ in found):
+            if spins is None:
+                label = found[atom, None]
+            else:
+                label = _of_both_spins(
+                    found[atom, "up"], found[atom, "down"], spins.get(atom, 0), record.where
+                )
+            element = record.structure.symbols[atom]
+            labels[element][int(np.searchsorted(described.atoms[element], atom))] = label
     return Example(record, described, dict(labels), record.mu_eV)
 
 
@@ -75,6 +95,17 @@ def labels_by_row(examples: Sequence[Example], element: str) -> dict[int, Label]
     return labels
 
 
+def _of_both_spins(up: Label, down: Label, sign: int, where: str) -> Label:
+    if up.probes.shape != down.probes.shape or not np.allclose(up.probes, down.probes):
+        raise InputError(where, "the two spins of a site have different orbitals", "Leave this run out")
+
+    def combined(ups: Mapping[str, Floats], downs: Mapping[str, Floats]) -> dict[str, Floats]:
+        means = {name: (downs[name] + ups[name]) / 2 for name in ups}
+        return means | {SPLITTINGS[name]: sign * (downs[name] - ups[name]) / 2 for name in ups if sign}
+
+    return Label(up.probes, combined(up.means, down.means), combined(up.deviations, down.deviations))
+
+
 def _label(block: Block, values: Mapping[str, Floats]) -> Label:
     numbers = np.array(block.components)
     orbitals = orbitals_of(block, np.eye(3))
@@ -84,9 +115,8 @@ def _label(block: Block, values: Mapping[str, Floats]) -> Label:
     mirrored = numbers[columns, rows] - 1
     # Elements that share a number were averaged by the code. A coupling stands for two elements.
     alike = ours[:, None] == ours
-    centre = (np.eye(len(rows)) - np.outer(diagonal, diagonal) / diagonal.sum()) * np.sqrt(2 - diagonal)[
-        :, None
-    ]
+    centre = np.eye(len(rows)) - np.outer(diagonal, diagonal) / diagonal.sum()
+    centre *= np.sqrt(2 - diagonal)[:, None]
     dyads = (orbitals[rows, :, None] * orbitals[columns, None]).reshape(len(rows), -1)
     found = {name: (table[ours] + table[mirrored]) / 2 for name, table in values.items()}
     return Label(

@@ -1,8 +1,11 @@
-"""What a trained model holds (`sigma-model/1`)."""
+"""What a trained model holds (`sigma-model/2`)."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import h5py
 
 from libsigio.formats.sigma import Block, OrbitalFrame, TrainingMean
 from libsigio.state import State
@@ -14,7 +17,9 @@ from ..holdout import Holdout
 from .base import Base
 from .descriptors.coverage import Coverage
 
-MODEL_FORMAT = "sigma-model/1"
+MODEL_FORMAT = "sigma-model/2"
+# It lacks `Scope.tight_binding` and spins, and is otherwise the same.
+_EARLIER_FORMAT = "sigma-model/1"
 
 
 @dataclass(frozen=True)
@@ -35,13 +40,21 @@ class Scope:
     shells: dict[str, Shell]
     n_legendre: int
     counted: bool  # whether the labels have a double counting
+    tight_binding: bool = False  # whether the features include the Green's functions of `recursion`
 
     @property
     def elements(self) -> list[str]:
+        """All elements, correlated or not, in alphabetical order."""
         return sorted({element for system in self.systems for element in system})
 
     @property
+    def n_kinds(self) -> int:
+        """The number of kinds of neighbour that the features tell apart."""
+        return len(self.elements) + len(self.shells) * self.state.spin_polarised
+
+    @property
     def momenta(self) -> dict[str, int]:
+        """The angular momentum of each correlated element's shell."""
         return {element: shell.block.angular_momentum or 0 for element, shell in self.shells.items()}
 
 
@@ -75,6 +88,8 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Model:
+    """What `train` returns and a model file holds."""
+
     fitted: Fitted
     calibration: Calibration
     coverage: Coverage
@@ -84,10 +99,16 @@ class Model:
 
 
 def write_model(path: str | Path, model: Model) -> None:
+    """Write a model atomically."""
     write_bundle(path, MODEL_FORMAT, model)
 
 
 def read_model(
     path: str | Path, remedy: str = "Give the file that sig-train wrote, or upgrade sigmelt"
 ) -> Model:
-    return read_bundle(path, MODEL_FORMAT, Model, remedy)
+    """Return the model in a file of either version. `remedy` ends the error for any other file."""
+    format_name = MODEL_FORMAT
+    with suppress(Exception), h5py.File(path, "r", locking=False) as file:  # `read_bundle` says what is wrong
+        if str(file.attrs.get("format")) == _EARLIER_FORMAT:
+            format_name = _EARLIER_FORMAT
+    return read_bundle(path, format_name, Model, remedy)

@@ -21,9 +21,11 @@ from .descriptors.features import ANGLE_CUTOFF, Described
 from .descriptors.irreps import projectors, unit_harmonics
 from .model import Correction, Scope
 
+# Stored models depend on these sizes: scalar features, tensors of each order, and radial basis functions.
 _WIDTH = 64
 _TENSORS = 16
 _GAUSSIANS = 10
+# The usual number within the cutoff, by which sums of messages are scaled.
 _NEIGHBOURS = 26
 _EDGES = o3.Irreps.spherical_harmonics(2)
 # Outputs per element: the leading components of the dynamic part, then the level.
@@ -45,6 +47,7 @@ class Graph:
     def of(
         cls, cells: Sequence[Described], scope: Scope, volume: tuple[float, float], device: torch.device
     ) -> Self:
+        """Join the cells. `volume` is the centre and half-width of ln V in training."""
         kind_of = {atomic_numbers[e]: k for k, e in enumerate(scope.elements)}
         parts = []
         first = 0
@@ -90,7 +93,8 @@ class _Interaction(nn.Module):
         self.radial = FullyConnectedNet(
             [_GAUSSIANS, _WIDTH, _WIDTH, self.product.weight_numel], nn.functional.silu
         )
-        self.mix, self.own = o3.Linear(messages, self.gate.irreps_in), o3.Linear(inputs, self.gate.irreps_in)
+        self.mix = o3.Linear(messages, self.gate.irreps_in)
+        self.own = o3.Linear(inputs, self.gate.irreps_in)
 
     def forward(self, features: Tensor, graph: Graph, harmonics: Tensor, radial: Tensor) -> Tensor:
         messages = self.product(features[graph.others], harmonics, self.radial(radial))
@@ -117,6 +121,8 @@ def _matrix_basis(angular_momentum: int) -> Floats:
 
 
 class Network(nn.Module):
+    """Two gated, equivariant interaction layers, with a linear readout for each element and for μ."""
+
     def __init__(self, scope: Scope) -> None:
         super().__init__()
         self.scope = scope
@@ -164,6 +170,7 @@ class Corrector:
 
     @classmethod
     def load(cls, scope: Scope, correction: Correction, device: str) -> Self:
+        """Return the network with its trained parameters, on `device`."""
         network = Network(scope)
         with torch.no_grad():
             for name, parameter in network.named_parameters():

@@ -13,13 +13,14 @@ from .base import estimate
 from .descriptors.features import Described
 from .model import Model
 from .scope import check_like, describe_frame
+from .spins import MagneticOrder
 
 # Atoms that are worked on at once: enough to spread NumPy's overhead, and few enough for the cache.
 _BATCH_ATOMS = 128
 
 
 class Predictor:
-    """Call it with frames to get sigma records. `notes` holds what the user should know."""
+    """Call it with frames to get sigma records. A spin-polarised model takes their spins from `order`."""
 
     def __init__(
         self,
@@ -27,11 +28,13 @@ class Predictor:
         like: Setup | None = None,
         orbital_frame: OrbitalFrame | None = None,
         device: str = "cpu",
+        order: MagneticOrder | None = None,
     ) -> None:
         self.model = model
+        self._order = order or MagneticOrder()
         self.scope = model.fitted.scope
         self._notes = check_like(self.scope, like) if like else []
-        self._blind = 0
+        self._n_uncovered = 0
         self.orbital_frame = orbital_frame or (like or self.scope).orbital_frame
         self._network = None
         if model.fitted.correction:
@@ -41,16 +44,16 @@ class Predictor:
 
     @property
     def notes(self) -> list[str]:
+        """What the user should know of the predictions so far."""
         far = f"far from all that the model has seen (coverage below {LOW_COVERAGE})"
-        blind = f"{self._blind} structures are {far}"
-        return self._notes + [blind] * bool(self._blind)
+        return self._notes + [f"{self._n_uncovered} structures are {far}"] * bool(self._n_uncovered)
 
     def __call__(self, frames: Iterable[Frame], on_error: OnError = raise_error) -> Iterator[Sigma]:
         batch = list[tuple[Frame, Described]]()
         n_atoms = 0
         for frame in frames:
             try:
-                batch.append((frame, describe_frame(self.scope, frame)))
+                batch.append((frame, describe_frame(self.scope, frame, self._order)))
             except InputError as error:
                 on_error(error)
             if (n_atoms := n_atoms + len(frame.structure.symbols)) >= _BATCH_ATOMS:
@@ -78,7 +81,7 @@ class Predictor:
             record.structure_hash = structure_hash(frame.structure)
             record.training_mean = model.training_mean
             record.coverage = coverage
-            self._blind = self._blind + (coverage < LOW_COVERAGE)
+            self._n_uncovered += coverage < LOW_COVERAGE
             record.uncertainty = Uncertainty(
                 **{k: scales[k] * v for k, v in one.deviations.items() if k in scales}
             )

@@ -8,10 +8,12 @@ from .base import Estimate, Estimates
 from .descriptors.features import Described
 from .examples import Example, Label
 
+# Cells that are estimated at once, which bounds the network's memory.
 _BATCH = 32
 
 
 def subtract(examples: Sequence[Example], part: Callable[[Sequence[Described]], Estimates]) -> list[Example]:
+    """Return the examples with what `part` estimates taken from their labels and μ."""
     rest = []
     for start in range(0, len(examples), _BATCH):
         batch = examples[start : start + _BATCH]

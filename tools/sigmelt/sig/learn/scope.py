@@ -23,9 +23,12 @@ from ..geometry.neighbours import surroundings
 from .descriptors import features
 from .descriptors.features import Described
 from .model import Scope, Shell
+from .spins import MagneticOrder
 
+# The features grow with the square of the elements, and the memory with features times sites.
 MAX_ELEMENTS = 8
 MAX_SITES = 50_000
+# Fewer leave no folds to validate on.
 FEWEST_STRUCTURES = 4
 
 
@@ -48,12 +51,16 @@ def unusable(record: Sigma) -> str | None:
         return "are starts, not results"
     if not record.legendre_eV and record.mu_eV is None:
         return "have neither a self-energy nor μ"
-    if record.spin_polarised:
-        return "are spin-polarised, and magnetic order does not follow from the structure"
     if not (record.blocks and all(block.harmonics for block in record.blocks)):
         return "are not in real harmonics of known axes, so they cannot be turned"
-    if len({block.atoms[0] for block in record.blocks}) < len(record.blocks):
+    held = {(block.atoms[0], block.spin) for block in record.blocks}
+    if len(held) < len(record.blocks):
         return "have several blocks on one atom"
+    spins = ("up", "down") if record.spin_polarised else (None,)
+    if held != {(atom, spin) for atom, _ in held for spin in spins}:
+        return "are spin-polarised, but do not hold both spins of every site"
+    if record.spin_polarised and not record.complete:
+        return "are spin-polarised, and have no static part to show the directions of their spins"
     return None
 
 
@@ -90,6 +97,7 @@ def choose_records(records: Sequence[Sigma], like: Setup | None) -> tuple[list[S
 
 
 def scope_of(records: Sequence[Sigma], state: State) -> Scope:
+    """Return what a model of these records will answer for. Raises InputError if they cannot make one."""
     leading = [record for record in records if record.legendre_eV] or records
     shells = dict[str, Shell]()
     for record in leading:
@@ -107,10 +115,11 @@ def scope_of(records: Sequence[Sigma], state: State) -> Scope:
         shells,
         max(12, *(len(record.legendre_eV[0]) if record.legendre_eV else 0 for record in records)),
         any(record.double_counting_eV for record in leading),
+        tight_binding=True,
     )
     for count, limit, name in (
         (len(scope.elements), MAX_ELEMENTS, "elements"),
-        (sum(len(record.blocks) for record in records), MAX_SITES, "correlated sites"),
+        (sum(len({block.atoms[0] for block in r.blocks}) for r in records), MAX_SITES, "correlated sites"),
     ):
         if count > limit:
             raise InputError(
@@ -150,9 +159,12 @@ def check_like(scope: Scope, like: Setup) -> list[str]:
     )
 
 
-def describe_frame(scope: Scope, frame: Frame) -> Described:
+def describe_frame(scope: Scope, frame: Frame, order: MagneticOrder) -> Described:
     """Return a frame as the model sees it. Raises InputError if the model does not answer for it."""
     if (elements := list(frame.structure.composition)) not in scope.systems:
         cause = f"the model knows {', '.join(map('-'.join, scope.systems))}, not {'-'.join(elements)}"
         raise InputError(frame.where, cause, "Train one on runs with these elements")
-    return features.describe(frame.structure, scope.elements, scope.momenta, frame.where)
+    spins = order(frame) if scope.state.spin_polarised else None
+    return features.describe(
+        frame.structure, scope.elements, scope.momenta, frame.where, spins, scope.tight_binding
+    )

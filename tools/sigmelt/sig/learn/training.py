@@ -35,6 +35,8 @@ NETWORK_FROM = 80
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of `sig-train`. `say` takes lines of progress."""
+
     like: Setup | None = None
     holdout: Holdout | None = None
     include_unconverged: bool = False
@@ -46,12 +48,13 @@ class Settings:
 
 
 def train(records: Iterable[Sigma], settings: Settings = Settings()) -> Model:
+    """Return a model fitted to all usable records, with uncertainties calibrated by cross-validation."""
     kept, state = _admit(records, settings)
     scope = scope_of(kept, state)
     random = np.random.default_rng(settings.seed)
     examples = [example_of(r, scope.elements, scope.momenta, scope.n_legendre, scope.counted) for r in kept]
     n_labelled = sum(bool(example.labels) for example in examples)
-    folds = folds_of(examples, len(scope.elements), random)
+    folds = folds_of(examples, scope.n_kinds, random)
     if len(np.unique(folds)) < FEWEST_STRUCTURES:
         raise _too_few(kept)
     fitted = refitted(Fitted(scope, Base({}, {}, None, {})), examples)
@@ -66,9 +69,11 @@ def train(records: Iterable[Sigma], settings: Settings = Settings()) -> Model:
     if settings.network == Network.always or (
         settings.network == Network.auto and n_labelled >= NETWORK_FROM
     ):
-        from .correction import add_network
+        from .correction import NetworkSettings, add_network
 
-        if found := add_network(fitted, examples, folds, settings):
+        always = settings.network == Network.always
+        own = NetworkSettings(always, settings.epochs, settings.seed, settings.device, settings.say)
+        if found := add_network(fitted, examples, folds, own):
             fitted, trials, baseline = found
     calibration = calibrate(trials, baseline, switch_distance)
     learned = {name for names in fitted.base.learned.values() for name in names}
@@ -77,7 +82,7 @@ def train(records: Iterable[Sigma], settings: Settings = Settings()) -> Model:
             settings.say(f"too few distinct labels to validate {bound}, so its uncertainty will be null")
     # Coverage is that of the self-energy, which records with μ alone do not widen.
     rows = [row for row, example in enumerate(examples) if example.labels or not n_labelled]
-    coverage = Coverage.of([examples[row].described for row in rows], folds[rows], len(scope.elements))
+    coverage = Coverage.of([examples[row].described for row in rows], folds[rows], scope.n_kinds)
     return Model(fitted, calibration, coverage, mean_of(kept), settings.holdout)
 
 

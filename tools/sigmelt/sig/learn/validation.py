@@ -24,6 +24,8 @@ from .model import Calibration, Fitted
 
 # Enough to fix a quantile.
 _MOST_SCORED = 60
+# The share of a normal distribution that is within one standard deviation.
+_ONE_SIGMA = 0.68
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,13 @@ class Trial:
 
 
 def refitted(fitted: Fitted, examples: Sequence[Example]) -> Fitted:
+    """Return the ridge fit to `examples` in the scope of `fitted`, without a network."""
     scope = fitted.scope
-    return Fitted(scope, fit_base(examples, list(scope.shells), len(scope.elements)))
+    return Fitted(scope, fit_base(examples, list(scope.shells), scope.n_kinds))
 
 
 def try_on(fitted: Fitted, unseen: Sequence[Example], correction: Estimates | None = None) -> list[Trial]:
+    """Return the errors of the fit, plus the network's `correction`, on each of `unseen`."""
     cells = [example.described for example in unseen]
     found = estimate(fitted.base, cells)
     found = found + correction if correction else found
@@ -55,12 +59,13 @@ def split(examples: Sequence[Example], out: Ints) -> tuple[list[Example], list[E
 
 
 def calibrate(trials: Sequence[Trial], baseline: Sequence[Errors], switch_distance: float) -> Calibration:
+    """Return the factors that put 68% of the trials' errors within their deviations, and their scores."""
     scales = {}
     for name, metric in (("band_eV", "band_eV"), ("sigma_inf_eV", "sigma_inf_eV"), ("mu_eV", "mu_error_eV")):
         errors = [(getattr(trial.errors, metric), trial.deviations.get(name)) for trial in trials]
         ratios = [error / deviation for error, deviation in errors if error is not None and deviation]
         if len(ratios) > 2:
-            scales[name] = float(np.quantile(ratios, 0.68, method="higher"))
+            scales[name] = float(np.quantile(ratios, _ONE_SIGMA, method="higher"))
     scores = {
         "model": summarise_errors([t.errors for t in trials]),
         "training mean": summarise_errors(baseline),
@@ -69,6 +74,7 @@ def calibrate(trials: Sequence[Trial], baseline: Sequence[Errors], switch_distan
 
 
 def baseline_errors(seen: Sequence[Example], unseen: Sequence[Example]) -> list[Errors]:
+    """Return the errors on `unseen` of the mean label of `seen`."""
     mean = mean_of(example.record for example in seen)
     return [compare_mean(mean, example.record) for example in unseen]
 

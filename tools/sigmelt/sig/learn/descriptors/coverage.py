@@ -11,10 +11,16 @@ from libsigio.units import Floats, Ints
 from .design import Design, Sites, squared_distances
 from .features import Described
 
+# A margin on the median distance of held-out cells, so that most cells like them are fully covered.
+_REACH_PER_MEDIAN = 1.5
+# For training cells that are all but the same.
+_LEAST_REACH = 1e-3
 
-def designs_of(cells: Sequence[Described], n_elements: int) -> dict[str, Design]:
+
+def designs_of(cells: Sequence[Described], n_kinds: int) -> dict[str, Design]:
+    """Return the scaling of the features for each correlated element that the cells have."""
     elements = sorted({element for cell in cells for element in cell.atoms})
-    return {element: Design.of(cells, element, n_elements) for element in elements}
+    return {element: Design.of(cells, element, n_kinds) for element in elements}
 
 
 def site_positions(
@@ -34,8 +40,9 @@ class Coverage:
     reach: float  # a site this near to one of them is fully covered
 
     @classmethod
-    def of(cls, cells: Sequence[Described], folds: Ints, n_elements: int) -> Self:
-        designs = designs_of(cells, n_elements)
+    def of(cls, cells: Sequence[Described], folds: Ints, n_kinds: int) -> Self:
+        """Return the coverage of training cells. Its reach follows from the distances between their folds."""
+        designs = designs_of(cells, n_kinds)
         worst = np.zeros(len(cells))
         found = site_positions(designs, cells)
         for positions, owners in found.values():
@@ -43,8 +50,8 @@ class Coverage:
                 out = folds[owners] == fold
                 np.maximum.at(worst, owners[out], _nearest(positions[out], positions[~out]))
         # The median, since held-out groups at the ends of the range are far from all the rest.
-        reach = 1.5 * float(np.median(worst[np.isfinite(worst)].tolist() or [0]))
-        return cls(designs, {element: pair[0] for element, pair in found.items()}, max(reach, 1e-3))
+        reach = _REACH_PER_MEDIAN * float(np.median(worst[np.isfinite(worst)].tolist() or [0]))
+        return cls(designs, {element: pair[0] for element, pair in found.items()}, max(reach, _LEAST_REACH))
 
     def __call__(self, cells: Sequence[Described]) -> Floats:
         return np.asarray(self.reach / np.maximum(self.distances(cells), self.reach))

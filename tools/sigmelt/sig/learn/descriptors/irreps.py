@@ -20,17 +20,22 @@ def _norm(angular_momentum: int) -> float:
 
 
 @cache
+def generators(angular_momentum: int) -> Floats:
+    """Return the generators of rotations about x, y and z on the real harmonics, shape (3, size, size)."""
+    # Central differences with this step are good to about 1e-10.
+    step = 1e-5
+    turns = [step * np.cross(axis, np.eye(3)) for axis in np.eye(3)]
+    forth = np.array([harmonics_of_axes(angular_momentum, np.eye(3) + turn) for turn in turns])
+    back = np.array([harmonics_of_axes(angular_momentum, np.eye(3) - turn) for turn in turns])
+    return np.asarray((forth - back) / (2 * step))
+
+
+@cache
 def projectors(angular_momentum: int) -> Floats:
     """Return the projectors on l = 2, 4, ... of flattened matrices, shape (l_shell, size², size²)."""
     unit = np.eye(2 * angular_momentum + 1)
-    step = 1e-5
     casimir = np.zeros((unit.size, unit.size))
-    for axis in np.eye(3):
-        forth, back = (
-            harmonics_of_axes(angular_momentum, np.eye(3) + s * np.cross(axis, np.eye(3)))
-            for s in (step, -step)
-        )
-        generator = (forth - back) / (2 * step)
+    for generator in generators(angular_momentum):
         on_matrices = np.kron(generator, unit) + np.kron(unit, generator)
         casimir += on_matrices.T @ on_matrices
     values, vectors = np.linalg.eigh(casimir)

@@ -8,6 +8,9 @@ import numpy as np
 from libsigio.legendre import basis
 from libsigio.units import Floats
 
+# So many have half of the weight. They decide the occupancy, and have the least noise.
+_LOW_FREQUENCIES = 8
+
 
 @dataclass(frozen=True)
 class Metric:
@@ -20,9 +23,10 @@ class Metric:
 
 @lru_cache(maxsize=4)
 def metric_of(n_legendre: int) -> Metric:
+    """Return the metric for series of this order. It is the same at every temperature."""
     n = np.arange(100 + min(n_legendre**2 // 4, 20_000))
-    # The first frequencies decide the occupancy, and have the least noise.
-    shares = (1 + n / 8) ** -2 / ((1 + n / 8) ** -2).sum()
+    shares = (1 + n / _LOW_FREQUENCIES) ** -2
+    shares /= shares.sum()
     table = basis(n, n_legendre)[:, 1:]
     weighted = np.vstack([table.real, table.imag]) * np.sqrt(np.tile(shares, 2))[:, None]
     values, vectors = np.linalg.eigh(weighted.T @ weighted)
