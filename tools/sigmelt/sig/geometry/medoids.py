@@ -66,7 +66,11 @@ def _greedy_start(matrix: Floats, count: int) -> list[int]:
 
 
 def _kmedoids() -> Any:
-    """Hide scikit-learn unless it is loaded: kmedoids would spend a second on it, for an unused class."""
+    """Import kmedoids with scikit-learn hidden, unless that is loaded.
+
+    Where it is installed, kmedoids imports it for a class that we do not use. That takes 0.4 s, which would
+    double the time of sig-select on a small file.
+    """
     hidden = sys.modules.setdefault("sklearn", None) is None  # type: ignore[arg-type]
     try:
         import kmedoids
