@@ -43,8 +43,10 @@ def main(
 
     check_outputs([output], [structures, model, like])
     setup = read_like(like)
-    axes = orbital_frame.value if orbital_frame else None
-    predict = Predictor(read_model(model), setup, axes, device, MagneticOrder(like))
+    order = MagneticOrder(like)
+    predict = Predictor(
+        read_model(model), setup, orbital_frame.value if orbital_frame else None, device, order
+    )
     tally = cli.Tally()
     history = [cli.provenance()]
     withheld = 0

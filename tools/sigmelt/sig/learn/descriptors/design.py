@@ -159,10 +159,10 @@ class Design:
         parts = sites.parts() / self.norms[..., None]
         powers = self.volumes.powers(sites.log_volumes)[:, :2, None, None, None]
         pairs = kinds == PAIRS
-        extras = [powers[:, k] * parts[:, :, pairs] for k in range(2)]
+        extras: list[Floats] = [powers[:, k] * parts[:, :, pairs] for k in range(2)]
         if (green := parts[:, :, kinds == GREEN]).size:
             # The sites of a small cell share much of their anisotropy, from beyond their clusters.
-            extras.append(cell_means(green.reshape(len(green), -1), sites.cells).reshape(green.shape))
+            extras.append(cell_means(green.reshape(len(green), -1), sites.cells).reshape(*green.shape))
         blocks = np.concatenate([parts, *extras], axis=2)
         groups = np.repeat(range(len(extras)), [extra.shape[2] for extra in extras])
         groups = np.concatenate([kinds, kinds[-1] + 1 + groups])

@@ -8,6 +8,7 @@ Stored models depend on these definitions.
 from math import comb
 
 import numpy as np
+from numpy.typing import NDArray
 
 from libsigio.structure import Structure
 from libsigio.units import Complexes, Floats, Ints
@@ -71,7 +72,7 @@ def _switch(lengths: Floats, start: float, end: float) -> Floats:
     return np.asarray(1 - x * x * (3 - 2 * x))
 
 
-def _hoppings(vectors: Floats, is_host: Ints, momentum: int) -> Floats:
+def _hoppings(vectors: Floats, is_host: NDArray[np.bool], momentum: int) -> Floats:
     """Return each atom's two-centre blocks side by side, shape (n_models, n_atoms, width, n_bonds width).
 
     The `width` orbitals are the shell's and then the s. An orbital with angular momentum m about the bond
@@ -110,7 +111,7 @@ def _images(structure: Structure, around: Surroundings) -> Ints:
     return np.asarray(shifts @ base ** np.arange(3))
 
 
-def _bond_ends(atoms: Ints, images: Ints, inside: Ints, site: int, bonds: slice) -> Ints:
+def _bond_ends(atoms: Ints, images: Ints, inside: NDArray[np.bool], site: int, bonds: slice) -> Ints:
     """Return the member of a site's cluster at the end of each member's bonds, or -1 if there is none."""
     members = np.flatnonzero(inside)
     names = (images[site] * len(atoms) + atoms[site])[members]
