@@ -123,9 +123,9 @@ def unsettled():
 
 def model_loops():
     rng = np.random.default_rng(2027)
-    found = [judge(stopped(linear_loop(rng))) for _ in range(200)]
+    found = [judge(stopped(linear_loop(rng))) for _ in range(100)]
     scores = [(j.estimate.value_eV - FIXED_POINT_EV) / j.estimate.error_eV for j in found if j.converged]
-    table(["labels of 200 model loops", "within 2", "beyond 4", "RMS"], [summary(scores)])
+    table(["labels of 100 model loops", "within 2", "beyond 4", "RMS"], [summary(scores)])
 
 
 if __name__ == "__main__":

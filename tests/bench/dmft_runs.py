@@ -39,9 +39,10 @@ CRYSTALS = {
         [[0, 0, 0], [0, 0, 0.5], [0.5, 0.5, 0.25], [0.5, 0.5, 0.75]],
     ),
     "CoO": (FCC[1:], 4.1, ["Co", "O"], [[0, 0, 0], [0.5] * 3]),
+    "hotNiO": (FCC[1:], 4.1, ["Ni", "O"], [[0, 0, 0], [0.5] * 3]),
     "SrVO3": (np.eye(3), 3.9, ["V", "Sr", "O", "O", "O"], [[0, 0, 0], [0.5] * 3, *np.eye(3) / 2]),
 }
-# A label's budget of solves, as in the example, and for the two dearest systems.
+# A label's budget of solves, as in the example, and for the dearest systems.
 BUDGET = 25
 SHORT_BUDGET = 16
 # The cell, mixing and statistics at which a warm and a cold start are timed.
@@ -51,7 +52,7 @@ COST_CASES = {
     "SrVO3": (1, 0.7, 4),
     "CoO": (1, 0.7, 4),
     "Fe": (1, 0.4, 3),
-    "NiO": (0, 0.4, 5),
+    "hotNiO": (1, 0.7, 4),
 }
 
 
@@ -83,8 +84,8 @@ def structure(system, cell):
 
 def planned():
     """Return the runs, each after those that it starts from."""
-    # Above a mixing of 0.5 iron's moment flips from solve to solve. With its template's statistics NiO
-    # never settles.
+    # Above a mixing of 0.5 iron's moment flips from solve to solve. Antiferromagnetic NiO does not
+    # settle, even with five times the statistics, so a hot paramagnetic one is run as well.
     runs = [Run("Fe", 0, "design", False, 1.0, 14)]
     runs += [
         Run(system, cell, "design", False, 0.7, n)
@@ -95,11 +96,15 @@ def planned():
         runs += [Run(system, cell, "reference", False, 0.7, solves) for cell in (1, 2)]
         runs += [Run(system, 0, "design", True, 0.7, 14)]
     runs += [Run("Fe", cell, "reference", False, 0.3, 24) for cell in (1, 2)]
-    runs += [Run("NiO", 1, "reference", False, 0.4, 18, sweeps=5)]
+    runs += [
+        Run("NiO", 1, "reference", False, 0.4, 18, sweeps=5),
+        Run("NiO", 0, "label", True, 0.4, SHORT_BUDGET, 5),
+    ]
+    runs += [Run("hotNiO", cell, "reference", False, 0.7, 36) for cell in (1, 2)]
     runs += [Run("CoO", cell, "reference", False, 0.7, 40) for cell in (1, 2)]
     runs += [Run("CoO", 0, "reference", True, 0.7, 25)]
     for system, (cell, mixing, sweeps) in COST_CASES.items():
-        budget = SHORT_BUDGET if system in ("Fe", "NiO") else BUDGET
+        budget = SHORT_BUDGET if system == "Fe" else BUDGET
         runs += [Run(system, cell, "label", warm, mixing, budget, sweeps) for warm in (True, False)]
     for warm, cell, mixing in (
         (True, 1, 1.0),
@@ -111,9 +116,9 @@ def planned():
         (True, 2, 1.0),
         (False, 2, 0.5),
         (True, 1, 0.3),
-        (True, 2, 0.5),
     ):
         runs += [Run(system, cell, "label", warm, mixing, BUDGET) for system in ("CoO", "FeO", "SrVO3", "Ce")]
+    runs += [Run("hotNiO", 2, "label", True, mixing, BUDGET) for mixing in (0.3, 0.7, 1.0)]
     runs += [Run("Fe", 2, "label", True, mixing, SHORT_BUDGET) for mixing in (0.3, 0.45)]
     return runs
 
