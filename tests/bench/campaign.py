@@ -26,7 +26,8 @@ SCANS = {"temperature": ["T4500", "T4000", "T3500", "T3000"], "U": ["U9", "U8", 
 # The points that are also run cold, for so many solves. One that needs more counts with only these.
 COLD_POINTS = ["T4500", "U6"]
 COLD_SOLVES = 24
-N_ROUNDS = 5
+# The error asked of each round, in eV. The first run, from which all others descend, has the default.
+ROUND_ERRORS_EV = (0.01, 0.02, 0.02, 0.02, 0.02)
 # FeO's double counting changes by U − J/2 per electron.
 EV_PER_ELECTRON = 9.5
 
@@ -51,7 +52,7 @@ def verdicts(path):
 
 
 def cold_verdict(point):
-    """Run a point of a scan cold. Its `cpu_s` ends at the solve where the rule would have stopped it."""
+    """Run a point of a scan cold."""
     folder = workdir("campaign/cold")
     if not (folder / f"{point}.jsonl").exists():
         text = (example() / f"{point}.abi").read_text()
@@ -59,9 +60,14 @@ def cold_verdict(point):
         shell("cp ../example/*.xml .", folder)
         shell(f"sig-init --cold ../example/cell.extxyz --template {point}.abi --into {point}", folder)
         shell(f"dmft-run --fixed {point} -o {point}.jsonl", folder, ok=(0, 1))
-    (now,) = records_of(f"dmft-converged {point}", folder, ok=(0, 1))
-    share = (now["rule_met_at"] or now["solves"]) / now["solves"]
-    return now | {"cpu_s": share * verdicts(folder / f"{point}.jsonl")[0]["cpu_s"]}
+    return replayed(folder / f"{point}.jsonl", folder, 0.01)
+
+
+def replayed(path, folder, error_eV):
+    """Judge a finished run again. Its `cpu_s` ends at the solve where the rule would have stopped it."""
+    (then,) = verdicts(path)
+    (now,) = records_of(f"dmft-converged {then['source']} --error {error_eV}", folder, ok=(0, 1))
+    return now | {"cpu_s": then["cpu_s"] * (now["rule_met_at"] or now["solves"]) / now["solves"]}
 
 
 def energy(run):
@@ -98,15 +104,18 @@ def scans():
 def rounds():
     folder = example()
     rows = []
-    for number in range(1, N_ROUNDS + 1):
-        total_s = seconds(f"round-{number}", f"make JOBS=1 rounds/{number}.done", folder)
+    for number, error_eV in enumerate(ROUND_ERRORS_EV, 1):
+        total_s = seconds(f"round-{number}", f"make JOBS=1 ERROR={error_eV} rounds/{number}.done", folder)
         runs = verdicts(folder / f"rounds/{number}.jsonl")
         errors_meV = [1e3 * run["fixed_point_error_eV"] for run in runs]
         solves = " ".join(str(run["solves"]) for run in runs)
         solver_s = sum(run["cpu_s"] for run in runs)
         rows.append([number, solves, f"{max(errors_meV):.1f}", round(solver_s), round(total_s)])
     table(["round", "solves", "largest error, meV", "ABINIT, CPU s", "all commands, CPU s"], rows)
-    cold_s = [verdicts(folder / name)[0]["cpu_s"] for name in ("rounds/1.jsonl", "scan/first.jsonl")]
+    seconds("first", "make -f scan.mk scan/first.jsonl", folder)
+    cold = [replayed(folder / f"{name}.jsonl", folder, error_eV) for name in ("rounds/1", "scan/first")]
+    cold_s = [round(run["cpu_s"], 1) for run in cold]
+    print("cold runs stop after", *(run["rule_met_at"] for run in cold), "solves")
     total_s = sum(row[-1] for row in rows)
     print(f"{total_s} s, {total_s / (30 * mean(cold_s)):.2f} of 30 cold runs; two took {cold_s} s\n")
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+import commands
 import toy
 from commands import EXAMPLE
 from crystals import rattled_feo
@@ -116,3 +117,12 @@ def test_both_commands_carry_a_run_only_when_asked_and_alike(tmp_path):
     assert first.double_counting_eV == pytest.approx(
         [8 * (occupancy - 0.5) - (occupancy - 1) / 2] * 5, abs=0.05
     )
+
+
+def test_a_campaign_starts_cold_and_then_from_its_donors(tmp_path):
+    commands.shell("sigmelt example campaign . && make rounds/1.folders", tmp_path)
+    assert len(list(tmp_path.glob("runs/1/*/run.abi"))) == 1 and not list(tmp_path.glob("runs/1/*/*Self*"))
+    # A finished run stands in for the solver's.
+    solve = f"touch rounds/1.jsonl; rm -r runs/1/*; cp -r {EXAMPLE}/done/feo-12.9 runs/1"
+    commands.shell(f"{solve}; make rounds/2.folders", tmp_path)
+    assert len(list(tmp_path.glob("runs/2/*/*DS3Self*"))) == 3

@@ -44,9 +44,9 @@ $(ROUNDS:=.folders): rounds/%.folders: rounds/%.extxyz
 $(ROUNDS:=.jsonl): rounds/%.jsonl: rounds/%.folders
 	$(RUN) --error $(ERROR) -o $@ < $< || test $$? = 1
 
-# Harvest and retrain.
+# Harvest and retrain. Runs that did not converge (1) or have no result (3) are left out.
 $(ROUNDS:=.done): rounds/%.done: rounds/%.jsonl
-	sig-encode runs/$*/* -o archive.h5 || test $$? = 1 -a -e archive.h5
+	sig-encode runs/$*/* -o archive.h5 || [[ $$? = [13] && -e archive.h5 ]]
 	test $$(sig-view archive.h5 | wc -l) -lt $(TRAIN_FROM) || sig-train archive.h5 --network never -o sigma.model
 	touch $@
 
