@@ -1,6 +1,6 @@
 """The campaign example and its scans against cold runs, and two studies on the example's corpus.
 
-Usage: python -m bench.campaign [scans] [rounds] [selection] [far]. The first two need ABINIT, take 25 CPU
+Usage: python -m bench.campaign [scans] [rounds] [selection] [far]. The first two need ABINIT, take 15 CPU
 minutes, and keep every step that has finished.
 """
 
@@ -27,7 +27,7 @@ SCANS = {"temperature": ["T4500", "T4000", "T3500", "T3000"], "U": ["U9", "U8", 
 COLD_POINTS = ["T4500", "U6"]
 COLD_SOLVES = 24
 # The error asked of each round, in eV. The first run, from which all others descend, has the default.
-ROUND_ERRORS_EV = (0.01, 0.02, 0.02, 0.02, 0.02)
+ROUND_ERRORS_EV = (0.01, 0.02, 0.02, 0.02)
 # FeO's double counting changes by U − J/2 per electron.
 EV_PER_ELECTRON = 9.5
 
@@ -117,7 +117,8 @@ def rounds():
     cold_s = [round(run["cpu_s"], 1) for run in cold]
     print("cold runs stop after", *(run["rule_met_at"] for run in cold), "solves")
     total_s = sum(row[-1] for row in rows)
-    print(f"{total_s} s, {total_s / (30 * mean(cold_s)):.2f} of 30 cold runs; two took {cold_s} s\n")
+    count = sum(len(row[1].split()) for row in rows)
+    print(f"{total_s} s, {total_s / (count * mean(cold_s)):.2f} of {count} cold runs; two took {cold_s} s\n")
 
 
 def corpus(name="feo"):

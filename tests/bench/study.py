@@ -78,7 +78,7 @@ def run_case(name):
     for label, (starts, options) in (MAIN_ARMS | (MINOR_ARMS if case.every_arm else {})).items():
         count = len(case.seeds) if label in MAIN_ARMS else case.every_arm
         template = "cold.abi" if label == "cold" else "warm.abi"
-        init = f"head -{count} {starts} | sig-init {options} --template {template}"
+        init = f"head -{count} {starts} | sig-init --keep-far {options} --template {template}"
         arms[label] = sorted(
             run_arm(folder, f"runs-{starts}{options}", init, "--fixed"), key=lambda run: int(run["id"])
         )
