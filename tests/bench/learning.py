@@ -1,4 +1,4 @@
-"""The learned self-energy, scored with default options on the iron data in ../shared. 3 minutes."""
+"""The learned self-energy, scored with default options on the iron data in ../shared. 8 minutes."""
 
 import sys
 import time
@@ -90,24 +90,25 @@ def network():
 def main():
     md, shaken, others = iron()
     rows = []
-    # The features were chosen on two thirds of each set. These are the other third.
+    # No feature was chosen on this third of the MD set. Some were chosen on all of the rattled set.
     untouched = {
         "MD": [r for r in md if int(r.id) <= 7 or 58 <= int(r.id) <= 73],
         "rattled": [r for k, r in enumerate(shaken) if k // 6 % 3 == 1],
     }
     for name, records, other in (("MD", md, shaken), ("rattled", shaken, md)):
+        third = "untouched third" if name == "MD" else "third"
         rest = [record for record in records if record not in untouched[name]]
         ten = [rest[k] for k in np.linspace(0, len(rest) - 1, 10).astype(int)]
         rows += [
             row(f"{name}, five blocks", by_blocks(records), records),
             row(
-                f"{name}, untouched third from the other {len(rest)}",
+                f"{name}, {third} from the other {len(rest)}",
                 predicted(rest, untouched[name]),
                 records,
             ),
-            row(f"{name}, untouched third from 10", predicted(ten, untouched[name]), records),
+            row(f"{name}, {third} from 10", predicted(ten, untouched[name]), records),
             row(
-                f"{name}, untouched third, all sets pooled",
+                f"{name}, {third}, all sets pooled",
                 predicted(rest + other + others, untouched[name]),
                 records,
             ),

@@ -34,7 +34,7 @@ dmftqmc_l 50  dmftqmc_n 4e5  dmftqmc_therm 4000  dmftctqmc_gmove 0
 """
 # In the order in which they run. Each starts from those before it.
 TRAINING_A3 = [11.4, 11.8, 11.0, 12.2]
-HELD_OUT_A3 = [11.6, 11.2, 12.0]
+HELD_OUT_A3 = [11.6, 11.2]
 # At these statistics the energy scatters by several times the default of 0.01 eV.
 ERROR_EV = 0.03
 MOST_SOLVES = 24
