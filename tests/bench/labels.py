@@ -204,6 +204,8 @@ def fresh():
     """Frames from another seed, corrected by the fit to the stored set, which has seen nothing of them."""
     nine_frames()
     correct(WORK / "nine.extxyz", "nine", "--save", str(WORK / "nine.h5"))
+    if not nine_elements.FRESH.exists():
+        nine_elements.compute_fresh(str(WORK / "nine.h5"))
     stored = np.load(nine_elements.FRESH)
     frames = nine_elements.labelled_frames(dict(stored), nine_elements.N_FRESH, nine_elements.FRESH_SEED)
     ase.io.write(WORK / "fresh.extxyz", frames)

@@ -21,6 +21,8 @@ from .volumes import shares_of
 
 # Relaxed cells that are remembered, for the frames of an MD run.
 _REMEMBERED = 64
+# The least error of a relaxation, per atom. DFT's own end about this far from ours on the Nb-Mo-Ta-W twins.
+_RELAXATION_ERROR_EV = 3e-4
 
 
 class FittedSurrogate:
@@ -82,7 +84,7 @@ class FittedSurrogate:
         energy_eV = float(checked.energies_eV[0]) / n_atoms - relaxed.energy_eV_per_atom + self._seen_eV(path)
         error_eV = label_error_eV(path, calibration, energy_eV - max(correction.energy_eV, 0))
         beyond_eV = self._beyond_eV(sample, np.linalg.det(relaxed.cell_A) / n_atoms, correction.ideal)
-        return Drop(energy_eV, float(np.hypot(error_eV, beyond_eV)))
+        return Drop(energy_eV, float(np.linalg.norm([error_eV, beyond_eV, _RELAXATION_ERROR_EV])))
 
     def _seen_eV(self, path: Path) -> float:
         trust = self._fit.members[self._last[0].fold].pressure_trust
