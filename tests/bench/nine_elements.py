@@ -20,7 +20,7 @@ FRESH = STORED.with_name("nine_elements_fresh.npz")
 N_FRAMES = 6449
 N_ORDERED = 2699
 CHUNK = 50
-# Frames from another seed, which took no part in the design.
+# Frames from another seed, which took no part in the design. The first 250 are stored.
 N_FRESH = 1000
 FRESH_SEED = 2027
 # The first frames have true labels. Those before N_DESIGN were used in the design, and are not scored.
