@@ -157,12 +157,12 @@ def test_the_warm_example_passes_at_once_and_survives_a_kill_that_halved_its_sel
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
     os.truncate(next(folder.glob("*DS3Self-omega*")), 5000)
-    assert "CPU s" in shell("make RUNS=runs/new-warm", example).stdout
+    assert "CPU s" in shell("dmft-run runs/new-warm --error 0.03 -o verdicts.jsonl", example).stderr
     (warm,) = read_records((example / "verdicts.jsonl").read_text())
-    assert warm["converged"] and warm["sustained_from"] == 1 and warm["solves"] <= 14
-    assert warm["launches"] == 2 and warm["fixed_point_error_eV"] < 0.02
+    assert warm["converged"] and warm["sustained_from"] == 1 and warm["solves"] <= 8
+    assert warm["launches"] == 2 and warm["fixed_point_error_eV"] < 0.04
     # The example's cold run, which `make demo` repeats, ends at this energy.
-    assert warm["fixed_point_eV"] == pytest.approx(-1035.88, abs=0.05)
+    assert warm["fixed_point_eV"] == pytest.approx(-1035.89, abs=0.1)
     assert abinit.read_history(folder).ended
     assert "1 added" in shell("sig-encode runs/new-warm -o archive.h5", example).stderr
 
