@@ -214,7 +214,7 @@ def fresh():
     table(["another seed", "kept", "RMS, meV/atom", "within 2 stated errors"], [found])
 
 
-def sixteen(count=1000):
+def sixteen(count=300):
     """The cost per frame where seven of the elements go by either of two names, from frame to frame."""
     frames = nine_frames()[0][:count]
     ase.io.write(WORK / "few9.extxyz", frames)
