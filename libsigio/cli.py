@@ -3,6 +3,7 @@
 import _thread
 import atexit
 import gc
+import inspect
 import os
 import re
 import signal
@@ -253,7 +254,7 @@ def app_of(main: Callable[..., Exit | None] | typer.Typer) -> typer.Typer:
     if isinstance(main, typer.Typer):
         return main
     app = new_app()
-    app.command()(_exiting(main))
+    app.command()(_as_command(main))
     return app
 
 
@@ -311,11 +312,21 @@ def run_command(main: Callable[..., Exit | None] | typer.Typer) -> NoReturn:
     sys.exit(Exit.DONE)
 
 
-def _exiting(main: Callable[..., Exit | None]) -> Callable[..., None]:
+def entry_point(main: Callable[..., Exit | None]) -> Callable[[], NoReturn]:
+    """Return the function that an installed script calls to run the command `main`."""
+    return lambda: run_command(main)
+
+
+def _as_command(main: Callable[..., Exit | None]) -> Callable[..., None]:
+    """Give `main` the option --version, and make what it returns the exit status."""
+
     @wraps(main)
-    def command(*arguments: Any, **options: Any) -> None:
-        code = main(*arguments, **options)
+    def command(version: bool, **options: Any) -> None:
+        code = main(**options)
         sys.stdout.flush()
         raise SystemExit(int(code or Exit.DONE))
 
+    own = inspect.signature(main)
+    option = inspect.Parameter("version", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Version)
+    command.__signature__ = own.replace(parameters=[*own.parameters.values(), option])  # type: ignore[attr-defined]
     return command

@@ -34,7 +34,6 @@ def main(
     ] = None,
     seed: cli.Seed = 0,
     output: cli.Output = "-",
-    version: cli.Version = False,
 ) -> Exit:
     """Find the melting point of a campaign's labels, with an error budget.
 
@@ -65,5 +64,4 @@ def main(
     return Exit.DONE if point.tm_K else Exit.NO
 
 
-def run() -> None:
-    cli.run_command(main)
+run = cli.entry_point(main)

@@ -60,7 +60,6 @@ def main(
     ] = 48,
     coex_atoms: CoexAtoms = COEX_ATOMS,
     seed: cli.Seed = 0,
-    version: cli.Version = False,
 ) -> Exit:
     """Take a melting campaign as far as its labels allow, and list the labels that it needs next.
 
@@ -91,5 +90,4 @@ def main(
     return Exit.DONE
 
 
-def run() -> None:
-    cli.run_command(main)
+run = cli.entry_point(main)

@@ -46,7 +46,6 @@ def main(
         Path | None, typer.Option(metavar="FILE", help="Draw the points and the curve in this image.")
     ] = None,
     output: cli.Output = "-",
-    version: cli.Version = False,
 ) -> Exit:
     """Fit a Simon-Glatzel or Kechin curve to melting points, and evaluate it with its error.
 
@@ -92,5 +91,4 @@ def main(
     return tally.exit_code(Exit.DONE if all(record.tm_K for record in records) else Exit.NO)
 
 
-def run() -> None:
-    cli.run_command(main)
+run = cli.entry_point(main)

@@ -69,7 +69,6 @@ def main(
     engine: Engine = Engines.fused,
     device: Device = "cpu",
     output: cli.Output = "-",
-    version: cli.Version = False,
 ) -> Exit:
     """Find a melting point by solid-liquid coexistence, with no guess needed.
 
@@ -97,5 +96,4 @@ def main(
     return Exit.DONE if point.status == "ok" else Exit.NO
 
 
-def run() -> None:
-    cli.run_command(main)
+run = cli.entry_point(main)

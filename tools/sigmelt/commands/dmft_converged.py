@@ -19,7 +19,6 @@ def main(
     energy_tolerance: cli.EnergyTolerance = defaults.ENERGY_TOLERANCE_EV_PER_SITE,
     plot: cli.RunsPlot = None,
     output: cli.Output = "-",
-    version: cli.Version = False,
 ) -> Exit:
     """Say whether each run has converged, and whether runs of one structure are on one branch.
 
@@ -41,5 +40,4 @@ def main(
     return report(found, output, plot, runs, tally)
 
 
-def run() -> None:
-    cli.run_command(main)
+run = cli.entry_point(main)

@@ -24,7 +24,6 @@ def main(
     tolerance: cli.Tolerance = defaults.TOLERANCE,
     energy_tolerance: cli.EnergyTolerance = defaults.ENERGY_TOLERANCE_EV_PER_SITE,
     output: cli.Output = "-",
-    version: cli.Version = False,
 ) -> Exit:
     """Print the energies of converged runs, with their errors and any complete forces, as extended XYZ."""
     from libsigio.convergence import Rule
@@ -50,5 +49,4 @@ def main(
     return code
 
 
-def run() -> None:
-    cli.run_command(main)
+run = cli.entry_point(main)

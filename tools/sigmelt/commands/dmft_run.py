@@ -24,7 +24,6 @@ def main(
     assume_idle: cli.AssumeIdle = False,
     plot: cli.RunsPlot = None,
     output: cli.Output = "-",
-    version: cli.Version = False,
 ) -> Exit:
     """Run each folder's solver, and stop it cleanly once its energy is known to --error.
 
@@ -74,5 +73,4 @@ def main(
     return Exit.RESUMABLE if interrupted else code
 
 
-def run() -> None:
-    cli.run_command(main)
+run = cli.entry_point(main)

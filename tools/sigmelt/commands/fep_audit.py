@@ -54,7 +54,6 @@ def main(
     engine: Engine = Engines.fused,
     device: Device = "cpu",
     output: cli.Output = "-",
-    version: cli.Version = False,
 ) -> Exit:
     """Correct the sampled potential's melting point to a target's, by free-energy perturbation.
 
@@ -83,5 +82,4 @@ def main(
     return Exit.NO if record.kind == "calibration" else Exit.DONE
 
 
-def run() -> None:
-    cli.run_command(main)
+run = cli.entry_point(main)

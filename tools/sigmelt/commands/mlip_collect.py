@@ -21,7 +21,6 @@ def main(
     screen: Screen = True,
     keys: LabelKeys = LabelKeys(),
     output: cli.Output = "-",
-    version: cli.Version = False,
 ) -> Exit:
     """Gather the frames of DFT runs and data sets, and print them as checked extended XYZ.
 
@@ -47,5 +46,4 @@ def main(
     return tally.exit_code()
 
 
-def run() -> None:
-    cli.run_command(main)
+run = cli.entry_point(main)

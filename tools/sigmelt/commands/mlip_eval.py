@@ -55,7 +55,6 @@ def main(
     checkpoint: cli.Checkpoint = None,
     keys: LabelKeys = LabelKeys(),
     output: cli.Output = "-",
-    version: cli.Version = False,
 ) -> Exit:
     """Label frames with a potential's energy, forces and stress, and give its errors on the old labels.
 
@@ -129,5 +128,4 @@ def main(
     return tally.exit_code()
 
 
-def run() -> None:
-    cli.run_command(main)
+run = cli.entry_point(main)

@@ -44,7 +44,6 @@ def main(
     engine: Engine = Engines.fused,
     device: Device = "cpu",
     output: cli.Output = "-",
-    version: cli.Version = False,
 ) -> Exit:
     """Sample independent frames of a solid or a liquid, for training or for an audit.
 
@@ -82,5 +81,4 @@ def main(
         return sampler.run(output, stop)
 
 
-def run() -> None:
-    cli.run_command(main)
+run = cli.entry_point(main)

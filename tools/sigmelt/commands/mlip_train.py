@@ -98,7 +98,6 @@ def main(
     device: Annotated[str | None, _option("Train on cpu, cuda or cuda:N.", default="cpu")] = None,
     seed: cli.Seed = 0,
     keys: LabelKeys = LabelKeys(),
-    version: cli.Version = False,
 ) -> Exit:
     """Fit a NequIP model or an embedded-atom table to labelled frames.
 
@@ -221,5 +220,4 @@ def _report(sets: Split, predicted: list[list[Labelled]], plot: Path, test_frame
             stream.writelines(format_labelled(frame, {}).encode() for frame in sets.test)
 
 
-def run() -> None:
-    cli.run_command(main)
+run = cli.entry_point(main)

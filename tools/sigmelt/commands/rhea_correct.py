@@ -50,7 +50,6 @@ def main(
     screen: Screen = True,
     checkpoint: cli.Checkpoint = None,
     output: cli.Output = "-",
-    version: cli.Version = False,
 ) -> Exit:
     """Turn each rattled, strained DFT frame into its energy on ideal sites, and its relaxed energy."""
     from contextlib import nullcontext
@@ -116,5 +115,4 @@ def main(
     return tally.exit_code()
 
 
-def run() -> None:
-    cli.run_command(main)
+run = cli.entry_point(main)

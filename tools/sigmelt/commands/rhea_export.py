@@ -38,7 +38,6 @@ def main(
     lattice: options.OneLattice = None,
     pool: options.Pool = False,
     output: cli.Output = "-",
-    version: cli.Version = False,
 ) -> Exit:
     """Write ideal supercells of one parent lattice with their labels, for a cluster expansion."""
     from libsigio.formats.frame_sets import open_frames
@@ -67,5 +66,4 @@ def main(
     return tally.exit_code()
 
 
-def run() -> None:
-    cli.run_command(main)
+run = cli.entry_point(main)

@@ -40,7 +40,6 @@ def main(
     kind: options.WhichLabel = None,
     plot: options.Plot = None,
     output: cli.Output = "-",
-    version: cli.Version = False,
 ) -> Exit:
     """Keep the labels that pass the cuts, and report how much of their spread is error."""
     from libsigio.formats.jsonl import to_line
@@ -96,5 +95,4 @@ def main(
     return tally.exit_code(Exit.NO if fault else Exit.DONE)
 
 
-def run() -> None:
-    cli.run_command(main)
+run = cli.entry_point(main)

@@ -33,7 +33,6 @@ def main(
     pool: options.Pool = False,
     plot: options.Plot = None,
     output: cli.Output = "-",
-    version: cli.Version = False,
 ) -> Exit:
     """Find the elements' reference energies, and add each label's formation energy and hull distance."""
     from libsigio.errors import InputError
@@ -70,5 +69,4 @@ def main(
     return tally.exit_code(Exit.NO if withheld else Exit.DONE)
 
 
-def run() -> None:
-    cli.run_command(main)
+run = cli.entry_point(main)

@@ -29,7 +29,6 @@ def main(
     lattice: options.OneLattice = None,
     pool: options.Pool = False,
     output: cli.Output = "-",
-    version: cli.Version = False,
 ) -> Exit:
     """Score a model's ranking of the decorations within each composition, beside the labels' noise."""
     import numpy as np
@@ -68,5 +67,4 @@ def main(
     return tally.exit_code()
 
 
-def run() -> None:
-    cli.run_command(main)
+run = cli.entry_point(main)

@@ -89,7 +89,6 @@ def main(
             min=1, max=defaults.MAX_LEGENDRE, help="Keep this many coefficients, whatever the error."
         ),
     ] = None,
-    version: cli.Version = False,
 ) -> Exit:
     """Encode self-energies as Σ(∞) and Legendre coefficients, into records or an archive."""
     from libsigio.codes.registry import read_dynamic_parts
@@ -166,6 +165,4 @@ def _store(records: list[Sigma], path: str, include_unconverged: bool, tally: cl
     return tally.exit_code()
 
 
-def run() -> None:
-    """Run the command `sig-encode`."""
-    cli.run_command(main)
+run = cli.entry_point(main)

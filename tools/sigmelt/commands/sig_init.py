@@ -45,7 +45,6 @@ def main(
     ] = False,
     elements: cli.Elements = None,
     assume_idle: cli.AssumeIdle = False,
-    version: cli.Version = False,
 ) -> Exit:
     """Write a start into each run folder, and print the folders."""
     from libsigio.records import read_sigmas
@@ -77,6 +76,4 @@ def main(
     return tally.exit_code()
 
 
-def run() -> None:
-    """Run the command `sig-init`."""
-    cli.run_command(main)
+run = cli.entry_point(main)

@@ -30,7 +30,6 @@ def main(
     elements: cli.Elements = None,
     partial: cli.Partial = False,
     output: cli.Output = "-",
-    version: cli.Version = False,
 ) -> Exit:
     """Predict a start for each structure, with its coverage and uncertainty."""
     from libsigio.codes.registry import read_like
@@ -72,5 +71,4 @@ def main(
     return tally.exit_code(Exit.NO if withheld else Exit.DONE)
 
 
-def run() -> None:
-    cli.run_command(main)
+run = cli.entry_point(main)

@@ -50,7 +50,6 @@ def main(
     elements: cli.Elements = None,
     partial: cli.Partial = False,
     output: cli.Output = "-",
-    version: cli.Version = False,
 ) -> Exit:
     """Build a start for each structure from its nearest finished runs."""
     from libsigio.archive import Archive
@@ -95,6 +94,4 @@ def main(
     return tally.exit_code()
 
 
-def run() -> None:
-    """Run the command `sig-retrieve`."""
-    cli.run_command(main)
+run = cli.entry_point(main)

@@ -30,7 +30,6 @@ def main(
         Path | None, typer.Option(metavar="IMAGE", help="Draw the errors' distributions.")
     ] = None,
     output: cli.Output = "-",
-    version: cli.Version = False,
 ) -> Exit:
     """Score starts against finished runs, beside the training mean, and audit their causality."""
     from libsigio.formats.jsonl import to_line
@@ -58,6 +57,4 @@ def main(
     return tally.exit_code()
 
 
-def run() -> None:
-    """Run the command `sig-score`."""
-    cli.run_command(main)
+run = cli.entry_point(main)

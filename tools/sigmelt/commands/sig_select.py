@@ -37,7 +37,6 @@ def main(
     elements: cli.Elements = None,
     partial: cli.Partial = False,
     output: cli.Output = "-",
-    version: cli.Version = False,
 ) -> Exit:
     """Choose a diverse subset of structures, by k-medoids or by a model's uncertainty, as extended XYZ."""
     from libsigio.codes.registry import read_like
@@ -83,5 +82,4 @@ def main(
     return tally.exit_code()
 
 
-def run() -> None:
-    cli.run_command(main)
+run = cli.entry_point(main)

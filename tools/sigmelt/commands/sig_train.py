@@ -31,7 +31,6 @@ def main(
     ] = False,
     seed: Annotated[int, typer.Option(min=0, max=2**32, help="The same seed gives the same model.")] = 0,
     device: Device = "cpu",
-    version: cli.Version = False,
 ) -> Exit:
     """Fit a covariant, causal model of the self-energy and μ to finished runs."""
     from dataclasses import replace
@@ -74,5 +73,4 @@ def main(
     return tally.exit_code()
 
 
-def run() -> None:
-    cli.run_command(main)
+run = cli.entry_point(main)

@@ -31,7 +31,6 @@ def main(
         Path | None, typer.Option(metavar="IMAGE", help=f"Draw Σ of the first {_MOST_SHOWN} records.")
     ] = None,
     output: cli.Output = "-",
-    version: cli.Version = False,
 ) -> Exit:
     """Print the records of an archive as JSON Lines, with Σ, its quasiparticles or its plot if asked."""
     from libsigio.formats.jsonl import to_line
@@ -73,6 +72,4 @@ def main(
     return tally.exit_code(Exit.NO if n_withheld else Exit.DONE)
 
 
-def run() -> None:
-    """Run the command `sig-view`."""
-    cli.run_command(main)
+run = cli.entry_point(main)
