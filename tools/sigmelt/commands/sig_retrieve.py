@@ -76,9 +76,10 @@ def main(
         either = None
         if fallback:
             from sigmelt.sig.learn.model import read_model
+            from sigmelt.sig.learn.spins import MagneticOrder
             from sigmelt.sig.transfer.fallback import Fallback
 
-            either = Fallback(retrieve, read_model(fallback), setup, holdout)
+            either = Fallback(retrieve, read_model(fallback), setup, holdout, MagneticOrder(like))
         for frame in cli.progress(
             read_frames(structures, tally.fail, partial, cli.symbols_of(elements)), "structure"
         ):

@@ -45,7 +45,7 @@ class MagneticOrder:
             spins = self._by_symbols[symbols]
         if not spins:
             cause = "the model is spin-polarised, and nothing gives the directions of this structure's spins"
-            remedy = "Add a column initial_magmoms, or give sig-predict --like an input that sets them"
+            remedy = "Add a column initial_magmoms, or give --like an input that sets them"
             raise InputError(frame.where, cause, remedy)
         return spins
 

@@ -9,6 +9,7 @@ from libsigio.frames import Frame
 from ..holdout import Holdout
 from ..learn.model import Model
 from ..learn.prediction import Predictor
+from ..learn.spins import MagneticOrder
 from ..learn.scope import conflict
 from ..retrieval import Retriever
 from .donors import NoDonorError
@@ -18,13 +19,18 @@ class Fallback:
     """Call it with a frame to get a sigma record, which has `donors` or else `coverage`."""
 
     def __init__(
-        self, retrieve: Retriever, model: Model, like: Setup | None, holdout: Holdout | None
+        self,
+        retrieve: Retriever,
+        model: Model,
+        like: Setup | None,
+        holdout: Holdout | None,
+        order: MagneticOrder,
     ) -> None:
         if holdout and model.holdout != holdout:
             cause = "the model was not trained with this manifest, so it may have seen the window"
             raise InputError("--fallback", cause, "Train it with the same --holdout")
         self.retrieve = retrieve
-        self.predict = Predictor(model, like)
+        self.predict = Predictor(model, like, order=order)
         self.like = like
 
     def __call__(self, frame: Frame) -> Sigma:
