@@ -59,16 +59,16 @@ AssumeIdle = Annotated[
     bool, typer.Option("--assume-idle", help="Trust that a job whose log changed lately is over.")
 ]
 Tolerance = Annotated[
-    float, typer.Option(callback=positive, help="Largest |n_imp - n_lat| that passes, on the worst site.")
+    float, typer.Option(callback=positive, help="Accept |n_imp - n_lat| up to this, on the worst site.")
 ]
 EnergyTolerance = Annotated[
     float,
-    typer.Option(callback=positive, help="Largest energy change between solves, in eV per correlated site."),
+    typer.Option(callback=positive, help="Accept this energy change between solves, in eV per site."),
 ]
 RunsPlot = Annotated[Path | None, typer.Option(metavar="IMAGE", help="Draw the residuals and energies.")]
 LabelError = Annotated[
     float,
-    typer.Option(callback=positive, help="The energy's standard error to reach, in eV per correlated site."),
+    typer.Option(callback=positive, help="Ask for this standard error, in eV per correlated site."),
 ]
 FrameFiles = Annotated[
     list[str] | None,

@@ -162,15 +162,15 @@ class _Prepared:
         ours = bool(record) and present == written + newline
         users = replaced if ours else present
         if start and start.mu_eV is not None:
-            if not (objection := self._objection_to_mu()):
+            if not (reason := self._reason_against_mu()):
                 line = f"{start.mu_eV:.12f}\n".encode()
                 return {_MU_RECORD: line + users, "EF.dat": line}
-            notes.append(f"the start's chemical potential is not written: {objection}")
+            notes.append(f"the start's chemical potential is not written: {reason}")
         elif users:
             notes.append("the folder's own EF.dat gives the first chemical potential")
         return {"EF.dat": users or None} if ours else {}
 
-    def _objection_to_mu(self) -> str | None:
+    def _reason_against_mu(self) -> str | None:
         if self.params.count("recomputeEF") == 0:
             return "with recomputeEF = 0 it would never be corrected"
         if self.layout.window == (0, 0):

@@ -19,7 +19,7 @@ from sigmelt.rhea.lattice.mapping import Rejection
 from sigmelt.rhea.lattice.samples import sample_of
 from sigmelt.rhea.lattice.volume_scan import NoMinimum, scan_volume
 from sigmelt.rhea.surrogate.equations import Equations
-from sigmelt.rhea.surrogate.folds import deal
+from sigmelt.rhea.surrogate.folds import assign_folds
 from sigmelt.rhea.surrogate.model import read_fit
 from sigmelt.rhea.surrogate.observations import Rows
 from sigmelt.rhea.surrogate.regression import solve
@@ -151,7 +151,7 @@ def test_no_model_sees_a_frames_neighbours_in_a_trajectory_even_if_shuffled():
         moves_A = 0.9 * moves_A + rng.normal(0, 0.06 * np.sqrt(1 - 0.9**2), (27, 3))
         frames.append(replace(as_frame(ideal), positions_A=ideal.positions + moves_A, energy_eV=0.0))
     times, samples = rng.permutation(400), [sample_of(frame) for frame in frames]
-    folds, hidden = deal([samples[time] for time in times])
+    folds, hidden = assign_folds([samples[time] for time in times])
     bits, hidden = np.array([1 << folds.fold_of(sample) for sample in samples]), hidden[np.argsort(times)]
     for lag in (-2, -1, 0, 1, 2):
         assert (np.roll(hidden, lag) & bits)[2:-2].all()

@@ -15,7 +15,7 @@ from in_process import records_of, shell
 from libsigio.labelled import Labelled, read_labelled
 from sigmelt.mlip.fit.split import split_frames
 from sigmelt.rhea.lattice.samples import sample_of
-from sigmelt.rhea.surrogate.folds import deal
+from sigmelt.rhea.surrogate.folds import assign_folds
 from training_fixtures import alloy, emt_frames, frame_of, write_frames
 
 SPOILT = {0: "absurd energy", 3: "zero energy", 13: "high energy", 23: "high energy", 60: "zero energy"}
@@ -171,5 +171,5 @@ def test_no_model_of_the_surrogate_sees_a_reordered_copy_of_its_frames():
     samples = [
         sample_of(c) for n in range(20) for c in shaken_copies(disturbed(ideal, rng, 0.08), rng, str(n))
     ]
-    hidden = deal(samples)[1].reshape(20, 3)
+    hidden = assign_folds(samples)[1].reshape(20, 3)
     assert (hidden == hidden[:, :1]).all() and len(np.unique(hidden)) == 5

@@ -18,7 +18,7 @@ from libsigio.structure import Structure
 from sigmelt.numerics.ridge import Rows, fit_ridge
 from sigmelt.sig.audit import audit
 from sigmelt.sig.learn import training
-from sigmelt.sig.learn.causal import guard_of
+from sigmelt.sig.learn.causal import causal_layer
 from sigmelt.sig.learn.descriptors import recursion
 from sigmelt.sig.learn.descriptors.features import describe
 from sigmelt.sig.learn.folds import similar_groups
@@ -109,7 +109,7 @@ def test_the_guard_makes_any_series_causal_at_every_frequency(seed, n_legendre, 
         * random.uniform(0.5, 1) ** np.c_[:n_legendre][:, None]
     )
     n = np.unique(np.append(np.arange(1500), np.geomspace(1, 1e9, 1500)).astype(int))
-    guarded = guard_of(n_legendre)(series + series.mT)
+    guarded = causal_layer(n_legendre)(series + series.mT)
     values = np.einsum("nl,slab->snab", basis(n, n_legendre)[:, 1:].imag, guarded, optimize=True)
     assert np.linalg.eigvalsh(values).max() < 0
 
@@ -146,7 +146,7 @@ def test_the_recursion_agrees_with_inverting_the_clusters_hamiltonian(monkeypatc
 def test_the_guard_leaves_a_causal_series_alone():
     truth = toy.record(rattled_feo(0))
     series = coefficients_eV(truth)[np.array(truth.blocks[0].components) - 1, 1:].T[None]
-    np.testing.assert_array_equal(guard_of(24)(series), series)
+    np.testing.assert_array_equal(causal_layer(24)(series), series)
 
 
 @given(st.integers(0, 999), st.floats(3, 3000), st.floats(0, 1.5))

@@ -35,7 +35,7 @@ def main(
     auditor: Annotated[
         str | None,
         typer.Option(
-            metavar="POTENTIAL", help="This one labels the audit's frames. By default the labeller does."
+            metavar="POTENTIAL", help="Label the audit's frames with this, in place of the labeller."
         ),
     ] = None,
     check: Annotated[

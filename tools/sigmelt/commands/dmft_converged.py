@@ -12,7 +12,7 @@ from libsigio.errors import Exit
 def main(
     runs: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="RUN_OR_LOG", help="Run folders or logs; else read from stdin."),
+        typer.Argument(metavar="RUN_OR_LOG", help="Read these run folders or logs, or those named on stdin."),
     ] = None,
     error: cli.LabelError = defaults.ERROR_EV_PER_SITE,
     tolerance: cli.Tolerance = defaults.TOLERANCE,

@@ -13,12 +13,12 @@ def main(
     runs: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="RUN_OR_ARCHIVE", help="Run folders, archives or records; else names are read from stdin."
+            metavar="RUN_OR_ARCHIVE", help="Read these runs, archives or records, or those named on stdin."
         ),
     ] = None,
     structure: cli.StructureFile = None,
     include_unconverged: Annotated[
-        bool, typer.Option("--include-unconverged", help="Label those too; their frames say converged=F.")
+        bool, typer.Option("--include-unconverged", help="Label unconverged runs too, as converged=F.")
     ] = False,
     error: cli.LabelError = defaults.ERROR_EV_PER_SITE,
     tolerance: cli.Tolerance = defaults.TOLERANCE,

@@ -14,10 +14,10 @@ def main(
     runs: cli.Runs = None,
     command: Annotated[
         str | None,
-        typer.Option(help="Starts the solver in each folder, as in 'mpirun -np 8 abinit'. eDMFT needs it."),
+        typer.Option(help="Start the solver with this, as in 'mpirun -np 8 abinit'. eDMFT needs it."),
     ] = None,
-    jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, help="Runs at a time.")] = 1,
-    fixed: Annotated[bool, typer.Option("--fixed", help="Spend the input's whole budget of solves.")] = False,
+    jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, help="Run this many folders at a time.")] = 1,
+    fixed: Annotated[bool, typer.Option("--fixed", help="Do every solve that the input asks for.")] = False,
     error: cli.LabelError = defaults.ERROR_EV_PER_SITE,
     tolerance: cli.Tolerance = defaults.TOLERANCE,
     energy_tolerance: cli.EnergyTolerance = defaults.ENERGY_TOLERANCE_EV_PER_SITE,

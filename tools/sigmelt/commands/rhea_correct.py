@@ -18,7 +18,8 @@ def main(
     surrogate: Annotated[
         str,
         typer.Option(
-            metavar="self|SAVED|POTENTIAL", help="Fit one to these frames, reuse a fit, or use a potential."
+            metavar="self|SAVED|POTENTIAL",
+            help="Fit a surrogate to the frames, reuse a fit, or use a potential.",
         ),
     ] = "self",
     base: Annotated[
@@ -31,7 +32,7 @@ def main(
         Path | None, typer.Option(metavar="FILE", help="Save the fit in this file, for --surrogate to reuse.")
     ] = None,
     fit_only: Annotated[
-        bool, typer.Option("--fit-only", help="Stop after --save, for shards to share.")
+        bool, typer.Option("--fit-only", help="Save the fit and stop, so that parallel jobs can reuse it.")
     ] = False,
     shard: cli.Shard = "0/1",
     max_uncertainty: Annotated[

@@ -64,7 +64,9 @@ def main(
     ] = None,
     partial: Annotated[
         bool,
-        typer.Option("--partial", help="Admit files with no static part. They train, and start nothing."),
+        typer.Option(
+            "--partial", help="Accept files without Σ(∞). They can train a model, but start no run."
+        ),
     ] = False,
     dynamic: Annotated[
         Path | None,

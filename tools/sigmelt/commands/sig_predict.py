@@ -11,16 +11,14 @@ from sigmelt.sig.options import Device, Like, OrbitalFrame
 
 
 def main(
-    model: Annotated[
-        Path, typer.Option("--model", metavar="MODEL", help="The model file that sig-train wrote.")
-    ],
+    model: Annotated[Path, typer.Option("--model", metavar="MODEL", help="Use this model from sig-train.")],
     structures: cli.Structures = "-",
     like: Like = None,
     orbital_frame: Annotated[
         OrbitalFrame | None,
         typer.Option(
             case_sensitive=False,
-            help="The axes of the orbitals. They are otherwise those of --like, or the model's.",
+            help="Give Σ on these orbital axes, not those of --like or of the model.",
         ),
     ] = None,
     min_coverage: Annotated[

@@ -12,7 +12,7 @@ from sigmelt.sig.options import Like
 
 def main(
     count: Annotated[
-        int, typer.Option("-n", "--count", metavar="K", min=1, help="How many structures to choose.")
+        int, typer.Option("-n", "--count", metavar="K", min=1, help="Choose this many structures.")
     ],
     structures: cli.Structures = "-",
     archive: Annotated[
@@ -31,9 +31,7 @@ def main(
             callback=cli.positive, help="Skip structures within this fingerprint distance of the archive."
         ),
     ] = 1e-5,
-    seed: Annotated[
-        int, typer.Option(min=0, help="The seed of the sample that is drawn from a large set.")
-    ] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="Seed the sample that is drawn from a large set.")] = 0,
     elements: cli.Elements = None,
     partial: cli.Partial = False,
     output: cli.Output = "-",

@@ -11,10 +11,12 @@ from sigmelt.sig.options import Device, Like, Manifest, Network
 
 
 def main(
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="MODEL", help="Write the model to this file.")
+    ],
     archives: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="ARCHIVE", help="Archives or files of records to learn from; - is stdin."),
+        typer.Argument(metavar="ARCHIVE", help="Learn from these archives or records. - is stdin."),
     ] = None,
     like: Like = None,
     manifest: Manifest = None,
@@ -22,7 +24,7 @@ def main(
         Network,
         typer.Option(
             case_sensitive=False,
-            help="Whether a neural network corrects the fit. With auto it does where that helps.",
+            help="Say whether a neural network corrects the fit. With auto it does where that helps.",
         ),
     ] = Network.auto,
     epochs: Annotated[int, typer.Option(min=1, help="The network trains for at most so many epochs.")] = 100,

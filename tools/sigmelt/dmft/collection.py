@@ -9,7 +9,7 @@ from libsigio.errors import Exit, InputError
 from libsigio.records import is_archive, read_sigmas
 from libsigio.structure import Structure
 
-from .harvest import NO_ERROR_IN_RECORD, archived_frame, labelled_frame, objection_to
+from .harvest import NO_ERROR_IN_RECORD, archived_frame, labelled_frame, reason_withheld
 from .verdicts import Assessed, assess, mark_branches, summary
 
 
@@ -64,8 +64,8 @@ class Collection:
         for record in records:
             with self._tally.item():
                 frame = archived_frame(record, self.rule, self.supplied)
-                if (objection := objection_to(record, self.rule)) and not self.include_unconverged:
-                    cli.say(f"withheld {record.where}: {objection}")
+                if (reason := reason_withheld(record, self.rule)) and not self.include_unconverged:
+                    cli.say(f"withheld {record.where}: {reason}")
                     self._withheld.add(Exit.NO)
                 else:
                     self.frames.append(frame)

@@ -40,7 +40,7 @@ def labelled_frame(path: Path, run: Assessed, supplied: Structure | None = None)
     return _frame(path, verdict.code, run.setup, labels, results, supplied)
 
 
-def objection_to(record: Sigma, rule: Rule) -> str | None:
+def reason_withheld(record: Sigma, rule: Rule) -> str | None:
     """Say why an archived run does not count as converged, or return None."""
     if not record.converged:
         return record.convergence_reason or "it was not judged when it was archived"
@@ -67,7 +67,7 @@ def archived_frame(record: Sigma, rule: Rule, supplied: Structure | None = None)
         "energy_error_eV": estimate and estimate.error_eV,
         "error_note": None if estimate else NO_ERROR_IN_RECORD,
         "mu_eV": record.mu_eV,
-        "converged": "F" if objection_to(record, rule) else "T",
+        "converged": "F" if reason_withheld(record, rule) else "T",
         "solves": estimate and estimate.solves,
     }
     return _frame(record.where, record.code, record, labels, results, supplied)

@@ -1,6 +1,6 @@
 """The conditions under which two shifts of free energy are a shift of the melting point.
 
-Each function `*_objections` yields a sentence for every condition that fails. Any of them withholds the
+Each function `*_failures` yields a sentence for every condition that fails. Any of them withholds the
 shift.
 """
 
@@ -43,7 +43,7 @@ _FLUCTUATION_TOLERANCE = 0.15
 _WITH_ENTROPY = ("free", "potential")
 
 
-def phase_objections(ensemble: Ensemble, record: Shift, liquid: bool) -> Iterator[str]:
+def phase_failures(ensemble: Ensemble, record: Shift, liquid: bool) -> Iterator[str]:
     """Yield why the frames are of the wrong phase, and fill in the record's measures of order."""
     cells = [Cell.of(frame) for frame in ensemble.sampled]
     layers = float(np.mean([layering(cell) for cell in cells]))
@@ -62,7 +62,7 @@ def phase_objections(ensemble: Ensemble, record: Shift, liquid: bool) -> Iterato
         yield f"{strays.sum()} of the {len(strays)} {name} frames are not {name}"
 
 
-def lattice_objections(solid: Ensemble, lattice: str | None) -> Iterator[str]:
+def lattice_failures(solid: Ensemble, lattice: str | None) -> Iterator[str]:
     """Yield a reason if the solid has another lattice than the one that was melted."""
     if lattice not in _RATIOS:
         return
@@ -73,7 +73,7 @@ def lattice_objections(solid: Ensemble, lattice: str | None) -> Iterator[str]:
         yield f"the solid frames look like {nearest}, and the melting point is that of {lattice}"
 
 
-def pressure_objections(
+def pressure_failures(
     ensemble: Ensemble, name: str, kt_eV: float, pressure: float, modulus: float | None
 ) -> Iterator[str]:
     """Yield why the frames are not one phase at `pressure`. That and the bulk modulus are in eV/Å³."""
@@ -95,13 +95,13 @@ def pressure_objections(
         yield f"the {name} is at {own_GPa:.2f} GPa, and the phases must both be at {common_GPa:.2f} GPa"
 
 
-def count_objections(record: Shift, name: str) -> Iterator[str]:
+def count_failures(record: Shift, name: str) -> Iterator[str]:
     """Yield a reason if there are too few independent frames."""
     if record.independent_frames < _FEWEST_FRAMES:
         yield f"the {name} has {record.independent_frames:.0f} independent frames and needs {_FEWEST_FRAMES}"
 
 
-def overlap_objections(record: Shift, name: str, scaled_gaps_kT: Floats | None = None) -> Iterator[str]:
+def overlap_failures(record: Shift, name: str, scaled_gaps_kT: Floats | None = None) -> Iterator[str]:
     """Yield a reason unless the frames overlap the target's ensemble, as they are or once scaled.
 
     scaled_gaps_kT: (n_frames,), the gaps of the frames scaled to the target's melting point.
@@ -119,7 +119,7 @@ def overlap_objections(record: Shift, name: str, scaled_gaps_kT: Floats | None =
         )
 
 
-def stress_objections(ensemble: Ensemble, name: str) -> Iterator[str]:
+def stress_failures(ensemble: Ensemble, name: str) -> Iterator[str]:
     """Yield a reason if the target's pressure is unknown.
 
     Energies at one volume cannot show it, as a term in V alone is a constant there.
@@ -149,7 +149,7 @@ def energy_kind(frame: Labelled, claimed: str | None) -> str | None:
     return stated or ("free" if free else claimed)
 
 
-def entropy_objections(kind: str | None) -> Iterator[str]:
+def entropy_failures(kind: str | None) -> Iterator[str]:
     """Yield a reason unless energies of this kind include the electronic entropy."""
     if kind is None:
         yield (

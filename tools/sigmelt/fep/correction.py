@@ -56,29 +56,29 @@ class _Withheld(Exception):
 
 
 def audit(
-    ensembles: Sequence[Ensemble], state: State, objections: Sequence[str], rng: np.random.Generator
+    ensembles: Sequence[Ensemble], state: State, failures: Sequence[str], rng: np.random.Generator
 ) -> dict[str, Any]:
     """Return the fields of `fep-audit/1` for a solid and a liquid, in that order.
 
-    `objections` are reasons to withhold the shift that are already known.
+    `failures` are reasons to withhold the shift that are already known.
     """
     measured = measure_both(ensembles, state.kt_eV, rng)
     reasons = list[str]()
     for name, ensemble, one in zip(PHASES, ensembles, measured, strict=True):
-        reasons += checks.phase_objections(ensemble, one.record, name == "liquid")
+        reasons += checks.phase_failures(ensemble, one.record, name == "liquid")
     if not reasons and state.point:
-        reasons += checks.lattice_objections(ensembles[0], state.point.lattice)
-    reasons += objections
+        reasons += checks.lattice_failures(ensembles[0], state.point.lattice)
+    reasons += failures
     electrons = electrons_of(ensembles, state.kt_eV)
-    if electrons and not objections and not electrons.is_near(state.temperature_K):
+    if electrons and not failures and not electrons.is_near(state.temperature_K):
         reasons.append(
             f"the target's electrons are at {electrons.temperature_K:.0f} K, and the ions at"
             f" {state.temperature_K:.0f} K"
         )
     for name, ensemble, one in zip(PHASES, ensembles, measured, strict=True):
-        reasons += checks.count_objections(one.record, name)
-        reasons += _sampling_objections(ensemble, one, name, state, rng)
-        reasons += checks.stress_objections(ensemble, name)
+        reasons += checks.count_failures(one.record, name)
+        reasons += _sampling_failures(ensemble, one, name, state, rng)
+        reasons += checks.stress_failures(ensemble, name)
     pressure = _pressure(ensembles, state)
     fields = calibration_fields(*measured) | {"temperature_K": state.temperature_K}
     fields["pressure_GPa"] = None if pressure is None else round(pressure / GPA_EV_PER_A3, 4)
@@ -90,8 +90,8 @@ def audit(
         except _Withheld as withheld:
             reasons += withheld.args
     for name, one in zip(PHASES, measured, strict=True):
-        if one.record.scaled_gap_spread_kT is None and not any(checks.count_objections(one.record, name)):
-            reasons += checks.overlap_objections(one.record, name)
+        if one.record.scaled_gap_spread_kT is None and not any(checks.count_failures(one.record, name)):
+            reasons += checks.overlap_failures(one.record, name)
     return fields | {"kind": "calibration", "withheld_reason": "; ".join(reasons)}
 
 
@@ -111,7 +111,7 @@ def _correction(
     ratio = equilibrium.melting_ratio(phases, heat.latent_eV)
     reasons = list[str]()
     for name, phase, one in zip(PHASES, phases, measured, strict=True):
-        reasons += _target_objections(name, phase, one, ratio)
+        reasons += _target_failures(name, phase, one, ratio)
     if reasons or ratio is None:
         too_far = f"the shift is over {equilibrium.LARGEST_SHIFT:.0%} of Tm, too far for one step"
         raise _Withheld(*reasons or [too_far])
@@ -142,7 +142,7 @@ def _phase(name: str, ensemble: Ensemble, measured: Measured, state: State, pres
     record = measured.record
     virials = virials_eV(ensemble, state.calculator) if ensemble.has_fixed_volume else None
     modulus = bulk_modulus(ensemble, virials, kt_eV)
-    if reasons := list(checks.pressure_objections(ensemble, name, kt_eV, pressure, modulus)):
+    if reasons := list(checks.pressure_failures(ensemble, name, kt_eV, pressure, modulus)):
         raise _Withheld(*reasons)
     enthalpies_eV = ensemble.at_mean_volume(energies_eV(ensemble.sampled) + pressure * volumes_A3)
     phase = Phase(ensemble.n_atoms, kt_eV, enthalpies_eV, ensemble.noise.means_eV, measured.noise_eV2)
@@ -163,7 +163,7 @@ def _phase(name: str, ensemble: Ensemble, measured: Measured, state: State, pres
     return phase
 
 
-def _target_objections(name: str, phase: Phase, measured: Measured, ratio: float | None) -> Iterator[str]:
+def _target_failures(name: str, phase: Phase, measured: Measured, ratio: float | None) -> Iterator[str]:
     """Yield why the target is too far from the frames, and fill in the record's state of the target."""
     target, own = (model.relaxed((ratio or 1) * phase.kt_eV) for model in (phase, phase.sampled))
     record = measured.record
@@ -172,7 +172,7 @@ def _target_objections(name: str, phase: Phase, measured: Measured, ratio: float
     elif ratio:
         record.target_volume_change = round(float(np.expm1(target.strain)), 5)
         record.scaled_gap_spread_kT = round(float(target.reduced_gaps.std(ddof=1)), 4)
-        yield from checks.overlap_objections(record, name, target.reduced_gaps)
+        yield from checks.overlap_failures(record, name, target.reduced_gaps)
 
 
 def _shear_eV(solid: Ensemble, measured: Measured) -> float:
@@ -185,7 +185,7 @@ def _shear_eV(solid: Ensemble, measured: Measured) -> float:
     return record.volume_A3_per_atom * shear**2 / (4 * _SHEAR_SHARE * record.bulk_modulus_GPa * GPA_EV_PER_A3)
 
 
-def _sampling_objections(
+def _sampling_failures(
     ensemble: Ensemble, measured: Measured, name: str, state: State, rng: np.random.Generator
 ) -> Iterator[str]:
     """Yield a reason if the frames have another temperature, and record that and their pressure."""

@@ -61,10 +61,10 @@ class Job:
             screening.check_energies(ensemble, BOLTZMANN_EV_PER_K * temperature_K, is_pool=len(sets) == 1)
         kind = checks.energy_kind(ensembles[0].targets[0], self.energy_kind)
         if len(sets) == 2:
-            objections = list(checks.entropy_objections(kind))
+            failures = list(checks.entropy_failures(kind))
             if len({number for frame in frames for number in frame.numbers.tolist()}) > 1:
-                objections.append("the frames have several elements, and a mixture melts over a range")
-            fields = audit(ensembles, State(temperature_K, calculator, point), objections, rng)
+                failures.append("the frames have several elements, and a mixture melts over a range")
+            fields = audit(ensembles, State(temperature_K, calculator, point), failures, rng)
         else:
             from .survey import survey
 

@@ -23,7 +23,7 @@ class LabelName(StrEnum):
 
 Labels = Annotated[
     list[str] | None,
-    typer.Argument(metavar="LABELS", help="Files that rhea-correct wrote. With none, or -, stdin is read."),
+    typer.Argument(metavar="LABELS", help="Read these files from rhea-correct. With none, or -, read stdin."),
 ]
 OneLattice = Annotated[LatticeName | None, typer.Option(help="Use only the labels on this lattice.")]
 WhichLabel = Annotated[

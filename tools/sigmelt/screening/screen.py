@@ -20,7 +20,7 @@ from .systematic import check_energies, check_energies_with_stresses, check_poor
 from .zero_forces import padded_frames
 
 MAX_ATOMS = 20_000
-# A larger set is dealt into parts at random, so that time is linear and memory is bounded.
+# A larger set is split into parts at random, so that time is linear and memory is bounded.
 _FRAMES_AT_ONCE = 3000
 # Twice the all-electron energy of uranium.
 _ABSURD_EV_PER_ATOM = 1.6e6

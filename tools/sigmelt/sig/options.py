@@ -17,7 +17,7 @@ Manifest = Annotated[
     Path | None,
     typer.Option("--holdout", metavar="MANIFEST", help="Leave out the window of volumes in this file."),
 ]
-Device = Annotated[str, typer.Option(help="Where the network runs: cpu, cuda or cuda:N.")]
+Device = Annotated[str, typer.Option(help="Run the network on cpu, cuda or cuda:N.")]
 
 
 class OrbitalFrame(StrEnum):

@@ -13,7 +13,7 @@ from libsigio.storage.files import display_name
 from libsigio.units import Floats, Ints
 
 from ..lattice.parents import LATTICES, Decoration
-from .completeness import read_census, stamp
+from .completeness import read_counts, stamp
 
 
 def read_comparable(
@@ -21,9 +21,9 @@ def read_comparable(
 ) -> list[Label]:
     """Return the labels that have an energy of that `kind`, on one lattice and, unless pooled, of one set."""
     name = display_name((paths or ["-"])[0])
-    census = read_census(paths, tally.fail, pool)
-    records = census.records
-    for gap in census.faults:
+    label_counts = read_counts(paths, tally.fail, pool)
+    records = label_counts.records
+    for gap in label_counts.faults:
         cli.say(f"warning: {gap.where}: {gap.cause}")
     labels = [label for label in records if label.status == "ok" and lattice in (None, label.lattice)]
     # A gate has already decided on those that it passed.
@@ -43,7 +43,7 @@ def read_comparable(
     if not (labels := with_energy(labels, kind)):
         raise InputError(name, "no label has a relaxed energy", "Read `relaxed_note`, or use --label lattice")
     if len(labels) < len(records):
-        stamp(labels, census.whole)
+        stamp(labels, label_counts.whole)
     return labels
 
 

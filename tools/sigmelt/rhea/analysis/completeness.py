@@ -10,7 +10,7 @@ from libsigio.formats.lattice_labels import Kept, Label, read_labels
 
 
 @dataclass
-class Census:
+class LabelCounts:
     # Without repeats, set by set, in the order of the frames.
     records: list[Label] = field(default_factory=list)
     faults: list[InputError] = field(default_factory=list)
@@ -18,19 +18,19 @@ class Census:
     whole: bool = False
 
 
-def read_census(paths: Sequence[str] | None, on_error: OnError, pool: bool = False) -> Census:
+def read_counts(paths: Sequence[str] | None, on_error: OnError, pool: bool = False) -> LabelCounts:
     """Return the files' records, with what is missing or doubled. Pooled records are taken as they come."""
     empty: list[InputError | OSError] = []
     files = [list(read_labels([path], on_error, empty.append)) for path in paths or ["-"]]
     if len(empty) == len(files):
         raise empty[0]
     records = [record for file in files for record in file]
-    census = Census(records) if pool else _take_census(records)
+    counts = LabelCounts(records) if pool else _count_labels(records)
     # Only with more shards than frames is one left empty. Otherwise it may stand for a whole lost set.
     if max(map(len, files)) > 1:
-        census.faults += [error for error in empty if isinstance(error, InputError)]
-    census.whole = not census.faults and not (pool and any(map(_missing, _by_set(records))))
-    return census
+        counts.faults += [error for error in empty if isinstance(error, InputError)]
+    counts.whole = not counts.faults and not (pool and any(map(_missing, _by_set(records))))
+    return counts
 
 
 def stamp(kept: Sequence[Label], whole: bool) -> None:
@@ -50,8 +50,8 @@ def _by_set(records: Sequence[Label]) -> list[list[Label]]:
     return list(sets.values())
 
 
-def _take_census(records: Sequence[Label]) -> Census:
-    census = Census()
+def _count_labels(records: Sequence[Label]) -> LabelCounts:
+    counts = LabelCounts()
     for members in _by_set(records):
         unique: dict[int, Label] = {}
         for record in members:
@@ -61,11 +61,11 @@ def _take_census(records: Sequence[Label]) -> Census:
         causes = _missing(ordered)
         if len(members) > len(ordered):
             causes.append(f"{len(members) - len(ordered)} records are doubled")
-        census.faults += [
+        counts.faults += [
             InputError(name, cause, "Give each shard once, or pass --partial") for cause in causes
         ]
-        census.records += ordered
-    return census
+        counts.records += ordered
+    return counts
 
 
 def _check_same_work(earlier: Label, first: Label, record: Label) -> None:

@@ -33,7 +33,7 @@ def passing(table: Table, cuts: Cuts) -> Mask:
     return kept
 
 
-def objection(table: Table, kept: Mask, limit_meV: float) -> str | None:
+def check_labels(table: Table, kept: Mask, limit_meV: float) -> str | None:
     """Return why the kept labels do not pass, or None if they do."""
     found, basis = noise(table, kept)
     if found.value is None:

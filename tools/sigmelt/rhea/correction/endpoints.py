@@ -22,7 +22,7 @@ _AT_REST_EV = 2e-4
 
 
 @dataclass(frozen=True)
-class Drop:
+class RelaxationEnergy:
     """How far the relaxed cell lies below the frame, per atom, with one standard error."""
 
     energy_eV: float
@@ -51,7 +51,7 @@ class Surrogate(Protocol):
     def to_lattice(self, sample: Sample) -> Correction:
         """Return the way from the frame to its ideal cell, or raise Rejection."""
 
-    def to_relaxed(self, sample: Sample, correction: Correction) -> Drop:
+    def to_relaxed(self, sample: Sample, correction: Correction) -> RelaxationEnergy:
         """Return the way to the relaxed cell, or raise Rejection. It follows the frame's `to_lattice`."""
 
 
@@ -77,7 +77,7 @@ class PlainSurrogate:
             self._ideal[key] = scan_volume(mapped.decoration, self._energy_eV, mapped.a_A, mapped.c_over_a)
         return Correction(given_eV - self._ideal[key].energy_eV_per_atom, self._ideal[key])
 
-    def to_relaxed(self, sample: Sample, correction: Correction) -> Drop:
+    def to_relaxed(self, sample: Sample, correction: Correction) -> RelaxationEnergy:
         """Return the correction plus what the potential gains by relaxing the ideal cell."""
         if (key := sample.pattern.key) not in self._gains_eV:
             try:
@@ -88,7 +88,7 @@ class PlainSurrogate:
                 self._gains_eV[key] = str(reason)
         if isinstance(found := self._gains_eV[key], str):
             raise Rejection(found)
-        return Drop(correction.energy_eV + found)
+        return RelaxationEnergy(correction.energy_eV + found)
 
 
 def shown_gain_eV(frame: Labelled, at_its_volume: bool = False) -> float:
@@ -103,7 +103,7 @@ def shown_gain_eV(frame: Labelled, at_its_volume: bool = False) -> float:
     return float(gain_eV)
 
 
-def drop_at_rest(sample: Sample, correction: Correction) -> Drop | None:
+def relaxation_at_rest(sample: Sample, correction: Correction) -> RelaxationEnergy | None:
     """Return the drop where the frame's own forces and stress settle it, and else None.
 
     Raises Rejection for a frame that has relaxed off its lattice.
@@ -113,8 +113,8 @@ def drop_at_rest(sample: Sample, correction: Correction) -> Drop | None:
         return None
     if mapped.is_ideal and shown_gain_eV(sample.frame, at_its_volume=True) < _AT_REST_EV / 100:
         # Only symmetry makes them vanish so exactly, and it does at every volume.
-        return Drop(correction.energy_eV, correction.error_eV)
+        return RelaxationEnergy(correction.energy_eV, correction.error_eV)
     if (gain_eV := shown_gain_eV(sample.frame)) > _AT_REST_EV:
         return None
     check_on_lattice(mapped.displacements_A / mapped.spacing_A, mapped.shear, mapped.decoration.lattice.name)
-    return Drop(0, gain_eV)
+    return RelaxationEnergy(0, gain_eV)

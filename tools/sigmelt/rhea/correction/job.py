@@ -23,7 +23,7 @@ from ..lattice.samples import NO_ENERGY, Sample, content_digest, sample_of
 from ..options import MAX_UNCERTAINTY_MEV
 from .calculators import BasePotential, energy_function, potential_of
 from .checkpoint import Journal
-from .endpoints import Correction, Drop, PlainSurrogate, Surrogate
+from .endpoints import Correction, PlainSurrogate, RelaxationEnergy, Surrogate
 from .equation_of_state import VolumeScans, is_scannable
 from .labelling import complete, new_label
 
@@ -221,7 +221,7 @@ class _NoSurrogate:
     def to_lattice(self, sample: Sample) -> Correction:
         raise Rejection(self.reason)
 
-    def to_relaxed(self, sample: Sample, correction: Correction) -> Drop:
+    def to_relaxed(self, sample: Sample, correction: Correction) -> RelaxationEnergy:
         raise Rejection(self.reason)
 
 

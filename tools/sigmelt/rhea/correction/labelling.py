@@ -14,7 +14,7 @@ from libsigio.labelled import Labelled, Unusable
 from ..lattice.mapping import Rejection
 from ..lattice.samples import Sample
 from ..lattice.volume_scan import NoMinimum
-from .endpoints import Correction, Surrogate, drop_at_rest
+from .endpoints import Correction, Surrogate, relaxation_at_rest
 from .equation_of_state import VolumeScans, is_scannable
 
 # Within these the strain's energy is a few meV/atom, and a rattle is harmonic to about a tenth.
@@ -91,7 +91,7 @@ def complete(
     label.symbols = sample.frame.symbols
     _add_harmonic_check(label, sample)
     try:
-        if not (drop := drop_at_rest(sample, correction)):
+        if not (drop := relaxation_at_rest(sample, correction)):
             if not relaxes:
                 raise Rejection("--no-relax was given")
             if is_scanned:

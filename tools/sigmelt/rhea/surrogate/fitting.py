@@ -26,7 +26,7 @@ from ..correction.endpoints import shown_gain_eV
 from ..lattice.mapping import Mapped, Rejection
 from ..lattice.samples import Sample
 from .equations import Equations
-from .folds import N_FOLDS, deal
+from .folds import N_FOLDS, assign_folds
 from .model import Fit, FoldModel, check_frame
 from .observations import ENERGY, FORCES, RATTLE, VOLUME, Rows, observe
 from .regression import FIRST_PENALTY, Member, solve
@@ -82,7 +82,7 @@ def cross_fit(
     ]
     training = [_Training(s.frame, s.mapped, base.labelled(s.frame)) for s in samples]
     training += [_Training(frame, None, base.labelled(frame)) for frame in others]
-    folds, hidden = deal(samples)
+    folds, hidden = assign_folds(samples)
     seen = (np.pad(hidden, (0, len(others))) >> np.arange(N_FOLDS)[:, None] & 1) == 0
     _check_amount(samples, int(seen.sum(1).min()), len(elements))
     n_directions = int(np.clip(_FORCE_ROWS // len(training), _FEWEST_DIRECTIONS, _MOST_DIRECTIONS))

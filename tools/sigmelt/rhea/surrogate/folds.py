@@ -1,6 +1,6 @@
 """Which of the models corrects each frame, and which must not be fitted to its energy.
 
-A decoration with few frames, such as twins, lies in one fold. One with many, such as an MD run, is dealt
+A decoration with few frames, such as twins, lies in one fold. One with many, such as an MD run, is spread
 out in blocks, and a frame is hidden from the model of every fold that holds a near copy of it.
 """
 
@@ -110,7 +110,7 @@ def _nearness(samples: Sequence[Sample], shapes: Shapes) -> Nearness:
     return lambda rows: shapes.near(shapes.take(rows)) | (in_any_order(rows) & moved & moved[rows, None])
 
 
-def deal(samples: Sequence[Sample]) -> tuple[Folds, Ints]:
+def assign_folds(samples: Sequence[Sample]) -> tuple[Folds, Ints]:
     """Return the folds, and each frame's bits: bit k is set if model k must not see it."""
     groups = defaultdict(list)
     for number, sample in enumerate(samples):

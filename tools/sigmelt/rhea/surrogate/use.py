@@ -8,7 +8,7 @@ from libsigio.units import Floats
 from sigmelt.potentials.neighbours import find_pairs
 
 from ..correction.calculators import BasePotential
-from ..correction.endpoints import Correction, Drop
+from ..correction.endpoints import Correction, RelaxationEnergy
 from ..lattice.mapping import Rejection, reduced_cell_A
 from ..lattice.parents import Decoration
 from ..lattice.relaxation import Relaxed, relax
@@ -72,19 +72,19 @@ class FittedSurrogate:
             "add frames nearer its relaxed volume" if beyond_eV > error_eV else "add frames like it",
         )
 
-    def to_relaxed(self, sample: Sample, correction: Correction) -> Drop:
+    def to_relaxed(self, sample: Sample, correction: Correction) -> RelaxationEnergy:
         """Return the way to the relaxed cell, or raise Rejection. It follows the frame's `to_lattice`."""
         checked, _ = self._last
         n_atoms = len(sample.frame.numbers)
         calibration = self._fit.calibration
         relaxed, draws_eV = self._relax(sample.mapped.decoration, correction.ideal)
         if not relaxed.has_moved:
-            return Drop(correction.energy_eV, correction.error_eV)
+            return RelaxationEnergy(correction.energy_eV, correction.error_eV)
         path = self._path_to(sample, relaxed.cell_A, relaxed.shifts, draws_eV)
         energy_eV = float(checked.energies_eV[0]) / n_atoms - relaxed.energy_eV_per_atom + self._seen_eV(path)
         error_eV = label_error_eV(path, calibration, energy_eV - max(correction.energy_eV, 0))
         beyond_eV = self._beyond_eV(sample, np.linalg.det(relaxed.cell_A) / n_atoms, correction.ideal)
-        return Drop(energy_eV, float(np.linalg.norm([error_eV, beyond_eV, _RELAXATION_ERROR_EV])))
+        return RelaxationEnergy(energy_eV, float(np.linalg.norm([error_eV, beyond_eV, _RELAXATION_ERROR_EV])))
 
     def _seen_eV(self, path: Path) -> float:
         trust = self._fit.members[self._last[0].fold].pressure_trust

@@ -16,7 +16,7 @@ from ..geometry.alignment import Site, align
 from ..geometry.neighbours import surroundings
 from ..transfer.projection import orbitals_of
 from .base import Estimate, Estimates
-from .causal import guard_of
+from .causal import causal_layer
 from .descriptors.features import Described
 from .descriptors.metric import metric_of
 from .examples import COUNTED, DYNAMIC, LEVEL, MU, SPLITTINGS
@@ -157,7 +157,7 @@ def _coefficients_eV(own: dict[str, Estimate], orbitals: Floats) -> Floats:
     """Return Σ(∞) then S_l, shape (n_sites, n_orbitals, n_orbitals, 1 + n_legendre)."""
     found = own[DYNAMIC]
     metric = metric_of(found.isotropic.shape[1])
-    guard = guard_of(found.isotropic.shape[1])
+    guard = causal_layer(found.isotropic.shape[1])
     series = Estimate(found.isotropic @ metric.to_series, found.traceless @ metric.to_series, found.variance)
     series_eV = guard(_on_orbitals(series, orbitals)).transpose(0, 2, 3, 1)
     values_eV = np.concatenate([-series_eV @ metric.to_level[:, None], series_eV], axis=3)

@@ -15,7 +15,7 @@ _MARGIN = 0.005
 
 
 @dataclass(frozen=True)
-class Guard:
+class CausalLayer:
     """Pairs of poles at ±ε, each of which looks after one band of frequencies. Their real part is zero."""
 
     damping: Floats  # (n_frequencies, n_legendre): takes coefficients to -ω Im Σ, up to a factor
@@ -48,7 +48,7 @@ class Guard:
 
 
 @lru_cache(maxsize=4)
-def guard_of(n_legendre: int) -> Guard:
+def causal_layer(n_legendre: int) -> CausalLayer:
     """Return the guard for series of this order. In units of the temperature it is the same at any."""
     dense = 2 * n_legendre
     steps = np.arange(1, np.log(20 * n_legendre) / np.log(_RATIO))
@@ -58,7 +58,7 @@ def guard_of(n_legendre: int) -> Guard:
     halves = np.append(0, 2.0 ** np.arange(1, np.log2(max(n_legendre**2 / 16, 3))))
     pairs = np.array([_pole_pair(half, n_legendre) for half in halves])
     damping = -x[:, None] * basis(n, n_legendre)[:, 1:].imag
-    return Guard(damping, _MARGIN * (n >= dense), pairs, np.searchsorted(halves, x) - 1)
+    return CausalLayer(damping, _MARGIN * (n >= dense), pairs, np.searchsorted(halves, x) - 1)
 
 
 def _pole_pair(half: float, n_legendre: int) -> Floats:

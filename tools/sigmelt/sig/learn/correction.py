@@ -20,7 +20,7 @@ from .examples import DYNAMIC, LEVEL, MU, Example, labels_by_row
 from .model import Correction, Fitted
 from .network import CHANNELS, Corrector, Graph, Network
 from .residuals import subtract
-from .validation import Trial, baseline_errors, refitted, split, try_on
+from .validation import Trial, baseline_errors, refitted, split, validation_errors
 
 # Cells in a step. Few, so that a set of a hundred gives a dozen steps in an epoch.
 _BATCH = 8
@@ -59,9 +59,9 @@ def add_network(
 
     def trials(one: Corrector) -> list[Trial]:
         model = refitted(fitted, subtract(seen, one))
-        return try_on(model, unseen, one([example.described for example in unseen]))
+        return validation_errors(model, unseen, one([example.described for example in unseen]))
 
-    before = try_on(plain, unseen)
+    before = validation_errors(plain, unseen)
     after = trials(corrector)
     kept = list(_JUDGED_BY) if settings.always else []
     for name, metric in _JUDGED_BY.items():

@@ -47,7 +47,7 @@ def similar_groups(cells: Sequence[Described], n_kinds: int, random: np.random.G
 def folds_of(examples: Sequence[Example], n_kinds: int, random: np.random.Generator) -> Ints:
     """Return the fold of each example, shape (n_examples,).
 
-    Whole groups go to the emptiest fold. Each kind of label is dealt by itself, so that all are validated.
+    Whole groups go to the emptiest fold. Each kind of label is split by itself, so that all are validated.
     """
     kinds = np.array([example.record.complete + bool(example.labels) for example in examples])
     folds = np.zeros(len(examples), int)

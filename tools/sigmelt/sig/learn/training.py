@@ -26,7 +26,7 @@ from .validation import (
     donor_switch,
     refitted,
     split,
-    try_on,
+    validation_errors,
 )
 
 # With fewer self-energies, validation cannot tell whether the network helps.
@@ -63,7 +63,7 @@ def train(records: Iterable[Sigma], settings: Settings = Settings()) -> Model:
     baseline = list[Errors]()
     for fold in np.unique(folds):
         seen, unseen = split(examples, folds == fold)
-        trials += try_on(refitted(fitted, seen), unseen)
+        trials += validation_errors(refitted(fitted, seen), unseen)
         baseline += baseline_errors(seen, unseen)
     switch_distance = donor_switch(fitted, examples, random)
     if settings.network == Network.always or (

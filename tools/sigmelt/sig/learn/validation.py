@@ -42,7 +42,9 @@ def refitted(fitted: Fitted, examples: Sequence[Example]) -> Fitted:
     return Fitted(scope, fit_base(examples, list(scope.shells), scope.n_kinds))
 
 
-def try_on(fitted: Fitted, unseen: Sequence[Example], correction: Estimates | None = None) -> list[Trial]:
+def validation_errors(
+    fitted: Fitted, unseen: Sequence[Example], correction: Estimates | None = None
+) -> list[Trial]:
     """Return the errors of the fit, plus the network's `correction`, on each of `unseen`."""
     cells = [example.described for example in unseen]
     found = estimate(fitted.base, cells)
@@ -102,7 +104,9 @@ def donor_switch(fitted: Fitted, examples: Sequence[Example], random: np.random.
                 seen, unseen = split(donors, folds == fold)
                 seen += [example for example in examples if not example.record.complete]
                 retrieve = Retriever(archive, Query(correct_mu=False, admitted=admitted))
-                for example, trial in zip(unseen, try_on(refitted(fitted, seen), unseen), strict=True):
+                for example, trial in zip(
+                    unseen, validation_errors(refitted(fitted, seen), unseen), strict=True
+                ):
                     try:
                         start = retrieve(Frame(example.described.structure, "", ""))
                     except InputError:

@@ -9,8 +9,8 @@ from libsigio.frames import Frame
 from ..holdout import Holdout
 from ..learn.model import Model
 from ..learn.prediction import Predictor
-from ..learn.spins import MagneticOrder
 from ..learn.scope import conflict
+from ..learn.spins import MagneticOrder
 from ..retrieval import Retriever
 from .donors import NoDonorError
 
