@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..dmft.dft_settings import KPOINT_SPACING_RATIO, split_state
 from ..errors import InputError
 from ..labelled import Labelled, Unusable
 from .label_keys import SIGMA0_KEY
+from .smearing import Smearing
 
 _KEYS = ("labelled_by", "energy_kind", "electronic_temperature_K", "state")
 _REMEDY = "Give frames of one source, or pass --pool if their energies share one zero and method"
@@ -107,3 +109,21 @@ def _plain(value: str | None) -> str:
         return "not given" if value is None else f"{float(value):.5g}"
     except ValueError:
         return repr(value)
+
+
+def smearing_of(frame: Labelled) -> Smearing:
+    """Return the smearing that a frame states. Its energy must be the free energy."""
+    temperature_K, minus_ts_eV, sigma0_eV = (
+        _number(frame, key) for key in ("electronic_temperature_K", "minus_ts_eV", SIGMA0_KEY)
+    )
+    if minus_ts_eV is None and sigma0_eV is not None and frame.energy_eV is not None:
+        # With Fermi-Dirac smearing, programs extrapolate to E − TS/2.
+        minus_ts_eV = 2 * (frame.energy_eV - sigma0_eV)
+    return Smearing(temperature_K, minus_ts_eV, sigma0_eV)
+
+
+def _number(frame: Labelled, key: str) -> float | None:
+    with suppress(ValueError):
+        if abs(number := float(frame.key(key) or "")) < float("inf"):
+            return number
+    return None

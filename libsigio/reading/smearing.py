@@ -1,12 +1,8 @@
 """Which energy a label is, where the electrons' occupations were smeared."""
 
-from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from .label_keys import SIGMA0_KEY
-
-if TYPE_CHECKING:
-    from ..labelled import Labelled
 
 
 class Smearing(NamedTuple):
@@ -36,21 +32,3 @@ def smearing_keys(smearing: Smearing | None, free_energy_eV: float) -> dict[str,
     }
     stated = {key: repr(float(value)) for key, value in numbers.items() if value is not None}
     return {"energy_kind": "free" if smearing.temperature_K else "smeared", **stated}
-
-
-def smearing_of(frame: Labelled) -> Smearing:
-    """Return what a frame says, whose energy is the free energy."""
-    temperature_K, minus_ts_eV, sigma0_eV = (
-        _number(frame, key) for key in ("electronic_temperature_K", "minus_ts_eV", SIGMA0_KEY)
-    )
-    if minus_ts_eV is None and sigma0_eV is not None and frame.energy_eV is not None:
-        # With Fermi-Dirac smearing, programs extrapolate to E − TS/2.
-        minus_ts_eV = 2 * (frame.energy_eV - sigma0_eV)
-    return Smearing(temperature_K, minus_ts_eV, sigma0_eV)
-
-
-def _number(frame: Labelled, key: str) -> float | None:
-    with suppress(ValueError):
-        if abs(number := float(frame.key(key) or "")) < float("inf"):
-            return number
-    return None

@@ -88,7 +88,7 @@ def test_make_finds_the_python_of_the_project(tmp_path, source):
 
 
 def test_help_describes_the_arguments():
-    assert "An archive or records" in shell("sig-view --help").stdout
+    assert "this archive or these records" in shell("sig-view --help").stdout
 
 
 def test_every_command_has_its_script():

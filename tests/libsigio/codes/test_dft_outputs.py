@@ -15,8 +15,7 @@ from hypothesis import strategies as st
 from libsigio.errors import InputError
 from libsigio.frames import read_frames
 from libsigio.labelled import Unusable
-from libsigio.reading.label_sources import check_one_source
-from libsigio.reading.smearing import smearing_of
+from libsigio.reading.label_sources import check_one_source, smearing_of
 from libsigio.storage.files import read_text
 from reading import assert_same, labelled, read
 from vasp_fixtures import MINUS_TS_EV, outcar, outcar_header, outcar_step, rattled, vasprun

@@ -86,7 +86,7 @@ def test_low_coverage_can_be_withheld_and_other_elements_are_refused(trained, tm
 )
 def test_a_model_without_a_network_needs_no_torch(trained, command):
     done = shell(f"PYTHONPROFILEIMPORTTIME=1 {command} new.extxyz", trained)
-    assert "matscipy" in done.stderr and "torch._C" not in done.stderr and "scipy" not in done.stderr
+    assert "matscipy" in done.stderr and "torch._C" not in done.stderr and " scipy" not in done.stderr
 
 
 def test_scores_have_their_closed_forms(tmp_path):

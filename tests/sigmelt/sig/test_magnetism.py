@@ -8,9 +8,11 @@ import toy
 from commands import EXAMPLE
 from crystals import rattled_fe
 from in_process import records_of, shell
+from libsigio.archive import write_archive
 from libsigio.errors import InputError
 from libsigio.formats.sigma import sigma_from_dict, splittings_eV
 from libsigio.frames import parse_frames
+from sigmelt.sig.collection import entry_of
 from sigmelt.sig.learn.model import write_model
 from sigmelt.sig.learn.prediction import Predictor
 from sigmelt.sig.learn.training import train
@@ -92,6 +94,9 @@ def test_spins_come_from_the_template(tmp_path):
     write_model(tmp_path / "model", train(replace(polarised(k, ORDERS[k]), **state) for k in range(5)))
     toy.save(tmp_path / "a.extxyz", [rattled_fe(100)])
     (start,) = records_of("sig-predict a.extxyz --model model --like run.abi", tmp_path)
+    assert signs_of(start) == [1, -1, -1, 1]
+    write_archive(tmp_path / "a.h5", [entry_of(replace(polarised(0, ORDERS[0]), code="edmft"))])
+    (start,) = records_of("sig-retrieve a.extxyz --archive a.h5 --fallback model --like run.abi", tmp_path)
     assert signs_of(start) == [1, -1, -1, 1]
 
 

@@ -17,8 +17,8 @@ from libsigio import cli
 from libsigio.errors import InputError
 from libsigio.formats.melting_point import read_one_point
 from libsigio.labelled import Labelled
-from libsigio.reading.label_sources import energy_settings
-from libsigio.reading.smearing import is_within_reach, smearing_of
+from libsigio.reading.label_sources import energy_settings, smearing_of
+from libsigio.reading.smearing import is_within_reach
 from libsigio.storage.files import write_bytes
 from sigmelt.md.cells import PHASES, Cell, supercell
 from sigmelt.md.material import NoResult, material_at

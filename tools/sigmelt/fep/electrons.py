@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from libsigio.reading.smearing import is_within_reach, smearing_of
+from libsigio.reading.label_sources import smearing_of
+from libsigio.reading.smearing import is_within_reach
 from libsigio.units import BOLTZMANN_EV_PER_K
 
 from .ensembles import Ensemble

@@ -33,21 +33,23 @@ $(ROUNDS:=.extxyz): rounds/%.extxyz: | $$(filter-out rounds/0.done,rounds/$$(she
 	sig-select $(CANDIDATES) -n $(word $*,$(SIZES)) -o $@ $$(test -e archive.h5 && echo --archive archive.h5) \
 	    $(if $(filter uncertainty,$(SELECT)),$$(test -e sigma.model && echo --model sigma.model))
 
-# Predict, and write the folders. The file lists them.
+# Predict, and write the folders.
 INIT = sig-init --template $(TEMPLATE) --into 'runs/$*/{id}'
 $(ROUNDS:=.folders): rounds/%.folders: rounds/%.extxyz
-	if test -e sigma.model; then sig-predict $< --model sigma.model | $(INIT); \
-	elif test -e archive.h5; then sig-retrieve $< --archive archive.h5 --method weighted | $(INIT); \
-	else $(INIT) --cold $<; fi > $@
+	if test -e sigma.model; then sig-predict $< --model sigma.model -o rounds/$*.starts; \
+	elif test -e archive.h5; then sig-retrieve $< --archive archive.h5 --method weighted -o rounds/$*.starts; fi
+	if test -e archive.h5; then $(INIT) rounds/$*.starts; else $(INIT) --cold $<; fi
+	touch $@
 
 # Run. A structure that does not converge (status 1) gives no label, and a later round may select it again.
 $(ROUNDS:=.jsonl): rounds/%.jsonl: rounds/%.folders
-	$(RUN) --error $(ERROR) -o $@ < $< || test $$? = 1
+	$(RUN) --error $(ERROR) runs/$*/* -o $@ || test $$? = 1
 
 # Harvest and retrain. Runs that did not converge (1) or have no result (3) are left out.
 $(ROUNDS:=.done): rounds/%.done: rounds/%.jsonl
 	sig-encode runs/$*/* -o archive.h5 || [[ $$? = [13] && -e archive.h5 ]]
-	test $$(sig-view archive.h5 | wc -l) -lt $(TRAIN_FROM) || sig-train archive.h5 --network never -o sigma.model
+	sig-view archive.h5 -o rounds/archive.records
+	test $$(wc -l < rounds/archive.records) -lt $(TRAIN_FROM) || sig-train archive.h5 --network never -o sigma.model
 	touch $@
 
 clean:

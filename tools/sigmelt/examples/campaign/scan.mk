@@ -25,10 +25,12 @@ scan/first.jsonl:
 define scan
 sig-encode scan/first -o scan/$(2).h5
 set -e; for value in $(1); do \
-    sed -E "$(3)" $(TEMPLATE) > $(2)$$value.abi; \
+    cp $(TEMPLATE) $(2)$$value.abi; sed -E -i "$(3)" $(2)$$value.abi; \
     if cmp -s $(TEMPLATE) $(2)$$value.abi; then echo "$(2) = $$value does not change $(TEMPLATE); see README.md" >&2; exit 2; fi; \
-    test -d scan/$(2)$$value || sig-retrieve $(CELL) --archive scan/$(2).h5 --like $(2)$$value.abi --other-states \
-        | sig-init --template $(2)$$value.abi --into scan/$(2)$$value; \
+    if test ! -d scan/$(2)$$value; then \
+        sig-retrieve $(CELL) --archive scan/$(2).h5 --like $(2)$$value.abi --other-states -o scan/$(2).start; \
+        sig-init scan/$(2).start --template $(2)$$value.abi --into scan/$(2)$$value; \
+    fi; \
     test -e scan/$(2)$$value.jsonl || { $(RUN) --error $(ERROR) scan/$(2)$$value -o scan/last-$(2).jsonl; \
         mv scan/last-$(2).jsonl scan/$(2)$$value.jsonl; }; \
     sig-encode scan/$(2)$$value -o scan/$(2).h5; \

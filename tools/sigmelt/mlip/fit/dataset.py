@@ -10,7 +10,7 @@ from ase.data import chemical_symbols
 from libsigio import cli
 from libsigio.errors import InputError
 from libsigio.labelled import LabelKeys, Labelled, Unusable, read_labelled
-from libsigio.reading.smearing import smearing_of
+from libsigio.reading.label_sources import smearing_of
 from libsigio.units import Floats, Ints
 from sigmelt.potentials.neighbours import check_apart
 from sigmelt.potentials.undetermined import PRESSURE, read_undetermined
