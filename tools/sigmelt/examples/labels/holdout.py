@@ -8,11 +8,13 @@ only two elements, each composition is. The score is on the ranking of decoratio
 
 import sys
 from collections import Counter
+from collections.abc import Sequence
 
 import ase.build
 import ase.io
 import icet
 import numpy as np
+from ase import Atoms
 from scipy.stats import spearmanr
 
 # The reach of pairs and of triplets, in lattice constants: two shells of bcc. A larger set can fix more.
@@ -22,7 +24,7 @@ PENALTY = 1e-3
 FEWEST_DECORATIONS = 3
 
 
-def cluster_vectors(cells, cutoffs=CUTOFFS):
+def cluster_vectors(cells: Sequence[Atoms], cutoffs: Sequence[float] = CUTOFFS) -> np.ndarray:
     """Return icet's cluster vector of each cell, shape (n_cells, n_clusters)."""
     info = cells[0].info
     elements = sorted({symbol for cell in cells for symbol in cell.symbols})
@@ -31,12 +33,12 @@ def cluster_vectors(cells, cutoffs=CUTOFFS):
     return np.array([space.get_cluster_vector(cell) for cell in cells])
 
 
-def composition_of(cell):
+def composition_of(cell: Atoms) -> str:
     """Return the atomic fractions as text, the same for any size of cell."""
     return " ".join(f"{symbol}{n / len(cell):.4f}" for symbol, n in sorted(Counter(cell.symbols).items()))
 
 
-def held_out_eV(cells, vectors, energies_eV):
+def held_out_eV(cells: Sequence[Atoms], vectors: np.ndarray, energies_eV: np.ndarray) -> np.ndarray:
     """Return each cell's energy per atom by an expansion fitted without its chemistry. NaN is not fitted."""
     groups = np.array([" ".join(sorted(set(cell.symbols))) for cell in cells])
     if len({symbol for cell in cells for symbol in cell.symbols}) == 2:
@@ -51,7 +53,7 @@ def held_out_eV(cells, vectors, energies_eV):
     return predicted_eV
 
 
-def score(cells, predicted_eV, reference_eV):
+def score(cells: Sequence[Atoms], predicted_eV: np.ndarray, reference_eV: np.ndarray) -> tuple[float, float]:
     """Return the RMS error within compositions in meV/atom, and their mean rank correlation."""
     compositions = np.array([composition_of(cell) for cell in cells])
     decorations = np.array([cell.info["decoration"] for cell in cells])
@@ -65,12 +67,12 @@ def score(cells, predicted_eV, reference_eV):
             correlations.append(spearmanr(ours.round(6), theirs)[0] if np.ptp(ours) > 1e-6 else 0)
     if not correlations:
         sys.exit(f"No composition has {FEWEST_DECORATIONS} decorations, so there is nothing to rank.")
-    return 1000 * np.sqrt(np.mean(np.square(errors_eV))), np.mean(correlations)
+    return 1000 * np.sqrt(np.mean(np.square(errors_eV))), float(np.mean(correlations))
 
 
-def main(path, strain_A=0.1):
+def main(path: str, strain_A: str = "0.1") -> None:
     """Print the scores. The gate keeps frames within `strain_A` of their best lattice constant."""
-    cells = ase.io.read(path, ":")
+    cells = list(ase.io.iread(path))
     vectors = cluster_vectors(cells)
     labels_eV = np.array([cell.get_potential_energy() / len(cell) for cell in cells])
     raw_eV = np.array([cell.info["e_dft_eV_per_atom"] for cell in cells])

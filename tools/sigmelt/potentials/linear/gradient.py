@@ -47,7 +47,8 @@ class LinearPotential:
 
         Without `slopes`, the forces and the virial are left at zero.
         """
-        return Evaluation(*_evaluate(*pairs, *self._tables, slopes))
+        arguments = *pairs, *self._tables, slopes
+        return Evaluation(*_evaluate(*arguments))
 
 
 @kernel
