@@ -126,3 +126,11 @@ def test_a_campaign_starts_cold_and_then_from_its_donors(tmp_path):
     solve = f"touch rounds/1.jsonl; rm -r runs/1/*; cp -r {EXAMPLE}/done/feo-12.9 runs/1"
     commands.shell(f"{solve}; make rounds/2.folders", tmp_path)
     assert len(list(tmp_path.glob("runs/2/*/*DS3Self*"))) == 3
+
+
+def test_a_campaign_labels_at_the_error_that_it_ran_to(tmp_path):
+    commands.shell("sigmelt example campaign .", tmp_path)
+    for makefile in "Makefile", "scan.mk":
+        lines = commands.shell(f"make -n -f {makefile} ERROR=0.2", tmp_path).stdout.splitlines()
+        labelling = [line for line in lines if line.startswith("dmft-labels")]
+        assert labelling and all("--error 0.2" in line for line in labelling)

@@ -25,7 +25,7 @@ ROUNDS := $(addprefix rounds/,$(shell seq $(words $(SIZES))))
 all: labels.extxyz
 
 labels.extxyz: $(lastword $(ROUNDS)).done
-	dmft-labels archive.h5 -o $@
+	dmft-labels archive.h5 --error $(ERROR) -o $@
 
 # Select. Each round waits for the one before.
 $(ROUNDS:=.extxyz): rounds/%.extxyz: | $$(filter-out rounds/0.done,rounds/$$(shell expr $$* - 1).done)

@@ -35,7 +35,7 @@ set -e; for value in $(1); do \
         mv scan/last-$(2).jsonl scan/$(2)$$value.jsonl; }; \
     sig-encode scan/$(2)$$value -o scan/$(2).h5; \
 done
-dmft-labels scan/$(2).h5 -o $@
+dmft-labels scan/$(2).h5 --error $(ERROR) -o $@
 endef
 
 temperature.extxyz: scan/first.jsonl
