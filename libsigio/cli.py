@@ -118,9 +118,11 @@ def shard_of(text: str) -> tuple[int, int]:
 
 def symbols_of(elements: str | None) -> tuple[str, ...]:
     """Return the chemical symbols that `--elements` lists."""
+    if not elements:
+        return ()
     from ase.data import chemical_symbols
 
-    symbols = tuple(word.capitalize() for word in re.findall(r"[^\s,;-]+", elements or ""))
+    symbols = tuple(word.capitalize() for word in re.findall(r"[^\s,;-]+", elements))
     for symbol in symbols:
         if symbol not in chemical_symbols[1:]:
             raise typer.BadParameter(f"{symbol} is not an element; write Ta,W", param_hint="--elements")

@@ -106,11 +106,6 @@ def may_stop(history: History, rule: Rule, final: GridSigma | None = None) -> bo
     return _occupancies_pass(history, rule) and bool(_judge(history, rule, final).converged)
 
 
-def live_rule_met(solves: Sequence[Solve], n_sites: int, rule: Rule) -> bool:
-    """As `may_stop`, for solves of which nothing else is known."""
-    return may_stop(History(list(solves), n_sites=n_sites), rule)
-
-
 def worth_stopping(history: History, rule: Rule) -> bool:
     """Say whether to ask a job to end: it may stop, or is expected to after the solve under way.
 

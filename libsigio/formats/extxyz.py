@@ -152,11 +152,6 @@ def _comment_pairs(line: str) -> list[tuple[str, str]]:
     ]
 
 
-def comment_keys(line: str) -> dict[str, str]:
-    """Return the keys of a comment line, with their values as text."""
-    return dict(_comment_pairs(line))
-
-
 @lru_cache(64)
 def _spans(properties: str) -> list[tuple[str, int, int]]:
     """Return each column's entry, and where its words start and end."""

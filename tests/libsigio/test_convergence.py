@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from libsigio.convergence import Rule, judge, live_rule_met, residual, worth_stopping
+from libsigio.convergence import Rule, judge, may_stop, residual, worth_stopping
 from libsigio.dmft.runs import History, Solve
 from replay import early_stops, logged_runs
 
@@ -50,7 +50,9 @@ def test_the_live_rule_makes_no_early_stop_where_simpler_ones_do(shared):
 
     runs = logged_runs(shared)
     first, two, three = (early_stops(runs, in_a_row(count)) for count in (1, 2, 3))
-    ours = early_stops(runs, lambda solves: live_rule_met(solves, len(solves[0].n_imp), Rule()))
+    ours = early_stops(
+        runs, lambda solves: may_stop(History(list(solves), n_sites=len(solves[0].n_imp)), Rule())
+    )
     assert (first[0], two[0], three[0], ours[0]) == (14, 11, 0, 0)
 
 

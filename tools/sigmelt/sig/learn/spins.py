@@ -53,7 +53,7 @@ class MagneticOrder:
 def _spins_of_frame(frame: Frame) -> Spins:
     raw = next(extxyz.parse(io.StringIO(frame.text), frame.source), None)
     entries = raw.columns if isinstance(raw, RawFrame) else {}
-    columns = {entry.split(":")[0].lower(): column for entry, column in entries.items()}
+    columns = {extxyz.column_name(entry).lower(): column for entry, column in entries.items()}
     for name in filter(columns.__contains__, _COLUMNS):
         try:
             moments = np.array(words_of(columns[name]), float)
