@@ -1,6 +1,7 @@
 """Soft spheres of two elements: a B2 compound if unlike ones come closer, and else an ideal solution."""
 
 import json
+import re
 from dataclasses import replace
 
 import ase.io
@@ -14,6 +15,7 @@ from sigmelt.coex import protocol
 from sigmelt.coex.congruence import incongruence
 from sigmelt.coex.pilot import Pilot, check_flow
 from sigmelt.coex.protocol import Plan, coexist
+from sigmelt.coex.solution import check_order_is_stable, shuffled
 from sigmelt.md import simulation as simulations
 from sigmelt.md.cells import named_lattice, supercell
 from sigmelt.md.crystal import chosen_crystal
@@ -55,9 +57,45 @@ def test_an_ordered_cell_of_an_ideal_solution_grows_back_disordered():
     layers = replace(named_lattice("fcc", "Al"), numbers=np.array([13, 79, 79, 13]))
     material = material_at(EamCalculator(table(unlike=1)), layers, MELTING_GPA)
     pilot = Pilot(0.95 * MELTING_K, material.crystal.stretched(1.04), 1.04, 9)
-    with pytest.raises(NoResult, match="solid solution") as failure:
-        coexist(Simulation(material, 0), Plan(MELTING_GPA, 600, max_ps=50), pilot)
-    assert failure.value.status == "disordered"
+    attempt = protocol._Attempt(Simulation(material, 0), Plan(MELTING_GPA, 900), pilot, 1, pilot.guess_K)
+    growing = attempt._stage("growing", attempt._two_phases(attempt._solid(), "cold", 0.4))
+    while growing.advance(attempt._at(0.85 * MELTING_K)).solid_fraction < 0.7:
+        assert len(growing.blocks) < 300
+    verdict = incongruence(growing.blocks, material.crystal)
+    assert verdict.status == "disordered" and "newly grown solid" in verdict.reason
+
+
+def test_an_ideal_solution_is_found_before_two_phases_are_built_and_a_compound_is_not():
+    simulation = compound()
+    check_order_is_stable(simulation, Pilot(WARM_K, simulation.material.crystal, 1.1, 8), MELTING_GPA)
+    layers = replace(named_lattice("fcc", "Al"), numbers=np.array([13, 79, 79, 13]))
+    material = material_at(EamCalculator(table(unlike=1)), layers, MELTING_GPA)
+    pilot = Pilot(0.9 * MELTING_K, material.crystal.stretched(1.04), 1.04, 9)
+    with pytest.raises(NoResult, match="Al and Au form a solid solution") as failure:
+        check_order_is_stable(Simulation(material, 0), pilot, MELTING_GPA)
+    cost, error, gain = map(float, re.findall(r"-?\d+", failure.value.reason)[-3:])
+    assert abs(cost) <= 3 * error + 1
+    assert gain == pytest.approx(1000 * ase.units.kB * pilot.guess_K * np.log(2), abs=0.5)
+
+
+def test_two_elements_of_three_are_shuffled_on_their_own_sites():
+    salt = supercell(chosen_crystal("NaCl", "rocksalt").cell, 64)
+    salt.numbers[np.flatnonzero(salt.numbers == 11)[:8]] = 19
+    mixed, entropy_k = shuffled(salt, (11, 19))
+    assert np.array_equal(mixed.numbers == 17, salt.numbers == 17)
+    assert sorted(mixed.numbers) == sorted(salt.numbers) and any(mixed.numbers != salt.numbers)
+    assert entropy_k == pytest.approx(np.log(4) / 8 + 3 * np.log(4 / 3) / 8)
+
+
+def test_a_few_new_atoms_that_are_counted_in_every_block_do_not_end_a_run():
+    simulation = compound()
+    crystal = simulation.material.crystal
+    block = simulation.stage("solid", supercell(crystal, 54)).advance(Conditions(500))
+    few = [block._replace(n_new=7, new_disorder=0.6, liquid_counts=[200, 200])] * 60
+    assert incongruence(few, crystal, is_whole_run=False) is None
+    assert incongruence(few, crystal).status == "disordered"
+    many = [few[0]._replace(n_new=60, new_disorder=0.9)] * 60
+    assert incongruence(many, crystal, is_whole_run=False).status == "disordered"
 
 
 def test_a_cold_melt_is_a_glass_and_a_warm_one_is_not():

@@ -18,6 +18,8 @@ _MOST_ENRICHMENT = 0.3
 _MOST_CLUSTERING = 0.3
 # Atoms of new solid, summed over the blocks. Fewer are a ripple of the interface, and show no order.
 _FEWEST_NEW = 400
+# Standard errors. That of the disorder of n atoms is about 1/√n.
+_BEYOND_CHANCE = 2
 
 
 def liquid_composition(run: Block) -> Floats:
@@ -35,8 +37,11 @@ def parting(run: Block, crystal: Cell) -> float:
     return float(((liquid_composition(run) - crystal.composition) ** 2 / crystal.composition).sum())
 
 
-def incongruence(blocks: Sequence[Block], crystal: Cell) -> NoResult | None:
-    """Return why these blocks of a two-phase cell do not show the crystal melting at one temperature."""
+def incongruence(blocks: Sequence[Block], crystal: Cell, is_whole_run: bool = True) -> NoResult | None:
+    """Return why these blocks of a two-phase cell do not show the crystal melting at one temperature.
+
+    In part of a run the same few atoms are new in every block, so their disorder must be beyond chance.
+    """
     run = columns(blocks)
     near = f"near {run.temperature_K.mean():.0f} K"
     if run.liquid_clustering.mean() > _MOST_CLUSTERING:
@@ -46,6 +51,8 @@ def incongruence(blocks: Sequence[Block], crystal: Cell) -> NoResult | None:
     # The slab's core cannot disorder without diffusion, so what counts is the solid that has grown since.
     n_new = run.n_new * is_own
     grown = np.average(run.new_disorder, weights=n_new) if n_new.sum() >= _FEWEST_NEW else 0
+    if not is_whole_run and (grown - MOST_DISORDER) * n_new.mean() ** 0.5 < _BEYOND_CHANCE:
+        grown = 0
     if (disorder := max(grown, np.mean(run.disorder * is_own))) > MOST_DISORDER:
         solid = "the newly grown solid" if disorder == grown else "the solid"
         cause = f"{near} {solid} is {min(disorder, 1):.0%} of the way to a random solid solution"

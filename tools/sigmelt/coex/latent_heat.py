@@ -48,12 +48,14 @@ def melting_at(
     is_solid = solid.solid_fraction.mean() >= SOLID_ABOVE and not has_transformed(runs[0])
     if not is_solid or liquid.solid_fraction.mean() > LIQUID_BELOW:
         return None
-    enthalpies_eV = [
-        _at(run.potential_eV + pressure_GPa * GPA_EV_PER_A3 * run.volume_A3, run, tm_K)
-        for run in (solid, liquid)
-    ]
     solid_A3, liquid_A3 = (float(_at(run.volume_A3, run, tm_K).mean()) for run in (solid, liquid))
-    return Melting(solid_A3, liquid_A3, *mean_difference(*enthalpies_eV))
+    latent = mean_difference(*(enthalpies_eV(run, tm_K, pressure_GPa) for run in (solid, liquid)))
+    return Melting(solid_A3, liquid_A3, *latent)
+
+
+def enthalpies_eV(run: Block, temperature_K: float, pressure_GPa: float) -> Floats:
+    """Return each block's U + PV per atom, regressed to the thermostat's temperature."""
+    return _at(run.potential_eV + pressure_GPa * GPA_EV_PER_A3 * run.volume_A3, run, temperature_K)
 
 
 def _at(values: Floats, run: Block, temperature_K: float) -> Floats:

@@ -12,6 +12,7 @@ from .congruence import liquid_composition, parting
 from .latent_heat import melting_at
 from .pilot import pilot_run
 from .protocol import Plan, Production, coexist
+from .solution import check_order_is_stable
 
 # Cells of 1000 atoms have melted up to 1.8% from large ones, and by about 1% in RMS. That falls as 1/N, and
 # from this size on it has not been seen beside the statistical error.
@@ -27,6 +28,7 @@ def size_error_K(tm_K: float, n_atoms: int) -> float:
 def melting_point(simulation: Simulation, plan: Plan) -> tuple[dict[str, Any], Production]:
     """Return the measured fields of `melting-point/1` and the runs behind them, or raise NoResult."""
     pilot = pilot_run(simulation, plan.pressure_GPa)
+    check_order_is_stable(simulation, pilot, plan.pressure_GPa)
     production = coexist(simulation, plan, pilot)
     found = production.estimate
     kept = production.kept

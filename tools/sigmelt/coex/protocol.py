@@ -228,10 +228,10 @@ class _Attempt:
             raise _PhaseLost(_CHANGED, float(columns(stage.blocks[-_LASTING:]).temperature_K.mean()))
         if stage.start.is_compound and len(stage.blocks) >= 3 * _ROUND and len(stage.blocks) % _ROUND == 0:
             # Growth far below the melting point, as in steering, can trap disorder in a true compound.
-            self._check_congruence(stage.blocks[-_LASTING:], 3 if is_steered else 2)
+            self._check_congruence(stage.blocks[-_LASTING:], False, 3 if is_steered else 2)
 
-    def _check_congruence(self, blocks: list[Block], chances: int = 2) -> None:
-        if verdict := incongruence(blocks, self.simulation.material.crystal):
+    def _check_congruence(self, blocks: list[Block], is_whole_run: bool, chances: int = 2) -> None:
+        if verdict := incongruence(blocks, self.simulation.material.crystal, is_whole_run):
             what = "the solid lost its order" if verdict.status == "disordered" else "the phases parted"
             raise _PhaseLost(what, float(columns(blocks[-_ROUND:]).temperature_K.mean()), verdict, chances)
 
@@ -287,9 +287,8 @@ class _Attempt:
             if not found.unconverged and production.kept.foreign_fraction.mean() > _MOST_MEAN_FOREIGN:
                 raise _PhaseLost(_CHANGED, found.tm_K)
             if not found.unconverged and stages[0].start.is_compound:
-                self._check_congruence(
-                    [block for stage in stages for block in stage.blocks[found.discarded :]]
-                )
+                kept = [block for stage in stages for block in stage.blocks[found.discarded :]]
+                self._check_congruence(kept, is_whole_run=True)
             if not found.unconverged and found.error_K <= wanted_K:
                 return production
             if over and found.unconverged:
