@@ -1,6 +1,9 @@
 """NequIP training, judged by nequip's own model, loader and calculator."""
 
+import multiprocessing
+import os
 import resource
+import select
 import shlex
 import signal
 from contextlib import redirect_stderr
@@ -22,7 +25,7 @@ from libsigio.labelled import read_labelled
 from libsigio.storage import locks
 from libsigio.storage.files import writer_lock
 from sigmelt.commands.mlip_train import main
-from sigmelt.mlip.fit.nequip import checkpoint
+from sigmelt.mlip.fit.nequip import checkpoint, pipeline
 from sigmelt.mlip.fit.nequip.config import recipe_for
 from sigmelt.mlip.fit.nequip.loop import Plan, Trainer
 from sigmelt.mlip.fit.nequip.loss import Residuals
@@ -133,7 +136,7 @@ def test_no_batch_is_left_with_a_single_frame(frames, monkeypatch):
 
 @pytest.mark.parametrize("steps_before", [0, 5])
 def test_overlapping_steps_learn_as_single_ones_do_and_resume_with_any_threads(
-    frames, tmp_path, steps_before
+    frames, tmp_path, steps_before, monkeypatch
 ):
     def trainer_with(threads):
         network = network_for(frames)
@@ -153,12 +156,31 @@ def test_overlapping_steps_learn_as_single_ones_do_and_resume_with_any_threads(
     for _ in range(steps_before):
         overlapping.advance()
     checkpoint.save(tmp_path / "saved", {}, overlapping)
+    # Beside a GPU the workers are threads, which must give what processes do.
+    monkeypatch.setattr(torch.accelerator, "device_count", lambda: steps_before)
     checkpoint.restore(tmp_path / "saved", {}, resumed)
     score = last_score(overlapping)
     assert score == last_score(resumed)
     if steps_before:
         single = last_score(trainer_with(1))
         assert score != single and score.force_eV_per_A < 1.5 * single.force_eV_per_A
+
+
+def test_the_workers_of_a_killed_run_end_with_it(monkeypatch):
+    def run():
+        pool = pipeline._workers(None, 2)
+        pool.submit(int).result()
+        os.write(writer, b"%d" % len(multiprocessing.active_children()))
+        signal.raise_signal(signal.SIGKILL)
+
+    monkeypatch.setattr(torch.accelerator, "device_count", int)
+    reader, writer = os.pipe()
+    multiprocessing.get_context("fork").Process(target=run).start()
+    os.close(writer)
+    with os.fdopen(reader, "rb", buffering=0) as pipe:
+        assert pipe.read(1) == b"2"
+        # The pipe ends once no process has it open.
+        assert select.select([pipe], [], [], 30)[0] and not pipe.read(1)
 
 
 def test_soap_solves_a_badly_conditioned_matrix_problem():

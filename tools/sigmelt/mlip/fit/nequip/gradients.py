@@ -1,16 +1,7 @@
-"""The gradients of successive batches, each found by its own thread on its own copy of the network.
+"""A batch's loss, and its gradient by the network's weights."""
 
-A batch has too few frames to share among threads, so the steps overlap instead. A gradient is then begun
-before the steps ahead of it have moved the weights. It is taken where they will be if the last step repeats,
-which with momentum is close (weight prediction: Kosson et al., MLSys 2021).
-"""
-
-from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from copy import deepcopy
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -69,40 +60,3 @@ def gradient_of(network: Network, batch: Sequence[Graph], objective: Objective) 
 def updated_rms(rms: float, mean_square: float, share: float) -> float:
     """Return a running root mean square, once a new mean square has taken that share of it."""
     return float(((1 - share) * rms**2 + share * mean_square) ** 0.5)
-
-
-class Pipeline:
-    """Gradients in the order that they were asked for, with `depth` of them under way at once."""
-
-    def __init__(self, network: Network, depth: int) -> None:
-        self.depth = depth
-        self._network = network
-        self._copies = [deepcopy(network) for _ in range(depth)] if depth > 1 else []
-        self._pool = ThreadPoolExecutor(depth)
-        self._pending = deque[Callable[[], Gradient]]()
-
-    def __len__(self) -> int:
-        return len(self._pending)
-
-    def state(self) -> list[Tensor]:
-        """Return the arrays of the copies, from which the gradients under way can be found again."""
-        return [array for copy in self._copies for array in copy.state()]
-
-    def predict_weights(self, step: int, before: Sequence[Tensor]) -> None:
-        """Set the weights for that step's gradient, from the network's now and one step `before`."""
-        if self._copies:
-            copy = self._copies[step % self.depth]
-            for target, old, new in zip(copy.parameters, before, self._network.parameters, strict=True):
-                torch.lerp(old, new.detach(), float(self.depth), out=target.detach())
-
-    def ask(self, step: int, batch: Sequence[Graph], objective: Objective) -> None:
-        """Begin that step's gradient. At a depth of one, that waits until it is taken."""
-        if self._copies:
-            job = self._pool.submit(gradient_of, self._copies[step % self.depth], batch, objective)
-            self._pending.append(job.result)
-        else:
-            self._pending.append(partial(gradient_of, self._network, batch, objective))
-
-    def take(self) -> Gradient:
-        """Return the oldest gradient that was asked for."""
-        return self._pending.popleft()()

@@ -13,10 +13,11 @@ from libsigio.errors import InputError
 
 from ..settings import Weights
 from .batches import Graph
-from .gradients import Objective, Pipeline, updated_rms
+from .gradients import Objective, updated_rms
 from .loss import Residuals
 from .model import Network
 from .optimiser import Soap
+from .pipeline import Pipeline
 
 _WARM_UP_STEPS = 50
 # The rate falls in a straight line to zero over this last share of the run.
