@@ -8,7 +8,7 @@ BIN := .venv/bin
 CONDA ?= $(firstword $(shell command -v micromamba mamba conda))
 CONDA_CREATE = "$(CONDA)" create --yes --quiet --override-channels --channel conda-forge --prefix
 BENCHMARKS ?= speed accuracy learning magnetism warmstart dmft_errors study campaign quasiparticles labels expansions collect \
-    engines training presets screening melting compounds lammps_steps calphy_peer audits bridges abinitio commands
+    engines engine_limit training presets screening melting compounds lammps_steps calphy_peer audits bridges abinitio commands
 # A name proves nothing: a version manager's shim can exist and fail, or run another version.
 IS_OURS := -c 'import sys; sys.exit(not sys.version.startswith("$(PYTHON_VERSION)."))' 2> /dev/null
 

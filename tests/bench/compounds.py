@@ -33,17 +33,30 @@ def options(name, potential, crystal):
     return f"--potential {WHEEL / potential} --lattice {name}.cif --pressure 0"
 
 
+def beside_lammps(name, point, *arguments):
+    tm_K, error_K, mixed_A3 = melting_point_K(FOLDER / f"lmp-{name}", *arguments)
+    solid_A3, liquid_A3 = (point[f"{phase}_volume_A3_per_atom"] for phase in ("solid", "liquid"))
+    solid = (liquid_A3 - mixed_A3) / (liquid_A3 - solid_A3)
+    row = [name, kelvin(point), point["n_atoms"], f"{tm_K:.1f} ± {error_K:.1f}", f"{solid:.0%}"]
+    table(["", "coex-run", "atoms", "LAMMPS alone", "solid, by its volume"], [row])
+
+
 def b2():
     table_file = WHEEL / "CoAl.eam.alloy"
     state = f"--potential {table_file} --element CoAl --lattice cesiumchloride --pressure 0"
     point, _ = melt("CoAl", f"{state} --atoms 2000 --error 14")
     commands = f"pair_style eam/alloy/opt\npair_coeff * * {table_file} Al Co"
-    crystal = bulk("CoAl", "cesiumchloride", a=2.93)
-    tm_K, error_K, mixed_A3 = melting_point_K(FOLDER / "lmp-CoAl", crystal, (7, 7, 20), commands, 1650, 600)
-    solid_A3, liquid_A3 = (point[f"{phase}_volume_A3_per_atom"] for phase in ("solid", "liquid"))
-    solid = (liquid_A3 - mixed_A3) / (liquid_A3 - solid_A3)
-    row = [kelvin(point), point["n_atoms"], f"{tm_K:.1f} ± {error_K:.1f}", f"{solid:.0%}"]
-    table(["coex-run", "atoms", "LAMMPS alone", "solid, by its volume"], [row])
+    beside_lammps("CoAl", point, bulk("CoAl", "cesiumchloride", a=2.93), (7, 7, 20), commands, 1650, 200)
+
+
+def zincblende():
+    commands = f"pair_style sw\npair_coeff * * {WHEEL}/CdTe.sw Cd Te\n"
+    (FOLDER / "CdTe.in").write_text(commands)
+    state = "--potential lammps:CdTe.in --element CdTe --lattice zincblende --pressure 0"
+    point, _ = melt("CdTe", f"{state} --atoms 1000 --error 20")
+    beside_lammps(
+        "CdTe", point, bulk("CdTe", "zincblende", a=6.55, cubic=True), (4, 4, 10), commands, 1400, 800
+    )
 
 
 def force_field(name, commands, more, published_K):
@@ -92,7 +105,7 @@ def refusals():
     table(["", "status", "reason", "CPU s"], rows)
 
 
-PARTS = {part.__name__: part for part in (b2, salt, silicon, meam, refusals)}
+PARTS = {part.__name__: part for part in (b2, zincblende, salt, silicon, meam, refusals)}
 
 if __name__ == "__main__":
     run_parts(PARTS)

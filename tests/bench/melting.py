@@ -86,14 +86,14 @@ def seeds(count=12):
     table(header, [[count, *(f"{figure:.2f}" for figure in figures)]])
 
 
-def made(target, options, threads=1):
-    if not (FOLDER / target / "Makefile").exists():
-        shell(f"sigmelt example melting {target}", FOLDER)
-    return timed(target, f"make -C {target} {target} TEACHER={CORE} CRYSTAL='{HCP}' {options}", threads)
+def made(name, arguments, threads=1):
+    if not (FOLDER / name / "Makefile").exists():
+        shell(f"sigmelt example melting {name}", FOLDER)
+    return timed(name, f"make -C {name} TEACHER={CORE} CRYSTAL='{HCP}' {arguments}", threads)
 
 
 def chain():
-    minutes, _ = made("chain", "PRESET=paper EPOCHS=20")
+    minutes, _ = made("chain", "chain PRESET=paper EPOCHS=20")
     student, found = record("chain/chain/student"), record("chain/chain/audit")
     row = [kelvin(student), kelvin(found, "delta_tm"), kelvin(found), f"{minutes:.0f}"]
     table(["distilled EAM", "ΔTm to the NequIP", "NequIP, audited", "CPU min"], [row])
@@ -101,12 +101,14 @@ def chain():
 
 def direct():
     """The fast preset, melted in 9216 atoms. The audit reaches it from its teacher, as `core` melted that."""
-    minutes = made("direct", "DIRECT='--error 20'", threads=2)
-    point, temperature = record("direct/chain/direct"), f"--temperature {CORE_MELTS_K}"
+    made("direct", "chain/iron.nequip.zip", threads=2)
+    network = "direct/chain/iron.nequip.zip"
+    point, minutes = melt("network", f"--potential {network} {HCP} --pressure 323 --error 20", threads=2)
+    temperature = f"--temperature {CORE_MELTS_K}"
     for phase in "solid", "liquid":
         state = f"{HCP} --phase {phase} {temperature} --pressure 323"
         timed(phase, f"mlip-sample --potential {CORE} {state} --seed 1 -o {phase}.extxyz")
-    potentials = f"--sampled {CORE} --target direct/chain/iron.nequip.zip"
+    potentials = f"--sampled {CORE} --target {network}"
     timed("audit", f"fep-audit solid.extxyz liquid.extxyz {potentials} {temperature} -o audit.jsonl")
     row = [kelvin(point), point["n_atoms"], point["duration_ps"], *(f"{value:.0f}" for value in minutes)]
     header = ["NequIP, direct", "atoms", "ps", "CPU min", "on the clock", "ΔTm from the teacher"]

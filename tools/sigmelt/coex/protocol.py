@@ -24,8 +24,11 @@ from .congruence import incongruence
 from .estimate import Estimate, estimate, short_estimate
 from .pilot import Pilot, is_glass
 
-# The cell's length, normal to the interfaces, over its width.
-_ELONGATION = 3.0
+# The cell's length, normal to the interfaces, over its width. The time to a given error grows with the
+# length, so only a small cell is slender: it needs so many spacings to keep its interfaces apart.
+_LEAST_ELONGATION = 1.5
+_PAPER_ELONGATION = 3.0
+_LENGTH_IN_SPACINGS = 21
 # The solid fraction at the start. At one enthalpy, these are about 2.5% too hot and too cold.
 _SIDES = {"hot": 0.62, "cold": 0.44}
 _ATTEMPTS = 6
@@ -72,6 +75,12 @@ class Plan:
     # None is 0.3% of the temperature.
     error_K: float | None = None
     max_ps: float = 5000.0
+
+    @property
+    def elongation(self) -> float:
+        """The cell's length over its width."""
+        needed = (_LENGTH_IN_SPACINGS**3 / self.n_atoms) ** 0.5
+        return _PAPER_ELONGATION if self.paper else min(max(needed, _LEAST_ELONGATION), _PAPER_ELONGATION)
 
 
 class Production(NamedTuple):
@@ -162,7 +171,7 @@ class _Attempt:
 
     def _solid(self) -> State:
         # The static crystal decides the repeats, so that they are the same for every seed.
-        cell = supercell(self.simulation.material.crystal, self.plan.n_atoms, _ELONGATION)
+        cell = supercell(self.simulation.material.crystal, self.plan.n_atoms, self.plan.elongation)
         stage = self._stage("solid", cell.stretched(self.pilot.crystal.spacing_A / cell.spacing_A))
         n_blocks = self._blocks(_PAPER_THERMALISATION_PS) if self.plan.paper else 8
         solid = stage.run(self._at(self.guess_K), n_blocks)

@@ -27,7 +27,7 @@ from .material import Material, NoResult, atoms_with
 from .similarity import CrystalOrder
 from .verlet import Observed
 
-# Stored blocks are replayed through the protocol, so a change to any stage needs a new version.
+# Stored blocks are replayed through the protocol, so a change to any stage needs a new release number.
 FORMAT = "md-checkpoint/1"
 # Times, in 1/ω of the Einstein frequency. A block is also the thermostat's damping time, and spans more than
 # one vibration, so that its mean positions show the lattice.
