@@ -29,15 +29,15 @@ set type 2 charge -2
 kspace_style pppm 1e-4"""
 # The commands, the crystal, the temperature in K, and how many blocks are timed.
 CASES = {
-    "sw": ("pair_style sw\npair_coeff * * Si.sw Si", bulk("Si", a=5.45, cubic=True).repeat(8), 1600, 4),
-    "eam": ("pair_style eam\npair_coeff 1 1 Cu_u3.eam", bulk("Cu", a=3.68, cubic=True).repeat(10), 1200, 3),
+    "sw": ("pair_style sw\npair_coeff * * Si.sw Si", bulk("Si", a=5.45, cubic=True).repeat(8), 1600, 20),
+    "eam": ("pair_style eam\npair_coeff 1 1 Cu_u3.eam", bulk("Cu", a=3.68, cubic=True).repeat(10), 1200, 20),
     "meam": (
         "pair_style meam\npair_coeff * * library.meam Cu NULL Cu",
         bulk("Cu", a=3.68, cubic=True).repeat(10),
         1200,
-        1,
+        4,
     ),
-    "pppm": (MAGNESIA, bulk("MgO", "rocksalt", 4.3, cubic=True).repeat(8), 2500, 1),
+    "pppm": (MAGNESIA, bulk("MgO", "rocksalt", 4.3, cubic=True).repeat(8), 2500, 4),
 }
 # A block of coex-run, after which the lists are made anew.
 STEPS = 60

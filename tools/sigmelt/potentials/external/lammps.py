@@ -104,6 +104,7 @@ class _Instance:
 
     def __init__(self, field: ForceField, triclinic: bool, n_atoms: int = 0) -> None:
         self.field = field
+        self._views: dict[tuple[str, int], Any] = {}
         with only_data_on_stdout(), chdir(field.folder):
             self.lammps = lammps = new_instance()
             self._obey(field.early)
@@ -135,8 +136,11 @@ class _Instance:
                 self.lammps.command(" ".join(words))
 
     def _array(self, name: str) -> Any:
-        """LAMMPS may move its arrays whenever it runs."""
-        return self.lammps.numpy.extract_atom(name)
+        """A view is slow to make. It lasts until the atoms are replaced, or LAMMPS enlarges its arrays."""
+        key = name, self.lammps.extract_setting("nmax")
+        if key not in self._views:
+            self._views[key] = self.lammps.numpy.extract_atom(name)
+        return self._views[key]
 
     def _set_box(self, box_A: Floats) -> None:
         """The box is centred on the origin, where its changes move the atoms least."""
@@ -155,6 +159,7 @@ class _Instance:
         lammps.commands_list(["delete_atoms group all compress no", "reset_timestep 0"])
         self._set_box(box_A)
         lammps.create_atoms(n_atoms, range(1, n_atoms + 1), (types + 1).tolist(), [0.0] * (3 * n_atoms))
+        self._views.clear()
         self._array("q")[:n_atoms] = self.charges[types]
         self._array("mask")[:n_atoms] = self._groups[types]
         self._move(positions_A)
