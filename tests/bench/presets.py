@@ -98,7 +98,8 @@ def compare(name, training, test, published=None):
     packages = [folder / f"seed-{seed}.nequip.zip" for seed in SEEDS]
     for seed, package in zip(SEEDS, packages, strict=True):
         if not package.exists():
-            measured(f"mlip-train {frames} --preset fast --seed {seed} -o {package}", folder, threads=2)
+            options = f"--preset fast --split 100/0/0 --seed {seed}"
+            measured(f"mlip-train {frames} {options} -o {package}", folder, threads=2)
     networks = [load_potential(str(package)) for package in packages]
     atoms = hot_cell(test)
     our_us(networks[0], atoms, 2)
@@ -126,14 +127,23 @@ def molybdenum():
     compare("Mo", *(list(read_labelled(file)) for file in files), "Mo_Zuo_JPCA2020.quadratic")
 
 
-def tantalum():
+def of_five_runs(element):
     """The last fifth of each of five runs is the test set."""
-    frames = [f for f in read_labelled(SHARED / "alloys" / "nbmotaw_pure_md.extxyz.gz") if "Ta" in f.symbols]
+    frames = read_labelled(SHARED / "alloys" / "nbmotaw_pure_md.extxyz.gz")
+    frames = [frame for frame in frames if element in frame.symbols]
     runs = {}
     for frame in sorted(frames, key=lambda frame: int(frame.key("snapshot").rpartition("-")[2])):
         runs.setdefault(frame.key("snapshot").rpartition("-")[0], []).append(frame)
     training = [frame for run in runs.values() for frame in run[: len(run) * 4 // 5]]
-    compare("Ta", training, [frame for run in runs.values() for frame in run[len(run) * 4 // 5 :]])
+    compare(element, training, [frame for run in runs.values() for frame in run[len(run) * 4 // 5 :]])
+
+
+def tantalum():
+    of_five_runs("Ta")
+
+
+def tungsten():
+    of_five_runs("W")
 
 
 def alloy():
@@ -145,4 +155,4 @@ def alloy():
 
 
 if __name__ == "__main__":
-    run_parts({part.__name__: part for part in (molybdenum, tantalum, alloy)})
+    run_parts({part.__name__: part for part in (molybdenum, tantalum, tungsten, alloy)})

@@ -71,7 +71,7 @@ def test_an_ideal_solution_is_found_before_two_phases_are_built_and_a_compound_i
     layers = replace(named_lattice("fcc", "Al"), numbers=np.array([13, 79, 79, 13]))
     material = material_at(EamCalculator(table(unlike=1)), layers, MELTING_GPA)
     pilot = Pilot(0.9 * MELTING_K, material.crystal.stretched(1.04), 1.04, 9)
-    with pytest.raises(NoResult, match="Al and Au form a solid solution") as failure:
+    with pytest.raises(NoResult, match="Al and Au would not stay in order") as failure:
         check_order_is_stable(Simulation(material, 0), pilot, MELTING_GPA)
     cost, error, gain = map(float, re.findall(r"-?\d+", failure.value.reason)[-3:])
     assert abs(cost) <= 3 * error + 1

@@ -46,7 +46,8 @@ def check_order_is_stable(simulation: Simulation, pilot: Pilot, pressure_GPa: fl
             continue
         cost_eV, error_eV = mean_difference(ordered_eV, mixed_eV)
         if cost_eV + 2 * error_eV < gain_eV:
-            cause = f"near {pilot.guess_K:.0f} K its {names} form a solid solution, which melts over a range"
+            near = f"near {pilot.guess_K:.0f} K"
+            cause = f"{near} its {names} would not stay in order, and a solid solution melts over a range"
             cost = f"to shuffle them costs {1000 * cost_eV:z.0f} ± {1000 * error_eV:.0f} meV/atom"
             raise NoResult("disordered", f"{cause}: {cost}, and their entropy gives {1000 * gain_eV:.0f}")
 
