@@ -11,6 +11,7 @@ from ase.build import bulk
 
 import soft_spheres
 from in_process import records_of, shell
+from libsigio.errors import InputError
 from sigmelt.coex import protocol
 from sigmelt.coex.congruence import incongruence
 from sigmelt.coex.pilot import Pilot, check_flow
@@ -76,6 +77,17 @@ def test_an_ideal_solution_is_found_before_two_phases_are_built_and_a_compound_i
     cost, error, gain = map(float, re.findall(r"-?\d+", failure.value.reason)[-3:])
     assert abs(cost) <= 3 * error + 1
     assert gain == pytest.approx(1000 * ase.units.kB * pilot.guess_K * np.log(2), abs=0.5)
+
+
+def test_a_potential_that_refuses_the_shuffled_crystal_is_no_obstacle(monkeypatch):
+    def refuse():
+        asked.append(True)
+        raise InputError("structure", "its charges do not converge", "Check it")
+
+    simulation, asked = compound(), []
+    monkeypatch.setattr(simulation.material.calculator, "evaluate", refuse)
+    check_order_is_stable(simulation, Pilot(WARM_K, simulation.material.crystal, 1.1, 8), MELTING_GPA)
+    assert asked
 
 
 def test_two_elements_of_three_are_shuffled_on_their_own_sites():

@@ -11,6 +11,7 @@ import numpy as np
 from ase.data import chemical_symbols
 from scipy.stats import entropy
 
+from libsigio.errors import InputError
 from libsigio.units import BOLTZMANN_EV_PER_K, Floats
 from sigmelt.md.barostat import Barostat
 from sigmelt.md.cells import Cell, supercell
@@ -37,12 +38,13 @@ def check_order_is_stable(simulation: Simulation, pilot: Pilot, pressure_GPa: fl
     for pair in combinations(np.unique(cell.numbers).tolist(), 2):
         mixed, entropy_k = shuffled(cell, pair)
         gain_eV = BOLTZMANN_EV_PER_K * pilot.guess_K * entropy_k
-        if _static_eV(simulation, mixed) - _static_eV(simulation, cell) > _HOPELESS * gain_eV:
-            continue
         names = " and ".join(chemical_symbols[number] for number in pair)
-        ordered_eV = _solid_enthalpies_eV(simulation, f"{names} in order", cell, conditions)
-        mixed_eV = _solid_enthalpies_eV(simulation, f"{names} shuffled", mixed, conditions)
-        if ordered_eV is None or mixed_eV is None:
+        try:
+            if _static_eV(simulation, mixed) - _static_eV(simulation, cell) > _HOPELESS * gain_eV:
+                continue
+            mixed_eV = _solid_enthalpies_eV(simulation, f"{names} shuffled", mixed, conditions)
+            ordered_eV = _solid_enthalpies_eV(simulation, f"{names} in order", cell, conditions)
+        except NoResult, InputError:  # a compound's potential need not survive its sites being shuffled
             continue
         cost_eV, error_eV = mean_difference(ordered_eV, mixed_eV)
         if cost_eV + 2 * error_eV < gain_eV:
@@ -67,15 +69,11 @@ def _static_eV(simulation: Simulation, cell: Cell) -> float:
         return float(atoms_with(cell, calculator).get_potential_energy() / len(cell))
 
 
-def _solid_enthalpies_eV(
-    simulation: Simulation, name: str, cell: Cell, conditions: Conditions
-) -> Floats | None:
-    """Return each block's enthalpy per atom, or None if the cell does not stay solid."""
+def _solid_enthalpies_eV(simulation: Simulation, name: str, cell: Cell, conditions: Conditions) -> Floats:
+    """Return each block's enthalpy per atom, or raise NoResult."""
     stage = simulation.stage(name, cell)
-    try:
-        equilibrate(stage, conditions)
-        run = stage.run(conditions, _BLOCKS)
-    except NoResult:  # it blew up
-        return None
-    is_solid = run.solid_fraction.mean() > SOLID_ABOVE
-    return enthalpies_eV(run, conditions.temperature_K or 0, conditions.pressure_GPa) if is_solid else None
+    equilibrate(stage, conditions)
+    run = stage.run(conditions, _BLOCKS)
+    if run.solid_fraction.mean() < SOLID_ABOVE:
+        raise NoResult("unstable", "the cell melts")
+    return enthalpies_eV(run, conditions.temperature_K or 0, conditions.pressure_GPa)

@@ -22,7 +22,7 @@ from libsigio.storage.checkpoints import Checkpoint, read_checkpoint, write_chec
 from libsigio.storage.journal import exit_when_asked_to_stop
 from libsigio.units import BOLTZMANN_EV_PER_K, GPA_EV_PER_A3, Floats
 from sigmelt.md.barostat import Barostat
-from sigmelt.md.cells import PHASES, Cell, standard_cell
+from sigmelt.md.cells import PHASES, Cell, slowest_msd, standard_cell
 from sigmelt.md.dynamics import Conditions, State, Timing, advance
 from sigmelt.md.material import atoms_with, reset_calculator
 from sigmelt.md.simulation import BAROSTAT_TIME, BLOCK
@@ -235,7 +235,7 @@ class _Walk:
         state = start.end
         first = state.cell
         cells: list[Cell] = []
-        while len(cells) < _FEWEST_BLOCKS or (liquid and not _has_flowed(first, state.cell)):
+        while len(cells) < _FEWEST_BLOCKS or (liquid and slowest_msd(first, state.cell) <= 1):
             if len(cells) == _MOST_BLOCKS:
                 raise Withheld("the liquid does not flow")
             state, means = advance(atoms_with(state.cell, mixture), state, conditions, timing, rng)
@@ -285,12 +285,6 @@ def _first_run(frame: Labelled, kt_eV: float) -> _Run:
     momenta -= cell.masses[:, None] * momenta.sum(axis=0) / cell.masses.sum()
     acceleration = np.mean(np.square(np.asarray(frame.forces_eV_per_A)) / Cell.of(frame).masses[:, None])
     return _Run(np.empty((0, 3)), State(cell, momenta, np.zeros(3)), np.sqrt(acceleration / kt_eV) * units.fs)
-
-
-def _has_flowed(first: Cell, last: Cell) -> bool:
-    moves_A = last.stretched(first.extents_A / last.extents_A).positions_A - first.positions_A
-    squares = (moves_A**2).sum(axis=1) / first.spacing_A**2
-    return all(squares[first.numbers == number].mean() > 1 for number in set(first.numbers))
 
 
 def _latent_eV(window: _Window) -> tuple[float, float]:

@@ -130,6 +130,13 @@ def first_of_each(cell: Cell, order: Ints, counts: Ints) -> Ints:
     return np.sort(np.concatenate([order[cell.numbers[order] == z][:count] for z, count in elements]))
 
 
+def slowest_msd(start: Cell, now: Cell) -> float:
+    """Return the least of the elements' mean square displacements, over (V/N)^(2/3), without the strain."""
+    moves_A = now.stretched(start.extents_A / now.extents_A).positions_A - start.positions_A
+    squares = (moves_A**2).sum(axis=1) / start.spacing_A**2
+    return min(float(squares[start.numbers == number].mean()) for number in np.unique(start.numbers))
+
+
 def named_lattice(name: str, element: str) -> Cell:
     """Return the orthorhombic cell of fcc, bcc or hcp, with bonds of twice the element's covalent radius."""
     edges, sites = LATTICES[name]

@@ -21,7 +21,7 @@ from libsigio.storage.checkpoints import Checkpoint, read_checkpoint, write_chec
 from libsigio.units import BOLTZMANN_EV_PER_K
 from sigmelt.potentials.labelling import failures_as_errors
 
-from .cells import Cell
+from .cells import Cell, slowest_msd
 from .dynamics import Averages, Conditions, State, Timing, advance
 from .material import Material, NoResult, atoms_with
 from .similarity import CrystalOrder
@@ -279,8 +279,6 @@ class Stage:
 
     def _described(self, cell: Cell, means: Averages) -> Block:
         phases = self.simulation.crystal_order.of(means.cell)
-        moves_A = cell.stretched(self.start.extents_A / cell.extents_A).positions_A - self.start.positions_A
-        squares = (moves_A**2).sum(axis=1) / self.start.spacing_A**2
         kinds = cell.numbers == self.simulation.crystal_order.elements[:, None]
         is_new = phases.inside_solid & self._was_liquid
         counts = (kinds & phases.inside_liquid).sum(axis=1)
@@ -295,7 +293,7 @@ class Stage:
             means.cell.volume_A3_per_atom,
             float(phases.is_solid.mean()),
             phases.foreign_fraction,
-            min(float(squares[kind].mean()) for kind in kinds),
+            slowest_msd(self.start, cell),
             phases.disorder(phases.inside_solid),
             phases.disorder(is_new),
             int(is_new.sum()),
