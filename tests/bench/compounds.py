@@ -37,6 +37,7 @@ def beside_lammps(name, point, *arguments):
     tm_K, error_K, mixed_A3 = melting_point_K(FOLDER / f"lmp-{name}", *arguments)
     solid_A3, liquid_A3 = (point[f"{phase}_volume_A3_per_atom"] for phase in ("solid", "liquid"))
     solid = (liquid_A3 - mixed_A3) / (liquid_A3 - solid_A3)
+    assert 0.2 < solid < 0.8, f"LAMMPS's cell has {mixed_A3:.1f} Å³/atom, which is not solid and liquid"
     row = [name, kelvin(point), point["n_atoms"], f"{tm_K:.1f} ± {error_K:.1f}", f"{solid:.0%}"]
     table(["", "coex-run", "atoms", "LAMMPS alone", "solid, by its volume"], [row])
 
@@ -46,7 +47,9 @@ def b2():
     state = f"--potential {table_file} --element CoAl --lattice cesiumchloride --pressure 0"
     point, _ = melt("CoAl", f"{state} --atoms 2000 --error 14")
     commands = f"pair_style eam/alloy/opt\npair_coeff * * {table_file} Al Co"
-    beside_lammps("CoAl", point, bulk("CoAl", "cesiumchloride", a=2.93), (7, 7, 20), commands, 1650, 200)
+    beside_lammps(
+        "CoAl", point, bulk("CoAl", "cesiumchloride", a=2.93), (7, 7, 20), commands, 1650, 3300, 200
+    )
 
 
 def zincblende():
@@ -54,9 +57,8 @@ def zincblende():
     (FOLDER / "CdTe.in").write_text(commands)
     state = "--potential lammps:CdTe.in --element CdTe --lattice zincblende --pressure 0"
     point, _ = melt("CdTe", f"{state} --atoms 1000 --error 20")
-    beside_lammps(
-        "CdTe", point, bulk("CdTe", "zincblende", a=6.55, cubic=True), (4, 4, 10), commands, 1400, 800
-    )
+    crystal = bulk("CdTe", "zincblende", a=6.55, cubic=True)
+    beside_lammps("CdTe", point, crystal, (4, 4, 10), commands, 1330, 2000, 500)
 
 
 def force_field(name, commands, more, published_K):
