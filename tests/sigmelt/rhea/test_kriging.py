@@ -7,6 +7,7 @@ from ase.build import bulk
 from alloys import as_frame, with_emt
 from sigmelt.rhea.lattice.samples import sample_of
 from sigmelt.rhea.surrogate.kriging import Kriging, Misfits
+from sigmelt.rhea.surrogate.uncertainty import volume_work_eV
 from sigmelt.rhea.surrogate.volumes import Volumes
 
 COPPER = sample_of(as_frame(with_emt(bulk("Cu"))))
@@ -29,15 +30,20 @@ def kriging(known):
     return Kriging(volumes, Misfits(residuals_eV[None], np.full((400, 2), [0.05, 0.5])), np.array([29, 79]))
 
 
+def work_eV(known, own_eV, log_volume_ratio, trust):
+    kriged = kriging(known).around(COPPER, 0, own_eV, log_volume_ratio, trust)
+    return volume_work_eV(kriged, log_volume_ratio, np.nan, 0, refined=True)
+
+
 @pytest.mark.parametrize("known", [(True, True), (True, False), (False, True)])
 @pytest.mark.parametrize("log_volume_ratio", [-0.3, -0.05, 0, 0.2])
 def test_energies_or_pressures_of_like_frames_give_the_work_in_volume(known, log_volume_ratio):
     start_eV, end_eV = misfit_eV(0, np.array([0, -log_volume_ratio]))
-    found_eV = kriging(known).work_eV(COPPER, 0, start_eV[1], log_volume_ratio, 1)
+    found_eV = work_eV(known, start_eV[1], log_volume_ratio, 1)
     # A tenth of the wave's height. The frame's own slope alone would be off by up to 1.7 heights.
     assert found_eV == pytest.approx(start_eV[0] - end_eV[0], abs=1e-3)
 
 
 def test_pressures_that_are_not_trusted_or_absent_take_nothing_off():
-    assert kriging((False, True)).work_eV(COPPER, 0, 0.08, 0.2, 0) == 0
-    assert kriging((False, False)).work_eV(COPPER, 0, np.nan, 0.2, 1) == 0
+    assert work_eV((False, True), 0.08, 0.2, 0) == 0
+    assert work_eV((False, False), np.nan, 0.2, 1) == 0

@@ -13,7 +13,6 @@ from alloys import EMT_NAME, as_frame, corrected, decorated, disguised, disturbe
 from libsigio.labelled import read_labelled
 from sigmelt.potentials.linear.design import SIZES, make_basis
 from sigmelt.potentials.linear.gradient import LinearPotential
-from sigmelt.potentials.neighbours import find_pairs
 from sigmelt.rhea.analysis.collection import decoration_of
 from sigmelt.rhea.analysis.references import find_references
 
@@ -40,8 +39,10 @@ def test_the_reverse_pass_gives_the_slopes_of_the_features(size):
     moves_A = rng.normal(size=(2, len(atoms), 3)) * [[[0]], [[1]]]
     strains = rng.normal(size=(2, 3, 3)) * [[[0]], [[1]]]
     blocks, rows = basis.rows(atoms.numbers, atoms.cell[:], atoms.positions, moves_A, strains)
-    pairs = find_pairs(atoms.positions, atoms.cell[:], basis.cutoff_A + 0.5)
-    energy_eV, forces, virial_eV, _ = LinearPotential(basis, coefficients, atoms.numbers)(pairs)
+    potential = LinearPotential(basis, coefficients, atoms.numbers)
+    # The neighbours of a cell close by must serve.
+    potential(atoms.cell[:] * 1.02, atoms.positions * 1.02)
+    energy_eV, forces, virial_eV, _ = potential(atoms.cell[:], atoms.positions)
     slope_eV = np.vdot(virial_eV, strains[1]) - np.vdot(forces, moves_A[1])
     np.testing.assert_allclose([energy_eV, slope_eV], np.einsum("brf,bf->r", rows, coefficients[blocks]))
 

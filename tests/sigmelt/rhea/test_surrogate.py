@@ -250,12 +250,36 @@ def test_frames_at_one_lattice_constant_get_no_confident_wrong_label():
     assert rms(errors) > 30 and np.mean(np.abs(errors) < 2 * stated) >= 0.9
 
 
+def equations_of(frames, basis):
+    equations = Equations(len(basis.elements), basis.n_features)
+    equations.add_products(frames)
+    equations.add_edge(frames)
+    return equations
+
+
+def test_the_blocks_are_those_of_the_whole_matrix_also_after_frames_are_taken_away():
+    rng = np.random.default_rng(0)
+    basis = make_basis(np.array([28, 29, 79]), 2.7, SIZES[-1])
+    frames = [
+        Rows(own, rng.normal(size=(len(own), 4, basis.n_features)), *rng.uniform(-1, 2, (3, 4)).clip(0))
+        for own in map(np.array, ([0], [0, 2], [1, 2], [0, 1, 2], [1], [0, 1], [0, 1, 2]))
+    ]
+    equations = equations_of(frames, basis)
+    equations.add_products(frames[5:], -1)
+    equations.add_edge(frames[5:], -1)
+    table = np.vstack([equations.dense(rows) for rows in frames[:5]])
+    whole = table.T @ table
+    np.testing.assert_allclose(np.triu(equations.upper_matrix()), np.triu(whole[:-1, :-1]), atol=1e-12)
+    np.testing.assert_allclose(equations.edge[1], whole[-1], atol=1e-12)
+    assert equations.n_rows == table.any(1).sum()
+
+
 def test_elements_that_one_composition_cannot_tell_apart_share_its_energy():
     basis = make_basis(np.array([29, 79]), 2.7, SIZES[-1])
     features = np.zeros((2, 1, basis.n_features))
     features[:, 0, basis.n_pair] = 64
     rows = Rows(np.arange(2), features, np.zeros(1), np.array([-512.0]), np.array([1024.0]))
-    equations = Equations.of([rows] * 16, 2, basis.n_features)
+    equations = equations_of([rows] * 16, basis)
     member, _ = Posterior(equations, basis, 1e-3).member(equations, [], np.ones((2, 2), int))
     np.testing.assert_allclose(member.coefficients[:, basis.n_pair, 0], -4, rtol=1e-3)
 
@@ -267,7 +291,7 @@ def test_dropping_rows_from_a_solution_gives_that_of_the_others():
         Rows(np.arange(2), rng.normal(size=(2, 9, basis.n_features)), *rng.uniform(1, 2, (3, 9)))
         for _ in range(80)
     ]
-    whole, rest = (Equations.of(part, 2, basis.n_features) for part in (frames, frames[3:]))
+    whole, rest = (equations_of(part, basis) for part in (frames, frames[3:]))
     found, right = (
         Posterior(solved, basis, 30).member(rest, dropped, np.ones((2, 2), int))[0].coefficients
         for solved, dropped in ((whole, frames[:3]), (rest, []))

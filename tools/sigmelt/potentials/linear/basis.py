@@ -1,6 +1,7 @@
 """The features that the energy is linear in, as tables that a saved fit carries with it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,6 +9,8 @@ from libsigio.units import Floats, Ints
 from sigmelt.potentials.neighbours import Pairs, find_pairs
 
 from .kernel import summed_features
+from .lanes import padded
+from .program import Program, program_of
 
 NO_STRAINS = np.zeros((1, 3, 3))
 
@@ -63,10 +66,15 @@ class Basis:
         """The number of pair features of each element. They come first, and its constant follows them."""
         return len(self.elements) * (int(self.radial.shape[1]) - self.n_coarse)
 
-    def constants(self, kinds: Ints) -> Floats:
-        """Return the powers of the cell's mean traits, shape (n_constants,). `kinds` index `elements`."""
+    @cached_property
+    def _program(self) -> Program:
+        return program_of(self)
+
+    def program_for(self, kinds: Ints) -> Program:
+        """Return what the kernels run for a cell of these atoms. `kinds` index `elements`."""
         counts = np.bincount(kinds, minlength=len(self.elements))
-        return np.asarray(((counts @ self.traits / len(kinds)) ** self.exponents).prod(1))
+        constants = ((counts @ self.traits / len(kinds)) ** self.exponents).prod(1)
+        return self._program.for_cell(counts > 0, constants)
 
     def rows(
         self,
@@ -91,24 +99,12 @@ class Basis:
         """As `rows`, from the pairs within the cutoff."""
         kinds = np.searchsorted(self.elements, numbers)
         counts = np.bincount(kinds, minlength=len(self.elements))
-        features = summed_features(
-            *pairs,
-            kinds,
-            (np.cumsum(counts > 0) - 1)[kinds],
-            np.ascontiguousarray(moves_A.transpose(1, 2, 0)),
-            np.ascontiguousarray(strains.transpose(1, 2, 0)),
-            self.constants(kinds),
-            self.radial,
-            self.cutoff_A / (len(self.radial) - 3),
-            self.n_coarse,
-            self.channels,
-            self.powers,
-            self.harmonics,
-            self.terms,
-            self.factors,
-            self.n_features,
-        )
-        return np.flatnonzero(counts), features.swapaxes(1, 2)
+        width = len(strains)
+        motions = np.zeros((len(numbers) + 3, 3, padded(width)))
+        motions[..., :width] = np.hstack([moves_A, strains]).transpose(1, 2, 0)
+        slots = (np.cumsum(counts > 0) - 1)[kinds]
+        features = summed_features(*pairs, kinds, slots, motions[:-3], motions[-3:], self.program_for(kinds))
+        return np.flatnonzero(counts), features[..., :width].swapaxes(1, 2)
 
 
 def random_directions(n_coordinates: int, count: int, seed: int) -> Floats:
@@ -117,7 +113,6 @@ def random_directions(n_coordinates: int, count: int, seed: int) -> Floats:
         return np.eye(n_coordinates)
     # Random signs on a partition of the coordinates: orthogonal, and far cheaper than a rotation.
     rng = np.random.default_rng(seed)
-    directions = (rng.permutation(n_coordinates) % count == np.arange(count)[:, None]) * rng.choice(
-        [-1, 1], n_coordinates
-    )
+    parts = rng.permutation(n_coordinates) % count == np.arange(count)[:, None]
+    directions = parts * (2 * rng.integers(2, size=n_coordinates) - 1)
     return np.asarray(directions / np.linalg.norm(directions, axis=1, keepdims=True))

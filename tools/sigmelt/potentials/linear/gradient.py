@@ -4,15 +4,22 @@
 through the same steps gives every force for about twice the cost of the energy.
 """
 
+import sys
 from typing import NamedTuple
 
 import numpy as np
 
 from libsigio.units import Floats, Ints
-from sigmelt.numerics.jit import kernel
-from sigmelt.potentials.neighbours import Pairs
+from sigmelt.numerics.jit import U, kernel
+from sigmelt.potentials.neighbours import SkinList
 
 from .basis import Basis
+from .kernel import clear, radial_lanes
+from .lanes import LANES, add_to, load, spread, store, total
+from .program import Program
+
+# As a share of the cutoff. Most relaxations then need one or two searches for neighbours.
+_SKIN = 0.15
 
 
 class Evaluation(NamedTuple):
@@ -20,185 +27,179 @@ class Evaluation(NamedTuple):
     forces_eV_per_A: Floats  # (n_atoms, 3)
     # (3, 3): the derivative of the energy with respect to strain, which is ASE's stress times the volume.
     virial_eV: Floats
-    features: Floats  # (n_features, n_atoms)
+    features: Floats  # (n_elements, n_features), summed over each element's atoms
 
 
 class LinearPotential:
     """A basis with its coefficients, shape (n_elements, n_features), for one list of atomic numbers."""
 
     def __init__(self, basis: Basis, coefficients: Floats, numbers: Ints) -> None:
-        self.cutoff_A = basis.cutoff_A
         kinds = np.searchsorted(basis.elements, numbers)
-        self._tables = (
-            kinds,
-            np.ascontiguousarray(coefficients[kinds].T),
-            basis.constants(kinds),
-            basis.radial,
-            basis.cutoff_A,
-            basis.n_coarse,
-            basis.channels,
-            basis.powers,
-            np.ascontiguousarray(basis.harmonics[:, : basis.harmonics.shape[1] // 4]),
-            basis.terms,
-            basis.factors,
-        )
+        self._tables = kinds, np.ascontiguousarray(coefficients), basis.program_for(kinds)
+        self._neighbours = SkinList(basis.cutoff_A, _SKIN * basis.cutoff_A, False, sys.maxsize)
 
-    def __call__(self, pairs: Pairs, slopes: bool = True) -> Evaluation:
-        """Return the whole cell's results. Pairs beyond the cutoff are skipped.
+    def forget(self) -> None:
+        """Make the last digits of what follows independent of the cells before."""
+        self._neighbours.forget()
 
-        Without `slopes`, the forces and the virial are left at zero.
-        """
-        arguments = *pairs, *self._tables, slopes
-        return Evaluation(*_evaluate(*arguments))
+    def __call__(self, cell_A: Floats, positions_A: Floats, slopes: bool = True) -> Evaluation:
+        """Return the whole cell's results. Without `slopes`, the forces and the virial are left at zero."""
+        near = self._neighbours
+        near.update(positions_A, cell_A)
+        (slab,) = near.slabs
+        pairs = near.points_A, near.owners, slab.homes, slab.offsets, slab.others
+        return Evaluation(*_evaluate(*pairs, *self._tables, slopes))
 
 
 @kernel
 def _evaluate(
-    centres: Ints, others: Ints, vectors_A: Floats, kinds: Ints, coefficients: Floats, constants: Floats,
-    radial: Floats, cutoff_A: float, n_coarse: int, channels: Floats, powers: Ints, harmonics: Floats,
-    terms: Ints, factors: Floats, slopes: bool,
+    points_A: Floats, owners: Ints, homes: Ints, offsets: Ints, others: Ints, kinds: Ints,
+    coefficients: Floats, program: Program, slopes: bool,
 ) -> tuple[float, Floats, Floats, Floats]:  # fmt: skip
-    """coefficients: (n_features, n_atoms). The registers are those of `summed_features`, for all atoms."""
-    n_atoms = len(kinds)
-    n_features = len(coefficients)
-    n_fine = radial.shape[1] - n_coarse
-    n_pair = len(channels) * n_fine
-    n_densities = channels.shape[1] * n_coarse
-    n_harmonics = harmonics.shape[1]
-    first = n_pair + len(constants)
-    starts, neighbours, distances_A, units = _within(centres, others, vectors_A, cutoff_A, n_atoms)
-    values, derivatives = _radial_functions(radial, distances_A, cutoff_A / (len(radial) - 3))
-    monomials = _monomials(units, powers)
-    weighted = np.empty((len(neighbours), n_densities))
-    registers = np.zeros((terms[:, 0].max() + 1, n_atoms))
-    for n in range(len(constants)):
-        registers[n_pair + n] = constants[n]
-    for atom in range(n_atoms):
-        low = starts[atom]
-        high = starts[atom + 1]
-        for pair in range(low, high):
-            kind = kinds[neighbours[pair]]
-            for n in range(n_fine):
-                registers[kind * n_fine + n, atom] += values[pair, n_coarse + n]
-            for channel in range(channels.shape[1]):
-                for n in range(n_coarse):
-                    weighted[pair, channel * n_coarse + n] = channels[kind, channel] * values[pair, n]
-        densities = np.dot(np.dot(weighted[low:high].T, monomials[low:high]), harmonics)
-        for n in range(n_densities):
-            for h in range(n_harmonics):
-                registers[first + n * n_harmonics + h, atom] = densities[n, h]
-    for t in range(len(terms)):
-        _add_product(registers, terms[t, 0], factors[t], registers, terms[t, 1], registers, terms[t, 2])
-    energy_eV = 0.0
-    features = np.empty_like(coefficients)
-    places = np.arange(n_features)
-    places[n_pair + 1 :] += len(registers) - n_features
-    for feature, at in enumerate(places):
-        for atom in range(n_atoms):
-            energy_eV += coefficients[feature, atom] * registers[at, atom]
-            features[feature, atom] = registers[at, atom]
-    forces = np.zeros((n_atoms, 3))
+    """Take the atoms of one element at a time, an atom in each lane. The pairs are those of a `SkinList`."""
+    terms = program.terms
+    factors = program.factors
+    starts, ends, vectors_A = _within(points_A, owners, homes, offsets, others, program.cutoff_A)
+    centres = owners[homes]
+    blocks = kinds[ends] * program.block_size
+    filled = np.flatnonzero(np.bincount(kinds).repeat(program.block_size))
+    registers = np.empty((program.n_registers, LANES))
+    adjoints = np.empty_like(registers)
+    sums = np.empty(program.first_constant)
+    in_use = np.empty(LANES)
+    features = np.zeros(coefficients.shape)
+    forces = np.zeros((len(kinds), 3))
     virial = np.zeros((3, 3))
-    if not slopes:
-        return energy_eV, forces, virial, features
-    adjoints = np.zeros_like(registers)
-    for feature, at in enumerate(places):
-        for atom in range(n_atoms):
-            adjoints[at, atom] = coefficients[feature, atom]
-    for t in range(len(terms) - 1, -1, -1):
-        _add_product(adjoints, terms[t, 1], factors[t], adjoints, terms[t, 0], registers, terms[t, 2])
-        _add_product(adjoints, terms[t, 2], factors[t], adjoints, terms[t, 0], registers, terms[t, 1])
-    own = np.empty(first + n_densities * n_harmonics)
-    turn = np.empty(3)
-    for atom in range(n_atoms):
-        low = starts[atom]
-        high = starts[atom + 1]
-        for n in range(len(own)):
-            own[n] = adjoints[n, atom]
-        of_moments = np.dot(own[first:].reshape(n_densities, n_harmonics), harmonics.T)
-        of_weighted = np.dot(monomials[low:high], of_moments.T)
-        of_monomials = np.dot(weighted[low:high], of_moments)
-        for pair in range(low, high):
-            local = pair - low
-            kind = kinds[neighbours[pair]]
-            outward = 0.0
-            for n in range(n_fine):
-                outward += own[kind * n_fine + n] * derivatives[pair, n_coarse + n]
-            for channel in range(channels.shape[1]):
-                for n in range(n_coarse):
-                    slope = channels[kind, channel] * derivatives[pair, n]
-                    outward += of_weighted[local, channel * n_coarse + n] * slope
-            turn[0] = turn[1] = turn[2] = 0
-            for m in range(len(powers) - 1, 0, -1):
-                turn[powers[m, 1]] += of_monomials[local, m] * monomials[pair, powers[m, 0]]
-                of_monomials[local, powers[m, 0]] += of_monomials[local, m] * units[pair, powers[m, 1]]
-            r = distances_A[pair]
-            outward -= (turn[0] * units[pair, 0] + turn[1] * units[pair, 1] + turn[2] * units[pair, 2]) / r
-            for axis in range(3):
-                slope = outward * units[pair, axis] + turn[axis] / r
-                forces[atom, axis] += slope
-                forces[neighbours[pair], axis] -= slope
-                for k in range(3):
-                    virial[k, axis] += r * units[pair, k] * slope
-    return energy_eV, forces, virial, features
+    for kind in range(len(coefficients)):
+        members = np.flatnonzero(kinds[centres] == kind)
+        for first in range(0, len(members), LANES):
+            group = members[first : first + LANES]
+            clear(registers)
+            clear(in_use)
+            for lane, centre in enumerate(group):
+                in_use[lane] = 1
+                _sum_pairs(sums, vectors_A, blocks, starts[centre], starts[centre + 1], program)
+                for at in filled:
+                    registers[U(at), lane] = sums[U(at)]
+            # Every register of a lane without an atom stays zero.
+            for n, constant in enumerate(program.constants):
+                store(registers, (program.first_constant + n, 0), constant * load(in_use, (0,)))
+            for t in range(len(terms)):
+                product = load(registers, (terms[t, 1], 0)) * load(registers, (terms[t, 2], 0))
+                add_to(registers, (terms[t, 0], 0), factors[t] * product)
+            for feature, at in enumerate(program.features):
+                features[kind, feature] += total(load(registers, (at, 0)))
+            if not slopes:
+                continue
+            clear(adjoints)
+            for feature, at in enumerate(program.features):
+                add_to(adjoints, (at, 0), spread(coefficients[kind, feature]))
+            for back in range(len(terms)):
+                term = U(len(terms) - 1 - back)
+                i = terms[term, 1]
+                j = terms[term, 2]
+                pull = factors[term] * load(adjoints, (terms[term, 0], 0))
+                add_to(adjoints, (i, 0), pull * load(registers, (j, 0)))
+                add_to(adjoints, (j, 0), pull * load(registers, (i, 0)))
+            for lane, centre in enumerate(group):
+                for at in filled:
+                    sums[U(at)] = adjoints[U(at), lane]
+                pairs = centres[centre], starts[centre], starts[centre + 1]
+                _add_slopes(forces, virial, sums, vectors_A, blocks, ends, pairs, program)
+    return (features * coefficients).sum(), forces, virial, features
 
 
 @kernel
 def _within(
-    centres: Ints, others: Ints, vectors_A: Floats, cutoff_A: float, n_atoms: int
-) -> tuple[Ints, Ints, Floats, Floats]:
-    """Return where each atom's pairs start, and each pair's other atom, length and direction."""
-    starts = np.zeros(n_atoms + 1, np.int64)
-    neighbours = np.empty(len(centres), np.int64)
-    distances_A = np.empty(len(centres))
-    units = np.empty((len(centres), 3))
+    points_A: Floats, owners: Ints, homes: Ints, offsets: Ints, others: Ints, cutoff_A: float
+) -> tuple[Ints, Ints, Floats]:
+    """Return where each centre's pairs start, each one's other atom, and its direction and length (n, 4)."""
+    starts = np.zeros(len(homes) + 1, np.int64)
+    ends = np.empty(len(others), np.int64)
+    vectors_A = np.empty((len(others), 4))
     count = 0
-    for pair in range(len(centres)):
-        square = vectors_A[pair, 0] ** 2 + vectors_A[pair, 1] ** 2 + vectors_A[pair, 2] ** 2
-        if square < cutoff_A**2:
-            starts[centres[pair] + 1] += 1
-            neighbours[count] = others[pair]
-            distances_A[count] = r = np.sqrt(square)
+    for centre, home in enumerate(homes):
+        for other in others[offsets[centre] : offsets[centre + 1]]:
+            square = 0.0
             for axis in range(3):
-                units[count, axis] = vectors_A[pair, axis] / r
-            count += 1
-    for atom in range(n_atoms):
-        starts[atom + 1] += starts[atom]
-    return starts, neighbours[:count], distances_A[:count], units[:count]
+                vectors_A[U(count), axis] = step = points_A[U(other), axis] - points_A[U(home), axis]
+                square += step * step
+            vectors_A[U(count), 3] = square
+            ends[U(count)] = owners[U(other)]
+            count += square < cutoff_A**2
+        starts[centre + 1] = count
+    for pair in range(count):
+        r = np.sqrt(vectors_A[pair, 3])
+        store(vectors_A, (pair, 0), load(vectors_A, (pair, 0)) * (1 / r))
+    return starts, ends[:count], vectors_A
 
 
 @kernel
-def _radial_functions(radial: Floats, distances_A: Floats, step_A: float) -> tuple[Floats, Floats]:
-    """Return the uniform cubic B-splines and their derivatives in r: shape (n_pairs, n_functions) each."""
-    values = np.empty((len(distances_A), radial.shape[1]))
-    derivatives = np.empty_like(values)
-    for pair in range(len(distances_A)):
-        row = min(int(distances_A[pair] / step_A), len(radial) - 4)
-        t = distances_A[pair] / step_A - row
-        for n in range(radial.shape[1]):
-            a = radial[row, n]
-            b = radial[row + 1, n]
-            c = radial[row + 2, n]
-            d = radial[row + 3, n]
-            linear = (c - a) / 2
-            square = (a + c) / 2 - b
-            cube = (d - a) / 6 + (b - c) / 2
-            values[pair, n] = (a + 4 * b + c) / 6 + t * (linear + t * (square + t * cube))
-            derivatives[pair, n] = (linear + t * (2 * square + 3 * t * cube)) / step_A
-    return values, derivatives
+def _sum_pairs(sums: Floats, vectors_A: Floats, blocks: Ints, low: int, high: int, program: Program) -> None:
+    """Fill the blocks of one atom, whose pairs are low:high."""
+    cubics = program.cubics
+    powers = program.powers
+    stride = cubics.shape[2] - program.first_coarse
+    monomials = np.ones(len(powers))
+    clear(sums)
+    for pair in range(U(low), U(high)):
+        steps = vectors_A[pair, 3] * len(cubics) / program.cutoff_A
+        block = blocks[pair]
+        for n in range(0, program.first_coarse, LANES):
+            add_to(sums, (block + n,), radial_lanes(cubics, steps, n)[0])
+        for n in range(program.first_coarse, cubics.shape[2], LANES):
+            values = radial_lanes(cubics, steps, n)[0]
+            add_to(sums, (block + n,), values)
+            for m in range(1, len(powers)):
+                monomials[m] = monomial = monomials[U(powers[m, 0])] * vectors_A[pair, U(powers[m, 1])]
+                add_to(sums, (block + n + m * stride,), monomial * values)
 
 
 @kernel
-def _monomials(units: Floats, powers: Ints) -> Floats:
-    monomials = np.empty((len(units), len(powers)))
-    for pair in range(len(units)):
-        monomials[pair, 0] = 1
+def _add_slopes(
+    forces: Floats, virial: Floats, adjoints: Floats, vectors_A: Floats, blocks: Ints, ends: Ints,
+    pairs: tuple[int, int, int], program: Program,
+) -> None:  # fmt: skip
+    """Add the slopes of one atom's energy. pairs: the atom, and where its pairs start and end."""
+    atom, low, high = pairs
+    cubics = program.cubics
+    powers = program.powers
+    stride = cubics.shape[2] - program.first_coarse
+    steps_per_A = len(cubics) / program.cutoff_A
+    # Each monomial's derivatives in x, y and z, and its value.
+    monomials = np.zeros((len(powers), 4))
+    monomials[0, 3] = 1
+    axes = np.eye(4)
+    for pair in range(U(low), U(high)):
+        r = vectors_A[pair, 3]
+        block = blocks[pair]
         for m in range(1, len(powers)):
-            monomials[pair, m] = monomials[pair, powers[m, 0]] * units[pair, powers[m, 1]]
-    return monomials
-
-
-@kernel
-def _add_product(into: Floats, at: int, factor: float, left: Floats, i: int, right: Floats, j: int) -> None:
-    for atom in range(into.shape[1]):
-        into[at, atom] += factor * left[i, atom] * right[j, atom]
+            earlier = U(powers[m, 0])
+            along = U(powers[m, 1])
+            product = vectors_A[pair, along] * load(monomials, (earlier, 0))
+            store(monomials, (m, 0), product + monomials[earlier, 3] * load(axes, (along, 0)))
+        outward = turn_x = turn_y = turn_z = spread(0)
+        for n in range(0, program.first_coarse, LANES):
+            outward += load(adjoints, (block + n,)) * radial_lanes(cubics, r * steps_per_A, n)[1]
+        for n in range(program.first_coarse, cubics.shape[2], LANES):
+            plain = in_x = in_y = in_z = spread(0)
+            for m in range(len(powers)):
+                pull = load(adjoints, (block + n + m * stride,))
+                in_x += pull * monomials[m, 0]
+                in_y += pull * monomials[m, 1]
+                in_z += pull * monomials[m, 2]
+                plain += pull * monomials[m, 3]
+            values, slopes = radial_lanes(cubics, r * steps_per_A, n)
+            outward += plain * slopes
+            turn_x += in_x * values
+            turn_y += in_y * values
+            turn_z += in_z * values
+        turn = total(turn_x) / r, total(turn_y) / r, total(turn_z) / r
+        unit = vectors_A[pair, 0], vectors_A[pair, 1], vectors_A[pair, 2]
+        size = total(outward) * steps_per_A - turn[0] * unit[0] - turn[1] * unit[1] - turn[2] * unit[2]
+        for axis in range(3):
+            slope = size * unit[axis] + turn[axis]
+            forces[U(atom), axis] += slope
+            forces[U(ends[pair]), axis] -= slope
+            for k in range(3):
+                virial[k, axis] += r * unit[k] * slope

@@ -15,8 +15,6 @@ from libsigio.labelled import MAX_LABEL, LabelKeys, Labelled, Unusable, read_lab
 from libsigio.units import Floats
 
 from ..lattice.mapping import Rejection, map_to_lattice
-from ..lattice.ordering import pattern_of
-from ..lattice.relaxation import relax
 from ..lattice.volume_scan import scan_volume
 from .collection import decoration_of
 
@@ -29,6 +27,8 @@ def from_field(labels: Sequence[Label], name: str) -> Floats:
 
 def from_frames(labels: Sequence[Label], path: str, energy_key: str | None, on_error: OnError) -> Floats:
     """Join frames to labels by their decoration, so that their order, cells and ids do not matter."""
+    from ..lattice.ordering import pattern_of
+
     found = defaultdict(list)
     for frame in read_labelled(path, LabelKeys(energy_key, "none", "none")):
         if isinstance(frame, Unusable):
@@ -57,6 +57,7 @@ def from_potential(labels: Sequence[Label], name: str) -> Floats:
     from sigmelt.potentials.undetermined import check_pressure_known
 
     from ..correction.calculators import energy_function, potential_of
+    from ..lattice.relaxation import relax
 
     check_pressure_known(name)
     calculator = load_potential(name)

@@ -33,6 +33,8 @@ _IDEAL_DISPLACEMENT_A = 1e-3
 _IDEAL_SHEAR = 3e-4
 # A peak this high where the lattice has none marks another structure. The ω phase has 2/3.
 MAX_FOREIGN_PEAK = 0.6
+# No other lattice comes near a frame at this `Mapped.distance`: the nearest two, bcc and hcp, are 0.19 apart.
+_UNRIVALLED = 0.08
 # The first peaks of all three lattices, sheared or not, in 2π per cube root of the atomic volume.
 _SHELL = 0.9, 1.36
 _CORNERS = np.array(list(itertools.product((0, 1), repeat=3)))
@@ -80,7 +82,7 @@ class Mapped:
         """Whether the frame differs from its ideal cell in volume alone. A c/a counts as shear."""
         return self.rms_displacement_A < _IDEAL_DISPLACEMENT_A and self.shear < _IDEAL_SHEAR
 
-    @property
+    @cached_property
     def distance(self) -> float:
         """How far the frame is from the lattice, in shape and displacement together."""
         return float(np.hypot(np.linalg.norm(self.stretches), self.rms_displacement_A / self.spacing_A))
@@ -103,6 +105,9 @@ def map_to_lattice(numbers: Ints, cell_A: Floats, positions_A: Floats, wanted: s
                 found.append(mapped)
             except Rejection as fault:
                 faults.append((merit, str(fault)))
+            else:
+                if mapped.distance < _UNRIVALLED and wanted in (None, lattice.name):
+                    return mapped
     if not found:
         merit, likeliest = max(faults, default=(0, ""))
         raise Rejection(
@@ -145,8 +150,8 @@ def _peaks(cell_A: Floats, fractional: Floats) -> tuple[Ints, Complexes]:
     lengths = np.linalg.norm(hkl @ np.linalg.inv(cell).T, axis=1)
     heights = np.abs(amplitudes) * (lengths > _SHELL[0]) * (lengths < _SHELL[1])
     heights[: len(heights) // 2] = 0
-    strongest = np.argsort(-heights, kind="stable")[:12]
-    strongest = strongest[heights[strongest] > max(0.1, 0.3 * heights.max())]
+    strong = np.flatnonzero(heights > max(0.1, 0.3 * heights.max()))
+    strongest = strong[np.argsort(-heights[strong], kind="stable")[:12]]
     return hkl[strongest], amplitudes[strongest]
 
 
@@ -249,7 +254,7 @@ def _check(mapped: Mapped, cell_A: Floats, positions_A: Floats, hkl: Ints, ampli
             f"atoms are {mapped.rms_displacement_A:.2f} Å (RMS) from {name} sites, as in a liquid"
         )
     strong = hkl[np.abs(amplitudes) > MAX_FOREIGN_PEAK] @ np.linalg.inv(mapped.decoration.supercell).T
-    if not np.allclose(strong, np.rint(strong)):
+    if (np.abs(strong - np.rint(strong)) > 1e-6).any():
         raise Rejection(f"it is another structure: it has a strong reflection that {name} lacks")
     # A smaller displacement cannot hold such a slip, even among three planes.
     if largest_A > _SLIP / 3 * mapped.spacing_A and (slip_A := _fault_slip_A(mapped)):
@@ -282,11 +287,15 @@ def _fault_slip_A(mapped: Mapped) -> float:
     decoration = mapped.decoration
     for hkl in _slip_planes(decoration.lattice):
         period = 6 * np.gcd.reduce(decoration.supercell @ hkl)
-        _, planes, counts = np.unique(decoration.sixths @ hkl % period, False, True, True)
-        if len(counts) < 3:
+        planes = decoration.sixths @ hkl % period
+        counts = np.bincount(planes)
+        if len(filled := np.flatnonzero(counts)) < 3:
             continue
-        means_A = np.array([np.bincount(planes, axis) / counts for axis in mapped.displacements_A.T]).T
-        steps_A = np.roll(means_A, -1, axis=0) - means_A
+        means_A = (filled[:, None] == planes) @ mapped.displacements_A / counts[filled, None]
+        steps_A = means_A - means_A[np.arange(-1, len(filled) - 1)]
+        # No step is further from their median than this.
+        if np.linalg.norm(np.ptp(steps_A, axis=0)) <= _SLIP * mapped.spacing_A:
+            continue
         slips_A = np.linalg.norm(steps_A - np.median(steps_A, axis=0), axis=1)
         if slips_A.max() > max(_SLIP * mapped.spacing_A, _SLIP_OVER_MEDIAN * np.median(slips_A)):
             return float(slips_A.max())

@@ -8,6 +8,7 @@ import numpy as np
 
 from libsigio.formats.lattice_labels import Order
 from libsigio.units import Ints
+from sigmelt.numerics.jit import U, kernel
 
 from .parents import Decoration, Lattice
 
@@ -78,15 +79,32 @@ def _signatures(decoration: Decoration) -> Ints:
     partner = reached[:, 3].ravel()
     numbers = decoration.numbers.astype(np.uint64)
     hashes = np.tile(numbers, n_rotations) * np.uint64(128) + numbers[partner]
-    for axis in range(3):
-        step = (reached[:, axis] + n_atoms * np.arange(n_rotations)[:, None]).ravel()
-        for _ in range(_DOUBLINGS):
-            # Products wrap around; the shift feeds the high bits back, without which stripes would cancel.
-            hashes = (hashes * np.uint64(0x9E3779B97F4A7C15) + hashes[step]) * np.uint64(0xD6E8FEB86659FD93)
-            hashes ^= hashes >> np.uint64(32)
-            step = step[step]
+    hashes = hashes.reshape(n_rotations, n_atoms)
+    _hash_boxes(hashes, np.ascontiguousarray(reached))
     # In hcp, a rotated cell starts from one sublattice only.
-    return hashes[partner >= 0].reshape(n_rotations, -1)
+    return hashes.ravel()[partner >= 0].reshape(n_rotations, -1)
+
+
+@kernel
+def _hash_boxes(hashes: Ints, reached: Ints) -> None:
+    """Join each atom's hash with those of the atoms 1, 2, 4 and more cells on, along each axis in turn."""
+    n_atoms = hashes.shape[1]
+    joined = np.empty(n_atoms, np.uint64)
+    steps = np.empty((2, n_atoms), np.uint64)
+    for rotation, own in enumerate(hashes):
+        for axis in range(3):
+            for atom in range(n_atoms):
+                steps[0, atom] = reached[rotation, axis, atom]
+            for doubling in range(_DOUBLINGS):
+                now = doubling & 1
+                for atom in range(n_atoms):
+                    other = steps[now, atom]
+                    # Products wrap around.
+                    joined[atom] = (own[atom] * U(0x9E3779B97F4A7C15) + own[other]) * U(0xD6E8FEB86659FD93)
+                    steps[1 - now, atom] = steps[now, other]
+                for atom in range(n_atoms):
+                    # The shift feeds the high bits back, without which stripes would cancel.
+                    own[atom] = joined[atom] ^ (joined[atom] >> U(32))
 
 
 def _pair_order(decoration: Decoration) -> float:
@@ -102,7 +120,7 @@ def _pair_order(decoration: Decoration) -> float:
         if not (n_pairs := int(real.sum())):
             continue
         # A small cell meets one neighbour several times, which widens the scatter.
-        _, times = np.unique((others + n_atoms * np.arange(n_atoms))[real], return_counts=True)
+        times = np.bincount((others + n_atoms * np.arange(n_atoms))[real])
         found = np.bincount((kinds[others] * n_kinds + kinds)[real], minlength=n_kinds**2).reshape(
             n_kinds, -1
         )

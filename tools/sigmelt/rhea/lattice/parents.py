@@ -73,8 +73,7 @@ class Decoration:
     def ideal_A(self, a_A: float, c_over_a: float | None = None) -> tuple[Floats, Floats]:
         """Return the cell and the positions, in the lattice's standard orientation."""
         primitive_A = self.lattice.primitive_A(a_A, c_over_a)
-        places = self.sites[:, :3] + self.lattice.basis[self.sites[:, 3]]
-        return self.supercell @ primitive_A, places @ primitive_A
+        return self.supercell @ primitive_A, self.sixths / 6 @ primitive_A
 
     @cached_property
     def sixths(self) -> Ints:
@@ -105,5 +104,4 @@ class Decoration:
 
 def _codes(sixths: Ints, adjugate: Ints, period: int) -> Ints:
     """One integer per place, the same for its periodic images."""
-    x, y, z = np.moveaxis(sixths @ adjugate % period, -1, 0)
-    return np.asarray((x * period + y) * period + z)
+    return np.asarray(sixths @ adjugate % period @ np.array([period**2, period, 1]))

@@ -10,6 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from libsigio.units import Floats, Ints
+from sigmelt.numerics.jit import kernel
+from sigmelt.potentials.cell_list import inverted
+from sigmelt.potentials.neighbours import find_pairs
 
 from .mapping import LARGE_RATTLE, Rejection
 from .parents import Decoration
@@ -19,6 +22,7 @@ from .volume_scan import IdealCell
 # (3, 3) in eV, which is ASE's stress times the volume.
 Potential = Callable[[Ints, Floats, Floats], tuple[float, Floats, Floats]]
 
+_IDENTITY = np.eye(3)
 # A crystal has left its lattice beyond this principal strain at constant volume. Half way from bcc to fcc
 # is 0.115, and ordered CuAu has 0.05.
 MAX_RELAXED_SHEAR = 0.1
@@ -26,7 +30,8 @@ MAX_RELAXED_SHEAR = 0.1
 _MAX_RELAXED_DISPLACEMENT = 0.3
 # A path may pass the limits by this factor on its way.
 _OVERSHOOT = 1.3
-# It ends when a step promises less than this per atom.
+# It ends when a step promises less than this per atom. At three times as much, soft crystals stopped
+# up to 5 meV/atom short.
 _LEAST_GAIN_EV = 1e-5
 _MOST_STEPS = 150
 # The longest step, in neighbour distances for an atom and as a strain for the cell.
@@ -78,14 +83,14 @@ def relax(decoration: Decoration, potential: Potential, start: IdealCell) -> Rel
 
     # The unknowns are rows: each atom's displacement before the strain, and then the symmetric strain.
     def geometry(x: Floats) -> tuple[Floats, Floats]:
-        deformation = np.eye(3) + x[-3:]
+        deformation = _IDENTITY + x[-3:]
         return cell_A @ deformation, (sites_A + x[:-3]) @ deformation
 
     def evaluate(x: Floats) -> tuple[float, Floats]:
         energy_eV, forces, virial_eV = potential(decoration.numbers, *geometry(x))
-        deformation = np.eye(3) + x[-3:]
-        on_cell = np.linalg.solve(deformation, virial_eV)
-        gradient = np.vstack([-forces @ deformation, (on_cell + on_cell.T) / 2])
+        deformation = _IDENTITY + x[-3:]
+        on_cell = inverted(deformation) @ virial_eV
+        gradient = np.concatenate([forces @ -deformation, (on_cell + on_cell.T) / 2])
         if not np.isfinite(energy_eV + gradient.sum()):
             raise Rejection("the surrogate's forces are not finite on the way to the relaxed cell")
         return energy_eV, gradient
@@ -95,6 +100,9 @@ def relax(decoration: Decoration, potential: Potential, start: IdealCell) -> Rel
         return Relaxed(*geometry(x), shifts, float(energy_eV / n_atoms), bool(x.any()))
 
     def check(x: Floats, energy_eV: float, slack: float) -> None:
+        # Most steps are far inside the limits, which is quicker to tell.
+        if np.linalg.norm(x[-3:]) < MAX_RELAXED_SHEAR / 2 and _longest(x[:-3]) < LARGE_RATTLE * spacing_A:
+            return
         stretches = np.log1p(np.linalg.eigvalsh(x[-3:]))
         shear = np.abs(stretches - stretches.sum() / 3).max()
         try:
@@ -105,19 +113,22 @@ def relax(decoration: Decoration, potential: Potential, start: IdealCell) -> Rel
     first_guess = _first_inverse_hessian(cell_A, sites_A, spacing_A, start.stiffness_eV)
     x = np.zeros((n_atoms + 3, 3))
     energy_eV, gradient = evaluate(x)
-    history: list[tuple[Floats, Floats, float]] = []
+    # Each step that showed a positive curvature, and its change of the gradient.
+    history = np.empty((_MOST_STEPS, 2, x.size))
+    n_kept = 0
     reach = 1.0
     for _ in range(_MOST_STEPS):
-        step = -_inverse_hessian_times(gradient, history, first_guess)
+        step = -_inverse_hessian_times(gradient, history[:n_kept], first_guess)
         if (gain_eV := -np.vdot(step, gradient) / 2) < _LEAST_GAIN_EV * n_atoms:
             check(x, energy_eV, 1)
             return reached(x, energy_eV - gain_eV)
-        moved = np.sqrt(np.square(step[:-3]).sum(1).max()) / spacing_A / _LONGEST_MOVE
+        moved = _longest(step[:-3]) / spacing_A / _LONGEST_MOVE
         size = float(max(moved, np.linalg.norm(step[-3:]) / _LONGEST_STRAIN))
         step *= min(1, reach / size)
         new_eV, new_gradient = evaluate(x + step)
-        if (curvature := float(np.vdot(step, change := new_gradient - gradient))) > 0:
-            history.append((step, change, curvature))
+        if np.vdot(step, change := new_gradient - gradient) > 0:
+            history[n_kept] = step.ravel(), change.ravel()
+            n_kept += 1
         if new_eV > energy_eV:
             reach = min(reach, size) / 2
             continue
@@ -133,8 +144,6 @@ def _first_inverse_hessian(
     cell_A: Floats, sites_A: Floats, spacing_A: float, stiffness_eV: float
 ) -> Callable[[Floats], Floats]:
     """Return the map from a gradient to the step of a network of springs in an isotropic cell."""
-    from sigmelt.potentials.neighbours import find_pairs
-
     n_atoms = len(sites_A)
     stiffness_eV = max(stiffness_eV, _LEAST_STIFFNESS_EV)
     centres, others, _ = find_pairs(sites_A, cell_A, _SPRING_REACH * spacing_A)
@@ -143,23 +152,51 @@ def _first_inverse_hessian(
     laplacian = 1.1 * np.eye(n_atoms) - bonds * n_atoms / max(len(centres), 1)
     compliance = np.linalg.inv(laplacian) * spacing_A**2 / (_SPRING_STIFFNESS * stiffness_eV)
 
-    def apply(gradient: Floats) -> Floats:
-        mean = np.trace(gradient[-3:]) / 3 * np.eye(3)
-        strain = mean / 3 + (gradient[-3:] - mean) / _SHEAR_STIFFNESS
-        return np.vstack([compliance @ gradient[:-3], strain / (n_atoms * stiffness_eV)])
-
-    return apply
+    mean = np.outer(_IDENTITY, _IDENTITY) / 3
+    of_cell = (mean / 3 + (np.eye(9) - mean) / _SHEAR_STIFFNESS) / (n_atoms * stiffness_eV)
+    return lambda gradient: np.append(compliance @ gradient[:-3], of_cell @ gradient[-3:].ravel())
 
 
 def _inverse_hessian_times(
-    gradient: Floats, history: list[tuple[Floats, Floats, float]], first_guess: Callable[[Floats], Floats]
+    gradient: Floats, history: Floats, first_guess: Callable[[Floats], Floats]
 ) -> Floats:
-    """The two-loop recursion of L-BFGS. history: each step, its change of the gradient, and their product."""
-    shares = []
-    for step, change, curvature in reversed(history):
-        shares.append(np.vdot(step, gradient) / curvature)
-        gradient = gradient - shares[-1] * change
-    result = first_guess(gradient)
-    for (step, change, curvature), share in zip(history, reversed(shares), strict=True):
-        result += (share - np.vdot(change, result) / curvature) * step
-    return result
+    """The two-loop recursion of L-BFGS. history: (n_steps, 2, n_unknowns), steps and changes of gradient."""
+    rest = gradient.copy()
+    shares = _first_loop(rest.reshape(-1), history)
+    result = first_guess(rest)
+    _second_loop(result, history, shares)
+    return result.reshape(-1, 3)
+
+
+@kernel
+def _first_loop(gradient: Floats, history: Floats) -> Floats:
+    shares = np.empty(len(history))
+    for n in range(len(history) - 1, -1, -1):
+        shares[n] = _dot(history[n, 0], gradient) / _dot(history[n, 0], history[n, 1])
+        for k in range(len(gradient)):
+            gradient[k] -= shares[n] * history[n, 1, k]
+    return shares
+
+
+@kernel
+def _second_loop(result: Floats, history: Floats, shares: Floats) -> None:
+    for n in range(len(history)):
+        share = shares[n] - _dot(history[n, 1], result) / _dot(history[n, 0], history[n, 1])
+        for k in range(len(result)):
+            result[k] += share * history[n, 0, k]
+
+
+@kernel
+def _dot(left: Floats, right: Floats) -> float:
+    product = 0.0
+    for k in range(len(left)):
+        product += left[k] * right[k]
+    return product
+
+
+@kernel
+def _longest(vectors: Floats) -> float:
+    square = 0.0
+    for vector in vectors:
+        square = max(square, _dot(vector, vector))
+    return float(np.sqrt(square))

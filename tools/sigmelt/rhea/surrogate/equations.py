@@ -4,8 +4,11 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.linalg.blas import dgemm, dsyrk
+from threadpoolctl import threadpool_limits
 
 from libsigio.units import Floats
+from sigmelt.numerics.jit import thread_count
 
 from .observations import Rows
 
@@ -21,32 +24,41 @@ class Equations:
         self.edge = np.zeros((2, n_elements * n_features + 2))
         self.n_rows = 0
 
-    @classmethod
-    def of(cls, frames: Sequence[Rows], n_elements: int, n_features: int) -> Equations:
-        """Return the equations of the frames' rows that have a weight."""
-        found = cls(n_elements, n_features)
-        weights = np.concatenate([rows.weights for rows in frames])
-        used = weights > 0
-        owners = np.repeat(np.arange(len(frames)), [len(rows.weights) for rows in frames])[used]
-        sides = (np.hstack([[rows.base, rows.targets] for rows in frames]) * weights)[:, used]
-        found.edge[:, -2:] = sides @ sides.T
-        found.n_rows = int(used.sum())
-        present = np.zeros((n_elements, len(frames)), bool)
-        parts: list[list[Floats]] = [[] for _ in range(n_elements)]
+    def add_products(self, frames: Sequence[Rows], sign: int = 1) -> None:
+        """Add the frames' rows to the blocks of XᵀX, or with a `sign` of -1 take them away."""
+        present = np.zeros((self.n_elements, len(frames)), bool)
         for number, rows in enumerate(frames):
             present[rows.blocks, number] = True
-            own = rows.weights > 0
+        counts = np.array([np.count_nonzero(rows.weights) for rows in frames], int)
+        ends = (present * counts).cumsum(1)
+        has = present.repeat(counts, axis=1)
+        columns = [np.empty((count, self.n_features)) for count in has.sum(1)]
+        for number, rows in enumerate(frames):
+            used = rows.weights > 0
             for element, features in zip(rows.blocks, rows.features, strict=True):
-                parts[element].append(features[own] * rows.weights[own, None])
-        has = present[:, owners]
-        columns = {element: np.vstack(part) for element, part in enumerate(parts) if part}
-        for a, matrix in columns.items():
-            found.edge[:, found.span(a)] = sides[:, has[a]] @ matrix
-            found.blocks[a, a] = matrix.T @ matrix
-        for a, b in itertools.combinations(columns, 2):
-            if (both := has[a] & has[b]).any():
-                found.blocks[a, b] = columns[a][both[has[a]]].T @ columns[b][both[has[b]]]
-        return found
+                own = columns[element][ends[element, number] - counts[number] : ends[element, number]]
+                np.multiply(features[used], rows.weights[used, None], out=own)
+        with threadpool_limits(thread_count()):
+            for a, b in itertools.combinations_with_replacement(range(self.n_elements), 2):
+                if not (both := has[a] & has[b]).any():
+                    continue
+                # The transposes are in Fortran's order, in which BLAS adds in place.
+                block = self.blocks.setdefault((a, b), np.zeros((self.n_features,) * 2)).T
+                if a == b:
+                    dsyrk(sign, columns[a].T, 1, block, lower=True, overwrite_c=True)
+                else:
+                    left, right = (columns[n][both[has[n]]].T for n in (b, a))
+                    dgemm(sign, left, right, 1, block, trans_b=True, overwrite_c=True)
+
+    def add_edge(self, frames: Sequence[Rows], sign: int = 1) -> None:
+        """As `add_products`, for all else. No label enters the equations but here."""
+        by_element = self.edge[:, :-2].reshape(2, self.n_elements, -1, copy=False)
+        for rows in frames:
+            sides = np.array([rows.base, rows.targets])
+            weighted = sides * (sign * rows.weights**2)
+            self.edge[:, -2:] += weighted @ sides.T
+            by_element[:, rows.blocks] += (weighted @ rows.features).swapaxes(0, 1)
+            self.n_rows += sign * int(np.count_nonzero(rows.weights))
 
     def span(self, element: int) -> slice:
         """Return where an element's coefficients are among the unknowns."""
@@ -58,15 +70,6 @@ class Equations:
         features[:, rows.blocks] = rows.features.swapaxes(0, 1)
         table = np.column_stack([features.reshape(len(features), -1), rows.base, rows.targets])
         return np.asarray(table * rows.weights[:, None])
-
-    def add(self, other: Equations, sign: int = 1) -> None:
-        """Add other rows' equations, or with a `sign` of -1 take them away."""
-        combine = np.add if sign > 0 else np.subtract
-        for pair, block in other.blocks.items():
-            own = self.blocks.setdefault(pair, np.zeros(block.shape))
-            combine(own, block, out=own)
-        self.edge += sign * other.edge
-        self.n_rows += sign * other.n_rows
 
     def upper_matrix(self) -> Floats:
         """Return XᵀX, shape (n_unknowns, n_unknowns), of which only the upper triangle is filled."""

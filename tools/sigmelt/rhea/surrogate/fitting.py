@@ -3,6 +3,7 @@
 Every model is fitted to all the forces and stresses, and to the frames that are on no lattice.
 """
 
+import copy
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -46,6 +47,9 @@ _ROWS_TIMES_SQUARE = 100
 _LARGE_SET_ROWS = 2, 11
 # Such a set has more to tell than a model can hold, and the labels gain if its pressures weigh more.
 _LARGE_SET_PRESSURE = 1.5
+# Its misfits grow as the square of the roughness, since few coefficients go to the roughest frames. A frame
+# of this roughness keeps its weight.
+_USUAL_ROUGHNESS = 1.35
 # Dropping up to so many rows from a solution costs far less than solving again.
 _MOST_DROPPED_ROWS = 200
 # The features that are held at once: 200 MB.
@@ -81,7 +85,9 @@ class _Training(NamedTuple):
 
     def rows(self, basis: Basis, n_frames: int) -> Rows:
         rows = observe(basis, self.frame, self.mapped, self.base_frame, *self.counts(n_frames))
-        rows.weights[VOLUME] *= _LARGE_SET_PRESSURE if n_frames > _LARGE_SET else 1
+        if n_frames > _LARGE_SET:
+            rows.weights[VOLUME] *= _LARGE_SET_PRESSURE
+            rows.weights[:] *= _USUAL_ROUGHNESS / roughness(self.frame, self.mapped)
         return rows
 
 
@@ -115,17 +121,19 @@ def cross_fit(
         parts = in_threads(lambda share: [training[n].rows(basis, len(training)) for n in share], shares)
         return [rows for part in parts for rows in part]
 
-    slopes = Equations(len(elements), basis.n_features)
+    # Every model's XᵀX is this one less a few rows. The edge has no energy.
+    shared = Equations(len(elements), basis.n_features)
     briefs: list[Rows] = []
     sizes = basis.n_features * (n_rows + 1) * n_present
     for chunk in np.array_split(range(len(sizes)), min(len(sizes), int(sizes.sum() // _CHUNK_NUMBERS) + 1)):
         rows = rows_of(chunk)
         briefs += map(_brief, rows)
-        slopes.add(_equations([_without_energy(one) for one in rows], basis))
+        shared.add_products(rows)
+        shared.add_edge([_without_energy(one) for one in rows])
     members = []
     residuals_eV = []
     for sees_energy in seen:
-        member, misfits_eV = _robust_member(slopes, basis, briefs, sees_energy, rows_of)
+        member, misfits_eV = _robust_member(shared, basis, briefs, sees_energy, rows_of)
         members.append(replace(member, pressure_trust=_trust(samples, briefs, misfits_eV, elements)))
         residuals_eV.append(_volume_residuals_eV(samples, misfits_eV))
     fit = Fit(name, base.identity, basis, folds, members, calibrate([], np.zeros(0, int)), {})
@@ -222,11 +230,6 @@ def _count_rows(frame: Labelled, n_directions: int, n_shears: int) -> int:
     return 1 + (1 + n_shears) * (frame.stress_eV_per_A3 is not None) + n_forces
 
 
-def _equations(rows: Sequence[Rows], basis: Basis) -> Equations:
-    with threadpool_limits(thread_count()):
-        return Equations.of(rows, len(basis.elements), basis.n_features)
-
-
 def _first(rows: Rows, count: int) -> Rows:
     return Rows(
         rows.blocks, rows.features[:, :count], rows.base[:count], rows.targets[:count], rows.weights[:count]
@@ -244,7 +247,7 @@ def _without_energy(rows: Rows) -> Rows:
 
 
 def _robust_member(
-    slopes: Equations,
+    shared: Equations,
     basis: Basis,
     briefs: Sequence[Rows],
     sees_energy: np.ndarray,
@@ -254,8 +257,9 @@ def _robust_member(
 
     Also return the misfits (n_frames, 3) of the `briefs` in eV, NaN for a row that was not fitted.
     """
-    equations = _equations([_first(rows, 1) for rows in itertools.compress(briefs, sees_energy)], basis)
-    equations.add(slopes)
+    equations = copy.deepcopy(shared)
+    equations.add_products([_first(rows, 1) for rows in itertools.compress(briefs, ~sees_energy)], -1)
+    equations.add_edge([_first(rows, 1) for rows in itertools.compress(briefs, sees_energy)])
     weights = np.array([rows.weights for rows in briefs])
     weights[:, ENERGY] *= sees_energy
     # A pair of elements is known only through frames with an energy.
@@ -287,7 +291,8 @@ def _robust_member(
             for batch in itertools.batched(np.flatnonzero(changed), 100, strict=False):
                 pairs = zip(rows_of(np.array(batch)), sees_energy[list(batch)], strict=True)
                 rows = [one if sees else _without_energy(one) for one, sees in pairs]
-                equations.add(_equations(rows, basis), sign)
+                equations.add_products(rows, sign)
+                equations.add_edge(rows, sign)
                 dropped += rows
                 if sign > 0 or sum(len(one.weights) for one in dropped) > _MOST_DROPPED_ROWS:
                     posterior = None

@@ -9,6 +9,7 @@ were set on the first 2,000 frames of the nine-element benchmark, which are not 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import cho_factor, cho_solve
 from scipy.spatial.distance import cdist
 
 from libsigio.units import Floats, Ints
@@ -30,8 +31,6 @@ _PERIODS = 16, 54
 _ROUGHNESS_POWER = 1.4
 # This much shear doubles the variance of that noise.
 _DOUBLING_SHEAR = 0.02
-# The frame's own part of the misfit in pressure persists over about this range of ln V.
-_OWN_RANGE = 0.14
 # A frame this close in volume and pressure is the one that is corrected.
 _SAME = 1e-7
 
@@ -55,6 +54,21 @@ def noises_of(sample: Sample) -> Floats:
     return np.asarray(size * (_NOISES[0] + ordering * (_NOISES[1] - _NOISES[0])))
 
 
+@dataclass(frozen=True)
+class Kriged:
+    """The model's error per atom at one frame's composition, as a function of the volume."""
+
+    gaps: Floats  # (n_frames,): the frame's ln V less that of each frame that was used
+    weights: Floats  # (2, n_frames), of their energies and their pressures
+    # The part of the frame's misfit of the slope in ln V that it shares with no other.
+    unshared_eV: float
+
+    def error_eV(self, log_volume_ratio: float) -> float:
+        """Return the error that like frames share, at a volume that is smaller by this much in ln V."""
+        steps = (self.gaps - log_volume_ratio) / _VOLUME_LENGTH
+        return float(np.exp(-(steps**2) / 2) @ (self.weights[0] + self.weights[1] * steps / _VOLUME_LENGTH))
+
+
 class Kriging:
     """The misfits of one lattice's frames, as a function of composition and volume."""
 
@@ -68,10 +82,10 @@ class Kriging:
         # A noisy frame tells less, and counts as farther.
         self._squares = np.square(self._places).sum(1) + np.log(misfits.noises[:, 1]) / 2
 
-    def work_eV(
+    def around(
         self, sample: Sample, fold: int, own_eV: float, log_volume_ratio: float, trust: float
-    ) -> float:
-        """Return the model's error at the frame's volume less that at the end of the path, per atom.
+    ) -> Kriged:
+        """Return the model's error along the path from the frame to a volume that is smaller by this ratio.
 
         own_eV: the frame's own misfit of the slope in ln V, or NaN. The misfits in pressure count by `trust`.
         """
@@ -84,15 +98,13 @@ class Kriging:
         values_eV = (np.vstack([[np.nan, own_eV], self._misfits.residuals_eV[fold, near]]) * [1, trust]).T
         variances = np.square(np.vstack([noises_of(sample), self._misfits.noises[near]])).T
         chemical = np.exp(-cdist(places, places, "sqeuclidean") / 2)
-        covariance = _covariance(chemical, offsets[:, None] - offsets) + np.diag(variances.ravel())
+        covariance = _covariance(chemical, offsets[:, None] - offsets)
+        covariance[np.diag_indices_from(covariance)] += variances.ravel()
         known = np.isfinite(values_eV.ravel())
-        weights = np.zeros(len(known))
-        weights[known] = np.linalg.solve(covariance[known][:, known], values_eV.ravel()[known])
-        ends = np.array([[start], [start - log_volume_ratio]])
-        at_start_eV, at_end_eV = _covariance(chemical[:1], ends - offsets)[:2] @ weights
-        unshared_eV = weights[len(offsets)] * variances[1, 0]
-        lever = log_volume_ratio * np.exp(-((log_volume_ratio / _OWN_RANGE) ** 2))
-        return float(at_start_eV - at_end_eV + lever * unshared_eV)
+        weights = np.zeros(values_eV.shape)
+        factor = cho_factor(covariance[known].compress(known, axis=1).T, overwrite_a=True, check_finite=False)
+        weights.ravel()[known] = cho_solve(factor, values_eV.ravel()[known], check_finite=False)
+        return Kriged(start - offsets, weights * chemical[0], float(weights[1, 0] * variances[1, 0]))
 
     def _nearest(
         self, place: Floats, start: float, log_volume_ratio: float, fold: int, own_eV: float
@@ -100,18 +112,21 @@ class Kriging:
         """Return the other frames that are nearest to the path, in their order."""
         offsets = self._volumes.offsets
         beside = np.abs(offsets - start + log_volume_ratio / 2) - abs(log_volume_ratio) / 2
-        squares = self._squares - 2 * self._places @ place + np.square(beside.clip(0) / _VOLUME_LENGTH) / 2
+        squares = self._squares - self._places @ (2 * place) + np.square(beside.clip(0) / _VOLUME_LENGTH) / 2
         # Rounded, so that the frames of one run tie alike on any processor, and the earliest win.
         squares = squares.round(6)
-        others_eV = self._misfits.residuals_eV[fold, :, 1]
-        squares[(np.abs(offsets - start) < _SAME) & (np.abs(others_eV - own_eV) < _SAME)] = np.inf
+        twins = np.flatnonzero(np.abs(offsets - start) < _SAME)
+        squares[twins[np.abs(self._misfits.residuals_eV[fold, twins, 1] - own_eV) < _SAME]] = np.inf
         last = min(_NEIGHBOURS, len(squares)) - 1
         near = np.flatnonzero((squares <= np.partition(squares, last)[last]) & np.isfinite(squares))
         return near[np.argsort(squares[near], kind="stable")[:_NEIGHBOURS]]
 
 
 def _covariance(chemical: Floats, gaps: Floats) -> Floats:
-    """Return that of values and then slopes in ln V, (2 n, 2 m), for gaps (n, m) in ln V between the two."""
+    """Return that of values and then slopes in ln V, (2 n, 2 n), for the gaps (n, n) in ln V."""
     steps = gaps / _VOLUME_LENGTH**2
     values = chemical * np.exp(-gaps * steps / 2)
-    return np.block([[values, values * steps], [-values * steps, values * (_VOLUME_LENGTH**-2 - steps**2)]])
+    mixed = values * steps
+    return np.vstack(
+        [np.hstack([values, mixed]), np.hstack([-mixed, values / _VOLUME_LENGTH**2 - mixed * steps])]
+    )

@@ -10,7 +10,6 @@ from libsigio.labelled import Labelled
 from libsigio.units import Floats, Ints
 from sigmelt.potentials.linear.basis import Basis
 from sigmelt.potentials.linear.gradient import Evaluation, LinearPotential
-from sigmelt.potentials.neighbours import find_pairs
 
 from ..correction.calculators import BasePotential
 from ..lattice.mapping import Rejection, reduced_cell_A
@@ -127,9 +126,18 @@ class FoldModel:
         self._base = base
         self._base_weight = 1 + self._member.base_weight[0]
         self._linear = LinearPotential(fit.basis, self._member.coefficients[:, :, 0], numbers)
+        self._last: tuple[Floats, Floats, Evaluation] | None = None
+
+    def forget(self) -> None:
+        """Make the last digits of what follows independent of the cells before."""
+        self._linear.forget()
 
     def _own(self, cell_A: Floats, positions_A: Floats, slopes: bool) -> Evaluation:
-        return self._linear(find_pairs(positions_A, cell_A, self._basis.cutoff_A), slopes)
+        # The draws are asked for where a scan or a relaxation has just ended.
+        last = self._last
+        if slopes or not (last and np.array_equal(last[0], cell_A) and np.array_equal(last[1], positions_A)):
+            last = self._last = cell_A, positions_A, self._linear(cell_A, positions_A, slopes)
+        return last[2]
 
     def energy_eV(self, numbers: Ints, cell_A: Floats, positions_A: Floats) -> float:
         """Return the whole cell's energy. Calling the model also gives its forces and virial."""
@@ -148,11 +156,9 @@ class FoldModel:
     def draws_eV(self, numbers: Ints, cell_A: Floats, positions_A: Floats) -> Floats:
         """Return draws of the energy's error per atom, shape (n_draws,)."""
         base_eV = np.array([self._base.energy_eV(numbers, cell_A, positions_A)], float)
-        present = np.unique(numbers)
-        features = (present[:, None] == numbers) @ self._own(cell_A, positions_A, slopes=False).features.T
-        answers = self._member.answers(
-            np.searchsorted(self._basis.elements, present), features[:, None], base_eV
-        )
+        present = np.searchsorted(self._basis.elements, np.unique(numbers))
+        features = self._own(cell_A, positions_A, slopes=False).features
+        answers = self._member.answers(present, features[present, None], base_eV)
         return answers[0, 1:] / len(numbers)
 
     def slope_misfits(self, frame: Labelled) -> tuple[Floats, Floats]:

@@ -4,9 +4,10 @@ A label's error is the surrogate's error at the frame less that at the end cell,
 misfitted forces and stress on the way. The frame shows the misfit at its own end, and the other frames show
 how large the rest is. So no true label is needed. The frame's own energy plays no part in what is taken off.
 
-The shares below were set on the first 2,000 frames of the nine-element benchmark, which are not scored.
+The shares below were set on frames of the nine-element benchmark that are not scored.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ import numpy as np
 from libsigio.units import Floats, Ints
 
 from ..lattice.samples import Sample
+from .kriging import Kriged
 from .observations import ENERGY, RATTLE, SHEAR, VOLUME, Rows
 
 _CHECKED = SHEAR + 1
@@ -40,12 +42,23 @@ _INDEPENDENT = 0.1
 _ALIKE = 0.005
 # What the frame's own misfits take off is uncertain by this share of itself.
 _SEEN_SHARE = 0.2
+# The part of a misfit in pressure that is the frame's own has halved at this distance in ln V.
+_OWN_RANGE = 0.1
+_OWN_RANGE_UNREFINED = 0.14
+# A model that is too soft along the rattle is too soft in volume. The work of that is this share of the
+# rattle's misfit times the square of the step in ln V, over the rattle's mean square plus the next.
+_STIFFNESS_SHARE_A2 = 0.09
+_LEAST_RATTLE_A2 = 0.01
 # The shares of the variance of the work in volume, rattle and shear that are left after that. Their sum
 # levels off at so many variances of a held-out energy.
-_UNSEEN_SHARES = np.array([0.2, 0.7, 0.7])
-_MOST_UNSEEN = 3
-# The same in a fit of sigmelt 0.5, which has no kriging.
+_UNSEEN_SHARES = np.array([0.3, 0.65, 0.65])
+_MOST_UNSEEN = 1.3
+# The same in a fit of sigmelt 0.6, and in one of 0.5, which has no kriging.
+_UNSEEN_SHARES_UNREFINED = np.array([0.2, 0.7, 0.7])
+_MOST_UNSEEN_UNREFINED = 3
 _UNSEEN_SHARES_UNKRIGED = np.array([0.3, 0.6, 0.6])
+# The share of a held-out energy's variance that kriging leaves.
+_UNKRIGED_SHARE = 0.78
 # A small misfit in energy may be two errors that cancel, so it takes no more than this off a variance.
 _MOST_SHARE = 0.8
 # Where all of a misfit in pressure is error, a model's training energies show this share.
@@ -79,12 +92,32 @@ class Path:
     draws_eV: Floats  # (n_draws,), from the posterior of the correction's error, per atom
     # The work in volume that like frames show too. None in a fit of sigmelt 0.5 or earlier.
     kriged_eV: float | None
+    # The error that like frames show at the end cell. 0 in a fit that is not `Calibration.refined`.
+    end_eV: float = 0
 
     def seen_eV(self, trust: float) -> Floats:
         """Return the work per atom that the surrogate misses in volume, rattle and shear: shape (3,)."""
         levers = np.array([trust * _pressure_lever(self.log_volume_ratio), *self.levers])
-        works_eV = np.nan_to_num(levers * self.misfit.residuals_eV[1:])
-        return np.asarray(works_eV if self.kriged_eV is None else np.append(self.kriged_eV, works_eV[1:]))
+        works_eV = levers * self.misfit.residuals_eV[1:]
+        if self.kriged_eV is not None:
+            works_eV[0] = self.kriged_eV
+        return np.where(np.isnan(works_eV), 0, works_eV)
+
+
+def volume_work_eV(
+    kriged: Kriged, log_volume_ratio: float, rattle_eV: float, rattle_A: float, refined: bool
+) -> float:
+    """Return the model's error at the frame's volume less that at the end of the path, per atom.
+
+    rattle_eV: the frame's misfit along its own rattle, or NaN. rattle_A: the RMS size of that rattle.
+    """
+    work_eV = kriged.error_eV(0) - kriged.error_eV(log_volume_ratio)
+    own_eV = kriged.unshared_eV * log_volume_ratio
+    if not refined:
+        return work_eV + own_eV * math.exp(-((log_volume_ratio / _OWN_RANGE_UNREFINED) ** 2))
+    stiffness_eV = 0 if math.isnan(rattle_eV) else rattle_eV / (rattle_A**2 + _LEAST_RATTLE_A2)
+    work_eV -= _STIFFNESS_SHARE_A2 * stiffness_eV * log_volume_ratio**2
+    return work_eV + own_eV / (1 + (log_volume_ratio / _OWN_RANGE) ** 2)
 
 
 def _pressure_lever[T: (float, Floats)](log_volume_ratio: T) -> T:
@@ -133,6 +166,8 @@ class Calibration:
     uses_own_slopes: bool = False
     # The most of an energy's variance, in (eV/atom)², to which `unshared` applies. None before sigmelt 0.6.
     most_variance: float | None = None
+    # False before sigmelt 0.7. Such a fit keeps the shares and levers of its release, and so its numbers.
+    refined: bool = False
 
 
 def calibrate(misfits: Sequence[Misfit], decorations: Ints, softening: float = 0) -> Calibration:
@@ -148,7 +183,7 @@ def calibrate(misfits: Sequence[Misfit], decorations: Ints, softening: float = 0
     shares = (residuals_eV[ENERGY, a] - residuals_eV[ENERGY, b]) ** 2 / (variances[a] + variances[b])
     unshared = float(np.minimum(shares, _CLIP).mean()) if len(a) >= _FEWEST else _USUAL_SHARE
     most = _MOST_OVER_MEDIAN * float(np.median(variances)) if len(misfits) >= _FEWEST else np.nan
-    return Calibration(weights, unshared, softening, True, most if np.isfinite(most) else None)
+    return Calibration(weights, unshared, softening, True, most if np.isfinite(most) else None, True)
 
 
 def softening_of(relaxation_eV: float, shown_eV: float) -> float:
@@ -187,6 +222,7 @@ def label_error_eV(path: Path, calibration: Calibration, relaxation_eV: float) -
     relaxation_eV: the part of the correction that is the energy of a relaxation, per atom.
     """
     misfit = path.misfit
+    seen_eV = path.seen_eV(1)
     parts = misfit.predictors * calibration.weights
     energy, *slopes = parts.sum(1)
     # A misfit that grows in proportion to the rattle or the shear does half its slope in work.
@@ -195,13 +231,13 @@ def label_error_eV(path: Path, calibration: Calibration, relaxation_eV: float) -
         unseen = np.nansum(works * (_UNSEEN_SHARES_UNKRIGED if calibration.uses_own_slopes else 1))
         unseen *= energy / (unseen + energy)
     else:
-        unseen = np.nansum(works * _UNSEEN_SHARES)
-        unseen /= 1 + unseen / (_MOST_UNSEEN * energy)
+        unseen = np.nansum(works * (_UNSEEN_SHARES if calibration.refined else _UNSEEN_SHARES_UNREFINED))
+        unseen /= 1 + unseen / energy / (_MOST_UNSEEN if calibration.refined else _MOST_UNSEEN_UNREFINED)
     squares = misfit.predictors[RATTLE:, 2] / misfit.predictors[ENERGY, 2]
     squares = np.array([path.log_volume_ratio**2, *squares])
     blind = 2 * energy * min(1, squares[np.isnan(misfit.residuals_eV[1:] + slopes)].sum() / _INDEPENDENT**2)
     if calibration.uses_own_slopes:
-        variance = _SEEN_SHARE**2 * np.square(path.seen_eV(1)).sum() + unseen
+        variance = _SEEN_SHARE**2 * np.square(seen_eV).sum() + unseen
         least = calibration.unshared * min(energy, calibration.most_variance or np.inf)
         least *= min(1, squares.sum() / _ALIKE**2)
     else:
@@ -212,8 +248,10 @@ def label_error_eV(path: Path, calibration: Calibration, relaxation_eV: float) -
         # The misfit of the frame's energy is this error plus the end cell's. It is never taken off the label,
         # but the share of it that is likely this error's counts as error.
         # Along a way without slopes the two ends err independently, and one says nothing of the other.
-        share = min((variance - blind) / energy, _MOST_SHARE)
-        likely_eV = share * (misfit.residuals_eV[ENERGY] - path.seen_eV(1).sum())
+        share = min(
+            (variance - blind) / energy / (_UNKRIGED_SHARE if calibration.refined else 1), _MOST_SHARE
+        )
+        likely_eV = share * (misfit.residuals_eV[ENERGY] - seen_eV.sum() - path.end_eV)
         if np.isfinite(likely_eV):
             variance += likely_eV**2 - share * (variance - blind)
     error_eV = np.sqrt(variance)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +14,10 @@ from ..lattice.mapping import Rejection, reduced_cell_A
 from ..lattice.relaxation import LeftLattice, Relaxed, relax
 from ..lattice.samples import Sample
 from ..lattice.volume_scan import IdealCell, scan_volume
-from .kriging import Kriging
+from .kriging import Kriged, Kriging
 from .model import Checked, Fit, check_frame
 from .observations import ENERGY, RATTLE, SHEAR, VOLUME, roughness
-from .uncertainty import Misfit, Path, is_outlier, label_error_eV
+from .uncertainty import Misfit, Path, is_outlier, label_error_eV, volume_work_eV
 from .volumes import shares_of
 
 # Relaxed cells that are remembered, for the frames of an MD run.
@@ -25,7 +26,18 @@ _REMEMBERED = 64
 _RELAXATION_ERROR_EV = 3e-4
 # A `pressure_trust` from this up shows no Pulay stress: the nine-element set, which has none, gives it.
 _FULL_TRUST = 0.5
+# With so many elements, much of a force's misfit is there on ideal sites too, and does this much more work.
+_MANY_ELEMENTS = 3
+_MANY_ELEMENTS_LEVER = 1.4
 _UNSURE = "the surrogate cannot tell whether it stays on its lattice; add rattled and sheared frames like it"
+
+
+class _Way(NamedTuple):
+    """What the frame alone says of a `Path`. The levers are those of a harmonic misfit."""
+
+    log_volume_ratio: float
+    misfit: Misfit
+    levers: Floats
 
 
 class FittedSurrogate:
@@ -50,6 +62,7 @@ class FittedSurrogate:
         checked = check_frame(self._fit, sample, self._base)
         model = checked.model
         if (key := (sample.pattern.key, checked.fold)) not in self._ideal:
+            model.forget()
             ideal = scan_volume(decoration, model.energy_eV, mapped.a_A, mapped.c_over_a)
             cell = decoration.ideal_A(ideal.a_A, ideal.c_over_a)
             self._ideal[key] = ideal, model.draws_eV(decoration.numbers, *cell)
@@ -59,8 +72,10 @@ class FittedSurrogate:
         if ideal.c_over_a and calibration.uses_own_slopes:
             # The frame's own shear is counted from the ideal c/a, and the way ends at the best one.
             cell_A = decoration.ideal_A(ideal.a_A, ideal.c_over_a)[0]
-            misfit = self._path_to(checked, cell_A, np.zeros_like(mapped.displacements_A), draws_eV).misfit
-        path = self._path(checked, 3 * np.log(stretch), misfit, np.full(2, 1 / 2), draws_eV)
+            misfit = _way_to(checked, cell_A, np.zeros_like(mapped.displacements_A)).misfit
+        way = _Way(3 * np.log(stretch), misfit, np.full(2, 1 / 2))
+        kriged = self._kriged(checked, way)
+        path = self._path(checked, way, kriged, draws_eV)
         energy_eV = float(checked.energies_eV[0]) / len(decoration.numbers) - ideal.energy_eV_per_atom
         energy_eV += self._seen_eV(checked, path)
         error_eV = label_error_eV(path, calibration, max(-energy_eV, 0))
@@ -70,7 +85,7 @@ class FittedSurrogate:
         return Correction(
             energy_eV,
             ideal,
-            partial(self._to_relaxed, checked, ideal, to_ideal),
+            partial(self._to_relaxed, checked, ideal, kriged, to_ideal),
             to_ideal.error_eV,
             checked.fold,
             float(checked.misfit.residuals_eV[ENERGY]) if outlier else None,
@@ -78,12 +93,17 @@ class FittedSurrogate:
             "add frames nearer its relaxed volume" if beyond_eV > error_eV else "add frames like it",
         )
 
-    def _to_relaxed(self, checked: Checked, ideal: IdealCell, to_ideal: RelaxationEnergy) -> RelaxationEnergy:
+    def _to_relaxed(
+        self, checked: Checked, ideal: IdealCell, kriged: Kriged | None, to_ideal: RelaxationEnergy
+    ) -> RelaxationEnergy:
         n_atoms = len(checked.sample.frame.numbers)
         relaxed, draws_eV = self._relax(checked, ideal)
         if not relaxed.has_moved:
             return to_ideal
-        path = self._path_to(checked, relaxed.cell_A, relaxed.shifts, draws_eV)
+        way = _way_to(checked, relaxed.cell_A, relaxed.shifts)
+        # The relaxed volume is near the ideal cell's, so the same frames serve.
+        kriged = kriged if self._fit.calibration.refined else self._kriged(checked, way)
+        path = self._path(checked, way, kriged, draws_eV)
         energy_eV = float(checked.energies_eV[0]) / n_atoms - relaxed.energy_eV_per_atom
         energy_eV += self._seen_eV(checked, path)
         error_eV = label_error_eV(path, self._fit.calibration, energy_eV - max(to_ideal.energy_eV, 0))
@@ -118,6 +138,7 @@ class FittedSurrogate:
                     0,
                     round(ideal.stiffness_eV, 1),
                 )
+                model.forget()
                 relaxed = relax(decoration, model, start)
                 draws_eV = model.draws_eV(decoration.numbers, relaxed.cell_A, relaxed.positions_A)
                 self._relaxed[key] = relaxed, draws_eV
@@ -137,40 +158,51 @@ class FittedSurrogate:
         gain_eV = ideal.energy_eV_per_atom - reached.energy_eV_per_atom
         return bool(gain_eV > 2 * np.sqrt(np.square(draws_eV - ideal_draws_eV).mean()))
 
-    def _path_to(self, checked: Checked, end_A: Floats, shifts: Floats, draws_eV: Floats) -> Path:
-        """Return the path to the cell `end_A`, whose atoms are off their sites by the fractional `shifts`."""
+    def _kriged(self, checked: Checked, way: _Way) -> Kriged | None:
+        if not (kriging := self._kriging.get(checked.sample.mapped.decoration.lattice.name)):
+            return None
+        trust = min(1, self._fit.members[checked.fold].pressure_trust / _FULL_TRUST)
+        own_eV = way.misfit.residuals_eV[VOLUME]
+        return kriging.around(checked.sample, checked.fold, own_eV, way.log_volume_ratio, trust)
+
+    def _path(self, checked: Checked, way: _Way, kriged: Kriged | None, draws_eV: Floats) -> Path:
+        """`draws_eV` are of the end cell."""
         frame = checked.sample.frame
         mapped = checked.sample.mapped
-        n_atoms = len(frame.numbers)
-        cell_A = reduced_cell_A(frame.cell_A)
-        moves_A = mapped.displacements_A - shifts @ cell_A
-        deformation = np.linalg.solve(end_A, cell_A)
-        squares, axes = np.linalg.eigh(deformation.T @ deformation)
-        stretches = np.log(squares) / 2
-        shear = axes * (stretches - stretches.mean()) @ axes.T
-        residuals_eV = checked.misfit.residuals_eV.copy()
-        residuals_eV[RATTLE] = -np.vdot(checked.force_misfits_eV_per_A, moves_A) / n_atoms
-        residuals_eV[SHEAR] = np.vdot(checked.virial_misfit_eV, shear) / n_atoms
-        lengths = np.array([np.square(moves_A).sum() / n_atoms, np.square(shear).sum()])
-        predictors = checked.misfit.predictors.copy()
-        predictors[RATTLE:] = np.outer(lengths, [0, *predictors[ENERGY, 1:]])
-        # A misfit that is there on ideal sites holds all the way. One that the frame's own rattle or shear
-        # brought falls off along it, and does half the work.
-        own = np.array([mapped.rms_displacement_A**2, np.square(mapped.stretches).sum()])
-        levers = 1 - own / np.maximum(np.maximum(own, lengths), 1e-30) / 2
-        misfit = replace(checked.misfit, residuals_eV=residuals_eV, predictors=predictors)
-        return self._path(checked, float(stretches.sum()), misfit, levers, draws_eV)
-
-    def _path(
-        self, checked: Checked, log_volume_ratio: float, misfit: Misfit, levers: Floats, draws_eV: Floats
-    ) -> Path:
-        """`levers` are those of a harmonic misfit, and `draws_eV` are of the end cell."""
-        sample = checked.sample
-        draws_eV = checked.energies_eV[1:] / len(sample.frame.numbers) - draws_eV
-        rough = roughness(sample.frame, sample.mapped)
-        if not (kriging := self._kriging.get(sample.mapped.decoration.lattice.name)):
+        log_volume_ratio, misfit, levers = way
+        draws_eV = checked.energies_eV[1:] / len(frame.numbers) - draws_eV
+        rough = roughness(frame, mapped)
+        if not kriged:
             return Path(log_volume_ratio, misfit, levers / rough**2, draws_eV, None)
-        trust = min(1, self._fit.members[checked.fold].pressure_trust / _FULL_TRUST)
-        own_eV = misfit.residuals_eV[VOLUME]
-        kriged_eV = kriging.work_eV(sample, checked.fold, own_eV, log_volume_ratio, trust)
-        return Path(log_volume_ratio, misfit, levers / rough, draws_eV, kriged_eV)
+        refined = self._fit.calibration.refined
+        if refined and len(set(frame.numbers.tolist())) >= _MANY_ELEMENTS:
+            levers = np.minimum(levers * [_MANY_ELEMENTS_LEVER, 1], 1)
+        rattle = checked.misfit.residuals_eV[RATTLE], mapped.rms_displacement_A
+        work_eV = volume_work_eV(kriged, log_volume_ratio, *rattle, refined)
+        end_eV = refined * kriged.error_eV(log_volume_ratio)
+        return Path(log_volume_ratio, misfit, levers / rough, draws_eV, work_eV, end_eV)
+
+
+def _way_to(checked: Checked, end_A: Floats, shifts: Floats) -> _Way:
+    """Return the way to the cell `end_A`, whose atoms are off their sites by the fractional `shifts`."""
+    frame = checked.sample.frame
+    mapped = checked.sample.mapped
+    n_atoms = len(frame.numbers)
+    cell_A = reduced_cell_A(frame.cell_A)
+    moves_A = mapped.displacements_A - shifts @ cell_A
+    deformation = np.linalg.solve(end_A, cell_A)
+    squares, axes = np.linalg.eigh(deformation.T @ deformation)
+    stretches = np.log(squares) / 2
+    shear = axes * (stretches - stretches.mean()) @ axes.T
+    residuals_eV = checked.misfit.residuals_eV.copy()
+    residuals_eV[RATTLE] = -np.vdot(checked.force_misfits_eV_per_A, moves_A) / n_atoms
+    residuals_eV[SHEAR] = np.vdot(checked.virial_misfit_eV, shear) / n_atoms
+    lengths = np.array([np.square(moves_A).sum() / n_atoms, np.square(shear).sum()])
+    predictors = checked.misfit.predictors.copy()
+    predictors[RATTLE:] = np.outer(lengths, [0, *predictors[ENERGY, 1:]])
+    # A misfit that is there on ideal sites holds all the way. One that the frame's own rattle or shear
+    # brought falls off along it, and does half the work.
+    own = np.array([mapped.rms_displacement_A**2, np.square(mapped.stretches).sum()])
+    levers = 1 - own / np.maximum(np.maximum(own, lengths), 1e-30) / 2
+    misfit = replace(checked.misfit, residuals_eV=residuals_eV, predictors=predictors)
+    return _Way(float(stretches.sum()), misfit, levers)
