@@ -42,6 +42,8 @@ def assert_holds(new, old, where=""):
         ("retrieved", "sig-retrieve feo.extxyz --archive archive.h5 --method weighted"),
         ("predicted", "sig-predict feo.extxyz --model feo.model"),
         ("corrected", "rhea-correct taw.extxyz --surrogate surrogate.h5"),
+        ("corrected-0.5", "rhea-correct taw.extxyz --surrogate surrogate-0.5.h5"),
+        ("corrected-0.6", "rhea-correct taw.extxyz --surrogate surrogate-0.6.h5"),
     ],
 )
 def test_records_are_the_same(folder, name, command):

@@ -44,6 +44,12 @@ def test_energies_or_pressures_of_like_frames_give_the_work_in_volume(known, log
     assert found_eV == pytest.approx(start_eV[0] - end_eV[0], abs=1e-3)
 
 
+def test_the_error_at_the_end_of_the_path_is_that_of_like_frames():
+    start_eV, end_eV = misfit_eV(0, np.array([0, -0.2]))
+    kriged = kriging((True, True)).around(COPPER, 0, start_eV[1], 0.2, 1)
+    assert kriged.error_eV(0.2) == pytest.approx(end_eV[0], abs=1e-3)
+
+
 def test_pressures_that_are_not_trusted_or_absent_take_nothing_off():
     assert work_eV((False, True), 0.08, 0.2, 0) == 0
     assert work_eV((False, False), np.nan, 0.2, 1) == 0

@@ -174,3 +174,25 @@ def test_a_stacking_fault_in_a_tilted_cell_is_no_crystal_however_it_is_rattled(n
         assert mapped(disturbed(perfect, rng, rattle_A)).decoration.lattice.name == "fcc"
         with pytest.raises(Rejection):
             mapped(disguised(disturbed(faulted, rng, rattle_A), rng))
+
+
+@pytest.mark.parametrize("path", ["Bain", "Burgers"])
+def test_stopping_at_a_close_lattice_gives_what_trying_all_would(path, monkeypatch):
+    def outcome(atoms):
+        try:
+            return mapped(atoms).decoration.lattice.name
+        except Rejection as reason:
+            return str(reason)
+
+    cells = []
+    for share in np.linspace(0, 1, 41):
+        # The orthorhombic cell of bcc, on its way to fcc or to hcp.
+        end = (1, 1, 1) if path == "Bain" else (2 / 3**0.5, 2, (32 / 9) ** 0.5)
+        edges = np.array([1, 2**0.5, 2**0.5]) ** (1 - share) * np.array(end) ** share
+        shuffle = share / 6 * (path == "Burgers")
+        places = [(0, 0, 0), (0.5, 0.5, 0), (0, 0.5 + shuffle, 0.5), (0.5, shuffle, 0.5)]
+        cells.append(Atoms("Ti4", scaled_positions=places, cell=3.2 * edges, pbc=True))
+    quick = list(map(outcome, cells))
+    monkeypatch.setattr("sigmelt.rhea.lattice.mapping._UNRIVALLED", 0)
+    assert quick == list(map(outcome, cells))
+    assert (quick[0], quick[-1]) == ("bcc", "fcc" if path == "Bain" else "hcp")

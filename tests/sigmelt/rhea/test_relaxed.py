@@ -7,7 +7,9 @@ import pytest
 from ase.build import bulk
 from ase.calculators.emt import EMT
 from ase.filters import FrechetCellFilter
+from ase.neighborlist import neighbor_list
 from ase.optimize import BFGS
+from scipy.interpolate import BSpline
 
 from alloys import EMT_NAME, as_frame, corrected, decorated, disguised, disturbed, true_label, with_emt
 from libsigio.labelled import read_labelled
@@ -45,6 +47,35 @@ def test_the_reverse_pass_gives_the_slopes_of_the_features(size):
     energy_eV, forces, virial_eV, _ = potential(atoms.cell[:], atoms.positions)
     slope_eV = np.vdot(virial_eV, strains[1]) - np.vdot(forces, moves_A[1])
     np.testing.assert_allclose([energy_eV, slope_eV], np.einsum("brf,bf->r", rows, coefficients[blocks]))
+
+
+@pytest.mark.parametrize("size", [SIZES[0], SIZES[2], SIZES[-1]])
+def test_the_features_are_those_that_the_format_page_describes(size):
+    rng = np.random.default_rng(0)
+    basis = make_basis(np.array([13, 28, 29, 47, 79]), 2.7, size)
+    atoms = disturbed(decorated(rng, "fcc", np.diag([1, 1, 3])), rng, shear=0.03)
+    kinds = np.searchsorted(basis.elements, atoms.numbers)
+    centres, others, r_A, vectors_A = neighbor_list("ijdD", atoms, basis.cutoff_A)
+    knots_A = (np.arange(len(basis.radial) + 4) - 3) * basis.cutoff_A / (len(basis.radial) - 3)
+    coarse, fine = np.hsplit(BSpline(knots_A, basis.radial, 3)(r_A), [basis.n_coarse])
+    monomials = [np.ones(len(r_A))]
+    for earlier, axis in basis.powers[1:]:
+        monomials.append(monomials[earlier] * vectors_A[:, axis] / r_A)
+    harmonics = np.transpose(monomials) @ np.hsplit(basis.harmonics, 4)[0]
+    own = np.eye(len(atoms))[centres]
+    constants = (basis.traits[kinds].mean(0) ** basis.exponents).prod(1)
+    parts = (
+        np.einsum("pi,pe,pn->eni", own, np.eye(5)[kinds[others]], fine),
+        np.outer(constants, np.ones(len(atoms))),
+        np.einsum("pi,pc,pn,ph->cnhi", own, basis.channels[kinds[others]], coarse, harmonics),
+    )
+    filled = np.vstack([part.reshape(-1, len(atoms)) for part in parts])
+    registers = np.pad(filled, ((0, basis.terms[:, 0].max() + 1 - len(filled)), (0, 0)))
+    for (at, i, j), factor in zip(basis.terms, basis.factors, strict=True):
+        registers[at] += factor * registers[i] * registers[j]
+    features = np.vstack([registers[: basis.n_pair + 1], registers[basis.n_pair + 1 - basis.n_features :]])
+    blocks, rows = basis.rows(atoms.numbers, atoms.cell[:], atoms.positions)
+    np.testing.assert_allclose(rows[:, 0], (blocks[:, None] == kinds) @ features.T, atol=1e-9)
 
 
 @pytest.mark.parametrize(("lattice", "supercell"), [("fcc", (1, 2, 2)), ("hcp", (1, 1, 2))])

@@ -8,7 +8,7 @@ only two elements, each composition is. The score is on the ranking of decoratio
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import ase.build
 import ase.io
@@ -53,18 +53,26 @@ def held_out_eV(cells: Sequence[Atoms], vectors: np.ndarray, energies_eV: np.nda
     return predicted_eV
 
 
-def score(cells: Sequence[Atoms], predicted_eV: np.ndarray, reference_eV: np.ndarray) -> tuple[float, float]:
-    """Return the RMS error within compositions in meV/atom, and their mean rank correlation."""
+def by_composition(
+    cells: Sequence[Atoms], predicted_eV: np.ndarray, reference_eV: np.ndarray
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Yield each composition that can be ranked: its first cell, and both energies about their means."""
     compositions = np.array([composition_of(cell) for cell in cells])
     decorations = np.array([cell.info["decoration"] for cell in cells])
-    errors_eV = []
-    correlations = []
-    for composition in set(compositions):
-        members = [decorations == key for key in set(decorations[compositions == composition])]
+    for composition, first in zip(*np.unique(compositions, return_index=True), strict=True):
+        members = [decorations == key for key in np.unique(decorations[compositions == composition])]
         if len(members) >= FEWEST_DECORATIONS:
             ours, theirs = np.array([[predicted_eV[m].mean(), reference_eV[m].mean()] for m in members]).T
-            errors_eV += list(ours - theirs - np.mean(ours - theirs))
-            correlations.append(spearmanr(ours.round(6), theirs)[0] if np.ptp(ours) > 1e-6 else 0)
+            yield first, ours - ours.mean(), theirs - theirs.mean()
+
+
+def score(cells: Sequence[Atoms], predicted_eV: np.ndarray, reference_eV: np.ndarray) -> tuple[float, float]:
+    """Return the RMS error within compositions in meV/atom, and their mean rank correlation."""
+    errors_eV = []
+    correlations = []
+    for _, ours, theirs in by_composition(cells, predicted_eV, reference_eV):
+        errors_eV += list(ours - theirs)
+        correlations.append(spearmanr(ours.round(6), theirs)[0] if np.ptp(ours) > 1e-6 else 0)
     if not correlations:
         sys.exit(f"No composition has {FEWEST_DECORATIONS} decorations, so there is nothing to rank.")
     return 1000 * np.sqrt(np.mean(np.square(errors_eV))), float(np.mean(correlations))

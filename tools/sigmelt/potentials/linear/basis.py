@@ -55,7 +55,7 @@ class Basis:
             and len(self.channels) == len(self.traits) == len(self.elements)
             and self.exponents.shape[1:] == self.traits.shape[1:]
             and self.n_features > n_pair
-            and min(len(self.radial) - 3, self.n_coarse, n_pair) > 0
+            and min(len(self.radial) - 3, self.n_coarse, n_pair, filled - n_pair - len(self.exponents)) > 0
             and 0.1 < self.cutoff_A < 100
             and max(filled, self.n_features) <= n_registers < 10**6
         ):

@@ -100,7 +100,9 @@ def _evaluate(
                 j = terms[term, 2]
                 pull = factors[term] * load(adjoints, (terms[term, 0], 0))
                 add_to(adjoints, (i, 0), pull * load(registers, (j, 0)))
-                add_to(adjoints, (j, 0), pull * load(registers, (i, 0)))
+                # Most terms have a constant there, and would each wait for the last one's sum.
+                if not program.first_constant <= j < program.first_constant + len(program.constants):
+                    add_to(adjoints, (j, 0), pull * load(registers, (i, 0)))
             for lane, centre in enumerate(group):
                 for at in filled:
                     sums[U(at)] = adjoints[U(at), lane]

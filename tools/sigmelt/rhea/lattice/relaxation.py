@@ -101,7 +101,11 @@ def relax(decoration: Decoration, potential: Potential, start: IdealCell) -> Rel
 
     def check(x: Floats, energy_eV: float, slack: float) -> None:
         # Most steps are far inside the limits, which is quicker to tell.
-        if np.linalg.norm(x[-3:]) < MAX_RELAXED_SHEAR / 2 and _longest(x[:-3]) < LARGE_RATTLE * spacing_A:
+        if (
+            np.linalg.norm(x[-3:]) < MAX_RELAXED_SHEAR
+            and np.linalg.norm(x[:-3]) < LARGE_RATTLE * spacing_A * n_atoms**0.5
+            and _longest(x[:-3]) < _MAX_RELAXED_DISPLACEMENT * spacing_A
+        ):
             return
         stretches = np.log1p(np.linalg.eigvalsh(x[-3:]))
         shear = np.abs(stretches - stretches.sum() / 3).max()
