@@ -21,6 +21,8 @@ SEVENNET = "sevenn.calculator:SevenNetCalculator"
 CHGNET = f"{ROOT}/tests/bench/chgnet_energy.py:calculator"
 # The lowest frames of the authors' elastic set.
 BCC_EV = {"Mo": -10.8483, "Nb": -10.0950, "Ta": -11.8529, "W": -12.9603}
+# Beyond these, says the manual, a crystal has left its lattice: the shear, and the RMS and largest move.
+LIMITS = np.array([0.1, 0.12, 0.3])
 
 
 def correct(frames, name, *options):
@@ -174,48 +176,127 @@ def nine_frames():
     return frames, stored["true_eV_per_atom"]
 
 
+def fresh_frames():
+    if not nine_elements.FRESH.exists():
+        nine_elements.compute_fresh(nine_fit())
+    stored = dict(np.load(nine_elements.FRESH))
+    frames = nine_elements.labelled_frames(stored, nine_elements.N_FRESH, nine_elements.FRESH_SEED)
+    return frames, stored["true_eV_per_atom"]
+
+
+def _nine_run():
+    nine_frames()
+    return correct(WORK / "nine.extxyz", "nine", "--save", str(WORK / "nine.h5"))
+
+
+def nine_fit():
+    """Return the path of the fit to the stored set."""
+    _nine_run()
+    return str(WORK / "nine.h5")
+
+
 def nine():
-    (frames, truth_eV), first = nine_frames(), nine_elements.N_DESIGN
-    records, seconds, peak_GB = correct(WORK / "nine.extxyz", "nine", "--save", str(WORK / "nine.h5"))
-    theirs = pretrained(frames, range(first, first + 50), "nine-chgnet", CHGNET)
-    errors_of = against(lambda record: truth_eV[record["index"]])
-    scored = records[first : len(truth_eV)]
-    compare("nine elements (synthetic)", scored, theirs, "CHGNet", errors_of)
-
-    def cut(key, limit):
-        kept = [r if r["status"] == "ok" and abs(r[key]) <= limit else {"status": "cut"} for r in scored]
-        return row(f"{key} ≤ {limit}", kept, errors_of)
-
-    cuts = [cut("strain_A", 0.1), cut("uncertainty_meV_per_atom", 8), cut("uncertainty_meV_per_atom", 6)]
-    table(["after a gate", "kept", "RMS, meV/atom", "within 2 stated errors"], cuts)
-    ours_s, theirs_s = seconds / len(frames), _scan_seconds(frames[first : first + 12], frames)
-    kept = sum(record["status"] == "ok" for record in records)
+    """The whole set with default options, timed between two samples of the notes' method."""
+    frames, truth_eV = nine_frames()
+    before_s = _scan_seconds(frames[:8], frames)
+    records, seconds, peak_GB = _nine_run()
+    after_s = _scan_seconds(frames[8:16], frames)
+    ours_s = seconds / len(frames)
+    kept = [record for record in records if record["status"] == "ok"]
     table(
-        ["whole set", "CPU ms per frame", "SevenNet-0's scan", "ratio", "peak GB"],
+        [
+            "whole set",
+            "relaxed",
+            "CPU ms per frame",
+            "SevenNet-0's scan, before and after",
+            "ratio",
+            "peak GB",
+        ],
         [
             [
-                f"{kept} of {len(frames)} kept",
+                f"{len(kept)} of {len(frames)} kept",
+                sum(record["e_relaxed_eV_per_atom"] is not None for record in kept),
                 f"{1000 * ours_s:.1f}",
-                f"{1000 * theirs_s:.0f}",
-                f"1/{theirs_s / ours_s:.0f}",
+                f"{1000 * before_s:.0f}, {1000 * after_s:.0f}",
+                f"1/{(before_s + after_s) / 2 / ours_s:.0f}",
                 f"{peak_GB:.2f}",
             ]
         ],
     )
+    found = row("default", records[: len(truth_eV)], against(lambda record: truth_eV[record["index"]]))
+    table(["the frames of the design", "kept", "RMS, meV/atom", "within 2 stated errors"], [found])
+
+
+def _fresh_run():
+    ase.io.write(WORK / "fresh.extxyz", fresh_frames()[0])
+    return correct(WORK / "fresh.extxyz", "fresh", "--surrogate", nine_fit())[0]
 
 
 def fresh():
     """Frames from another seed, corrected by the fit to the stored set, which has seen nothing of them."""
-    nine_frames()
-    correct(WORK / "nine.extxyz", "nine", "--save", str(WORK / "nine.h5"))
-    if not nine_elements.FRESH.exists():
-        nine_elements.compute_fresh(str(WORK / "nine.h5"))
-    stored = np.load(nine_elements.FRESH)
-    frames = nine_elements.labelled_frames(dict(stored), nine_elements.N_FRESH, nine_elements.FRESH_SEED)
-    ase.io.write(WORK / "fresh.extxyz", frames)
-    records = correct(WORK / "fresh.extxyz", "fresh", "--surrogate", str(WORK / "nine.h5"))[0]
-    found = row("default", records, against(lambda record: stored["true_eV_per_atom"][record["index"]]))
-    table(["another seed", "kept", "RMS, meV/atom", "within 2 stated errors"], [found])
+    frames, truth_eV = fresh_frames()
+    records = _fresh_run()
+    errors_of = against(lambda record: truth_eV[record["index"]])
+    compare(
+        "another seed", records, pretrained(frames, range(50), "fresh-chgnet", CHGNET), "CHGNet", errors_of
+    )
+
+    def cut(key, limit):
+        kept = [r if r["status"] == "ok" and abs(r[key]) <= limit else {"status": "cut"} for r in records]
+        return row(f"{key} ≤ {limit}", kept, errors_of)
+
+    cuts = [cut("strain_A", 0.1), cut("uncertainty_meV_per_atom", 6)]
+    table(["after a gate", "kept", "RMS, meV/atom", "within 2 stated errors"], cuts)
+
+
+def _relaxed_by_ase(ideal, calculator):
+    """Return the energy per atom, the shear, and the RMS and largest move in neighbour distances."""
+    from ase.constraints import FixSymmetry
+    from ase.filters import FrechetCellFilter
+    from ase.optimize import BFGS
+
+    atoms = ideal.copy()
+    atoms.calc = calculator
+    atoms.set_constraint(FixSymmetry(atoms))
+    spacing_A = np.cbrt(2 * ideal.get_volume() / len(ideal)) * 0.75**0.5
+    for _ in BFGS(FrechetCellFilter(atoms), logfile=None, alpha=15).irun(0.01, 100):
+        deformation = np.linalg.solve(ideal.cell, atoms.cell)
+        stretches = np.log(np.linalg.svdvals(deformation))
+        moves_A = atoms.positions @ np.linalg.inv(deformation) - ideal.positions
+        moves = np.linalg.norm(moves_A - moves_A.mean(0), axis=1) / spacing_A
+        sizes = np.array([abs(stretches - stretches.mean()).max(), np.sqrt(np.mean(moves**2)), moves.max()])
+        if (sizes > 1.5 * LIMITS).any():
+            break
+    return atoms.get_potential_energy() / len(atoms), *sizes
+
+
+def leaving(count=10):
+    """The other seed's first crystals that are said to leave bcc, and to stay, relaxed by SevenNet-0."""
+    records = [record for record in _fresh_run() if record["status"] == "ok"]
+    cells = [ideal for _, ideal in nine_elements.cells(nine_elements.N_FRESH, nine_elements.FRESH_SEED)]
+    gone = [record for record in records if "leaves bcc" in (record.get("relaxed_note") or "")]
+    stayed = [record for record in records if record["e_relaxed_eV_per_atom"] is not None]
+    calculator = nine_elements.sevennet()
+    rows = []
+    for record in gone[:count] + stayed[:count]:
+        ideal = cells[record["index"]]
+        ideal.set_cell(ideal.cell * record["a_relaxed_A"] / record["a_in_A"], scale_atoms=True)
+        path = WORK / f"relaxed-{record['structure_hash']}.json"
+        if not path.exists():
+            path.write_text(json.dumps(_relaxed_by_ase(ideal, calculator)))
+        energy_eV, *sizes = json.loads(path.read_text())
+        ours_eV = record["e_relaxed_eV_per_atom"]
+        stated_meV = record.get("relaxed_uncertainty_meV_per_atom")
+        rows.append(
+            [
+                record["formula"],
+                "leaves" if ours_eV is None else f"{1000 * (ours_eV - energy_eV):+.1f} ± {stated_meV:.1f}",
+                "leaves" if (sizes > LIMITS).any() else "stays",
+                f"{1000 * (record['e_lattice_eV_per_atom'] - energy_eV):.0f}",
+                ", ".join(f"{size:.3f}" for size in sizes),
+            ]
+        )
+    table(["cell", "our error, meV/atom", "SevenNet-0", "its gain", "shear, RMS and largest move"], rows)
 
 
 def sixteen(count=300):
@@ -267,7 +348,19 @@ def tenfold():
     )
 
 
-PARTS = "twins", "relaxed", "cases", "defects", "md", "example", "nine", "fresh", "sixteen", "tenfold"
+PARTS = (
+    "twins",
+    "relaxed",
+    "cases",
+    "defects",
+    "md",
+    "example",
+    "nine",
+    "fresh",
+    "leaving",
+    "sixteen",
+    "tenfold",
+)
 
 if __name__ == "__main__":
     # Only the pretrained potentials' results, whose names have a hyphen, are kept between runs.

@@ -22,9 +22,8 @@ N_ORDERED = 2699
 CHUNK = 50
 # Frames from another seed, which took no part in the design.
 N_FRESH = 1000
-FRESH_SEED = 1809
-# The first frames have true labels. Those before N_DESIGN were used in the design, and are not scored.
-N_DESIGN = 2000
+FRESH_SEED = 1810
+# The first frames have true labels. They were used in the design, as were 1,000 frames of the seed 1809.
 N_TRUE = 3500
 # Rough bcc lattice constants, on which the strain is centred.
 A_A = {
@@ -162,11 +161,11 @@ def compute_fresh(fit):
 
     calculator = sevennet()
     pairs = list(cells(N_FRESH, FRESH_SEED))
-    results = _in_chunks("fresh-given", lambda pair: _evaluate(pair[0], calculator), pairs)
+    results = _in_chunks(f"given-{FRESH_SEED}", lambda pair: _evaluate(pair[0], calculator), pairs)
     frames = map(as_frame, labelled_frames(results, N_FRESH, FRESH_SEED))
     labels = corrected(frames, surrogate=fit, max_uncertainty_meV=np.inf, relax=False, screen=False)
     starts = [(ideal, label.a_relaxed_A or 3.25) for (_, ideal), label in zip(pairs, labels, strict=True)]
-    truth = _in_chunks("fresh-true", lambda start: _true_label(*start, calculator), starts)
+    truth = _in_chunks(f"true-{FRESH_SEED}", lambda start: _true_label(*start, calculator), starts)
     np.savez_compressed(FRESH, **results, **truth)
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, overload, register_model
+
+from sigmelt.numerics.jit import numba
 
 LANES = 4
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
@@ -26,15 +27,15 @@ class _Lanes(types.Type):
 
 
 _TYPE = _Lanes("lanes")
-register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+register_model(_Lanes)(lambda manager, kind: numba.extending.models.PrimitiveModel(manager, kind, _VECTOR))
 
 
 def _pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array_type, index_types = signature.args[:2]
     array = context.make_array(array_type)(context, builder, arguments[0])
-    indices = zip(cgutils.unpack_tuple(builder, arguments[1]), index_types, strict=True)
+    indices = zip(numba.core.cgutils.unpack_tuple(builder, arguments[1]), index_types, strict=True)
     index = [context.cast(builder, value, kind, types.intp) for value, kind in indices]
-    first = cgutils.get_item_pointer(context, builder, array_type, array, index, wraparound=False)
+    first = numba.core.cgutils.get_item_pointer(context, builder, array_type, array, index, wraparound=False)
     return builder.bitcast(first, _VECTOR.as_pointer())
 
 
@@ -97,7 +98,7 @@ def _define(instruction: str, *operators: Any) -> None:
     def typed(_: Any, left: Any, right: Any) -> Any:
         return _TYPE(_TYPE, _TYPE), lambda _, builder, __, pair: getattr(builder, instruction)(*pair)
 
-    combine = intrinsic(typed)
+    combine: Any = intrinsic(typed)
 
     def choose(left: Any, right: Any) -> Any:
         return (lambda left, right: combine(spread(left), spread(right))) if _TYPE in (left, right) else None
