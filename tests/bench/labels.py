@@ -199,7 +199,7 @@ def nine():
     """The whole set with default options, timed between two samples of the notes' method."""
     frames, truth_eV = nine_frames()
     before_s = _scan_seconds(frames[:8], frames)
-    records, seconds, peak_GB = _nine_run()
+    records, seconds, _ = _nine_run()
     after_s = _scan_seconds(frames[8:16], frames)
     ours_s = seconds / len(frames)
     kept = [record for record in records if record["status"] == "ok"]
@@ -210,7 +210,6 @@ def nine():
             "CPU ms per frame",
             "SevenNet-0's scan, before and after",
             "ratio",
-            "peak GB",
         ],
         [
             [
@@ -219,7 +218,6 @@ def nine():
                 f"{1000 * ours_s:.1f}",
                 f"{1000 * before_s:.0f}, {1000 * after_s:.0f}",
                 f"1/{(before_s + after_s) / 2 / ours_s:.0f}",
-                f"{peak_GB:.2f}",
             ]
         ],
     )

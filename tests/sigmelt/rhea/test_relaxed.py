@@ -99,6 +99,13 @@ def test_a_fit_finds_the_relaxed_energy_from_rattled_frames(copper_gold, fitted)
         assert abs(error_meV) < 3 * label.relaxed_uncertainty_meV_per_atom < 10
 
 
+def test_a_fit_does_not_state_as_a_fact_that_a_crystal_leaves(copper_gold, monkeypatch):
+    monkeypatch.setattr("sigmelt.rhea.lattice.relaxation._MAX_RELAXED_DISPLACEMENT", 0.005)
+    labels = corrected(map(as_frame, copper_gold[:40]), screen=False)
+    notes = [label.relaxed_note for label in labels if "leaves fcc" in (label.relaxed_note or "")]
+    assert notes and all("relax it by DFT" in note for note in notes)
+
+
 def test_a_crystal_that_leaves_its_lattice_has_no_relaxed_energy_and_symmetry_holds_a_pure_one():
     layered = bulk("Cu", "bcc", a=3.05, cubic=True) * (1, 1, 2)
     pure = layered.copy()

@@ -1,7 +1,8 @@
 """The features that the energy is linear in, as tables that a saved fit carries with it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from .lanes import padded
 from .program import Program, program_of
 
 NO_STRAINS = np.zeros((1, 3, 3))
+# One for each set of elements, of about 50 kB.
+_KEPT_PROGRAMS = 256
 
 
 @dataclass
@@ -67,14 +70,15 @@ class Basis:
         return len(self.elements) * (int(self.radial.shape[1]) - self.n_coarse)
 
     @cached_property
-    def _program(self) -> Program:
-        return program_of(self)
+    def _program_among(self) -> Callable[[tuple[bool, ...]], Program]:
+        return lru_cache(_KEPT_PROGRAMS)(program_of(self).among)
 
     def program_for(self, kinds: Ints) -> Program:
         """Return what the kernels run for a cell of these atoms. `kinds` index `elements`."""
         counts = np.bincount(kinds, minlength=len(self.elements))
         constants = ((counts @ self.traits / len(kinds)) ** self.exponents).prod(1)
-        return self._program.for_cell(counts > 0, constants)
+        program = self._program_among(tuple((counts > 0).tolist()))
+        return program._replace(constants=np.concatenate([constants, program.constants]))
 
     def rows(
         self,

@@ -38,16 +38,21 @@ class Program(NamedTuple):
     factors: Floats
     features: Ints  # (n_features,), their registers
 
-    def for_cell(self, present: np.ndarray, constants: Floats) -> Program:
-        """Return it with a cell's constants, and without the terms of the elements that are not `present`."""
+    def among(self, present: tuple[bool, ...]) -> Program:
+        """Return it without the terms of the elements that are not present."""
         filled = np.ones(self.n_registers, bool)
-        filled[: self.first_constant] = present.repeat(self.block_size)
+        filled[: self.first_constant] = np.repeat(present, self.block_size)
         used = filled.take(self.terms[:, 1]) & filled.take(self.terms[:, 2])
-        return self._replace(
-            constants=np.append(constants, self.constants),
-            terms=self.terms.compress(used, axis=0),
-            factors=self.factors[used],
-        )
+        return self._replace(terms=self.terms.compress(used, axis=0), factors=self.factors[used])
+
+
+def _used_monomials(powers: Ints, harmonics: Floats) -> tuple[Ints, Floats]:
+    """Return both tables without the monomials that no harmonic needs."""
+    used = harmonics.any(1)
+    used[0] = True
+    for monomial in reversed(range(len(powers))):
+        used[powers[monomial, 0]] |= used[monomial]
+    return np.column_stack([np.cumsum(used)[powers[used, 0]] - 1, powers[used, 1]]), harmonics[used]
 
 
 def program_of(basis: Basis) -> Program:
@@ -59,7 +64,7 @@ def program_of(basis: Basis) -> Program:
     radial = np.zeros((len(basis.radial), first_coarse + padded(n_coarse)))
     radial[:, first_coarse + np.arange(n_coarse)], radial[:, :n_fine] = np.hsplit(basis.radial, [n_coarse])
     windows = np.lib.stride_tricks.sliding_window_view(radial, 4, axis=0)
-    harmonics = basis.harmonics[:, : basis.harmonics.shape[1] // 4]
+    powers, harmonics = _used_monomials(basis.powers, basis.harmonics[:, : basis.harmonics.shape[1] // 4])
     block_size = first_coarse + len(harmonics) * padded(n_coarse)
     blocks = np.arange(n_elements * block_size).reshape(n_elements, -1)
     moments = blocks[:, first_coarse:].reshape(n_elements, len(harmonics), -1)[..., :n_coarse]
@@ -86,7 +91,7 @@ def program_of(basis: Basis) -> Program:
         n_fine,
         n_coarse,
         first_coarse,
-        basis.powers,
+        powers,
         block_size,
         blocks.size,
         int(mixed.max()) + 1,

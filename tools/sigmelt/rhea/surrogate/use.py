@@ -29,6 +29,8 @@ _FULL_TRUST = 0.5
 # With so many elements, much of a force's misfit is there on ideal sites too, and does this much more work.
 _MANY_ELEMENTS = 3
 _MANY_ELEMENTS_LEVER = 1.4
+# Of ten such crystals of the nine-element set, all relaxed far, but only five as far as the limits.
+_BY_THE_FIT = ", by the fit, which may overshoot so far from its frames; relax it by DFT to be sure"
 _UNSURE = "the surrogate cannot tell whether it stays on its lattice; add rattled and sheared frames like it"
 
 
@@ -143,7 +145,9 @@ class FittedSurrogate:
                 draws_eV = model.draws_eV(decoration.numbers, relaxed.cell_A, relaxed.positions_A)
                 self._relaxed[key] = relaxed, draws_eV
             except LeftLattice as left:
-                self._relaxed[key] = str(left) if self._is_sure(checked, left.reached) else _UNSURE
+                self._relaxed[key] = (
+                    f"{left}{_BY_THE_FIT}" if self._is_sure(checked, left.reached) else _UNSURE
+                )
             except Rejection as reason:
                 self._relaxed[key] = str(reason)
         if isinstance(found := self._relaxed[key], str):
