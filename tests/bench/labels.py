@@ -221,8 +221,9 @@ def nine():
             ]
         ],
     )
-    found = row("default", records[: len(truth_eV)], against(lambda record: truth_eV[record["index"]]))
-    table(["the frames of the design", "kept", "RMS, meV/atom", "within 2 stated errors"], [found])
+    theirs = pretrained(frames, range(2000, 2050), "nine-chgnet", CHGNET)
+    errors_of = against(lambda record: truth_eV[record["index"]])
+    compare("the frames of the design", records[: len(truth_eV)], theirs, "CHGNet", errors_of)
 
 
 def _fresh_run():
@@ -235,16 +236,13 @@ def fresh():
     frames, truth_eV = fresh_frames()
     records = _fresh_run()
     errors_of = against(lambda record: truth_eV[record["index"]])
-    compare(
-        "another seed", records, pretrained(frames, range(50), "fresh-chgnet", CHGNET), "CHGNet", errors_of
-    )
 
     def cut(key, limit):
         kept = [r if r["status"] == "ok" and abs(r[key]) <= limit else {"status": "cut"} for r in records]
         return row(f"{key} ≤ {limit}", kept, errors_of)
 
-    cuts = [cut("strain_A", 0.1), cut("uncertainty_meV_per_atom", 6)]
-    table(["after a gate", "kept", "RMS, meV/atom", "within 2 stated errors"], cuts)
+    rows = [row("default", records, errors_of), cut("strain_A", 0.1), cut("uncertainty_meV_per_atom", 6)]
+    table(["another seed", "kept", "RMS, meV/atom", "within 2 stated errors"], rows)
 
 
 def _relaxed_by_ase(ideal, calculator):
