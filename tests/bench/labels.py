@@ -233,7 +233,7 @@ def _fresh_run():
 
 def fresh():
     """Frames from another seed, corrected by the fit to the stored set, which has seen nothing of them."""
-    frames, truth_eV = fresh_frames()
+    truth_eV = fresh_frames()[1]
     records = _fresh_run()
     errors_of = against(lambda record: truth_eV[record["index"]])
 

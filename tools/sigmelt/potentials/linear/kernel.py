@@ -105,8 +105,8 @@ def summed_features(
                         add_to(registers, (at, q), size * load(turned, (m, 0)) + monomials[m] * stretch)
         _run_terms(registers, program.terms, program.factors, is_value)
         slot = slots[atom]
-        for q in range(0, width, LANES):
-            for feature, at in enumerate(program.features):
+        for feature, at in enumerate(program.features):
+            for q in range(0, width, LANES):
                 add_to(features, (slot, feature, q), load(registers, (at, q)))
     return features
 
@@ -114,12 +114,15 @@ def summed_features(
 @kernel
 def _run_terms(registers: Floats, terms: Ints, factors: Floats, is_value: Floats) -> None:
     """Sum each register's products, with the product rule."""
-    # The first lanes hold the values, which the others need.
-    for q in range(0, len(is_value), LANES):
-        is_slope = 1 - load(is_value, (q,))
-        for t in range(len(terms)):
-            i = terms[t, 1]
-            j = terms[t, 2]
-            left = registers[i, 0] * load(registers, (j, q))
-            right = registers[j, 0] * is_slope * load(registers, (i, q))
-            add_to(registers, (terms[t, 0], q), factors[t] * (left + right))
+    is_slope = 1 - load(is_value, (0,))
+    for t in range(len(terms)):
+        at = terms[t, 0]
+        i = terms[t, 1]
+        j = terms[t, 2]
+        left = factors[t] * registers[i, 0]
+        right = factors[t] * registers[j, 0]
+        add_to(
+            registers, (at, 0), left * load(registers, (j, 0)) + right * is_slope * load(registers, (i, 0))
+        )
+        for q in range(LANES, len(is_value), LANES):
+            add_to(registers, (at, q), left * load(registers, (j, q)) + right * load(registers, (i, q)))
