@@ -5,7 +5,7 @@ products. A block holds the fine radial functions, and then the coarse ones time
 direction. So a pair costs the same for any number of channels.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,11 +14,27 @@ from sigmelt.numerics.jit import aligned
 
 from .lanes import padded
 
-if TYPE_CHECKING:
-    from .basis import Basis
-
 # Four coefficients of a uniform cubic B-spline, times this, give those of 1, t, t² and t³.
 _TO_POWERS = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
+
+
+class Tables(Protocol):
+    """What a program is made from: the fields of `Basis`."""
+
+    cutoff_A: float
+    radial: np.ndarray
+    n_coarse: int
+    channels: np.ndarray
+    powers: np.ndarray
+    harmonics: np.ndarray
+    exponents: np.ndarray
+    terms: np.ndarray
+    factors: np.ndarray
+    n_features: int
+
+    @property
+    def n_pair(self) -> int:
+        """The number of pair features of each element."""
 
 
 class Program(NamedTuple):
@@ -55,7 +71,7 @@ def _used_monomials(powers: Ints, harmonics: Floats) -> tuple[Ints, Floats]:
     return np.column_stack([np.cumsum(used)[powers[used, 0]] - 1, powers[used, 1]]), harmonics[used]
 
 
-def program_of(basis: Basis) -> Program:
+def program_of(basis: Tables) -> Program:
     """Return the program for any cell. Of the constants it has only the last, which is 1."""
     n_elements, n_channels = basis.channels.shape
     n_coarse = basis.n_coarse
