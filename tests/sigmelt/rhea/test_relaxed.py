@@ -7,13 +7,14 @@ import pytest
 from ase.build import bulk
 from ase.calculators.emt import EMT
 from ase.filters import FrechetCellFilter
+from ase.neighborlist import neighbor_list
 from ase.optimize import BFGS
+from scipy.interpolate import BSpline
 
 from alloys import EMT_NAME, as_frame, corrected, decorated, disguised, disturbed, true_label, with_emt
 from libsigio.labelled import read_labelled
 from sigmelt.potentials.linear.design import SIZES, make_basis
 from sigmelt.potentials.linear.gradient import LinearPotential
-from sigmelt.potentials.neighbours import find_pairs
 from sigmelt.rhea.analysis.collection import decoration_of
 from sigmelt.rhea.analysis.references import find_references
 
@@ -40,10 +41,41 @@ def test_the_reverse_pass_gives_the_slopes_of_the_features(size):
     moves_A = rng.normal(size=(2, len(atoms), 3)) * [[[0]], [[1]]]
     strains = rng.normal(size=(2, 3, 3)) * [[[0]], [[1]]]
     blocks, rows = basis.rows(atoms.numbers, atoms.cell[:], atoms.positions, moves_A, strains)
-    pairs = find_pairs(atoms.positions, atoms.cell[:], basis.cutoff_A + 0.5)
-    energy_eV, forces, virial_eV, _ = LinearPotential(basis, coefficients, atoms.numbers)(pairs)
+    potential = LinearPotential(basis, coefficients, atoms.numbers)
+    # The neighbours of a cell close by must serve.
+    potential(atoms.cell[:] * 1.02, atoms.positions * 1.02)
+    energy_eV, forces, virial_eV, _ = potential(atoms.cell[:], atoms.positions)
     slope_eV = np.vdot(virial_eV, strains[1]) - np.vdot(forces, moves_A[1])
     np.testing.assert_allclose([energy_eV, slope_eV], np.einsum("brf,bf->r", rows, coefficients[blocks]))
+
+
+@pytest.mark.parametrize("size", [SIZES[0], SIZES[2], SIZES[-1]])
+def test_the_features_are_those_that_the_format_page_describes(size):
+    rng = np.random.default_rng(0)
+    basis = make_basis(np.array([13, 28, 29, 47, 79]), 2.7, size)
+    atoms = disturbed(decorated(rng, "fcc", np.diag([1, 1, 3])), rng, shear=0.03)
+    kinds = np.searchsorted(basis.elements, atoms.numbers)
+    centres, others, r_A, vectors_A = neighbor_list("ijdD", atoms, basis.cutoff_A)
+    knots_A = (np.arange(len(basis.radial) + 4) - 3) * basis.cutoff_A / (len(basis.radial) - 3)
+    coarse, fine = np.hsplit(BSpline(knots_A, basis.radial, 3)(r_A), [basis.n_coarse])
+    monomials = [np.ones(len(r_A))]
+    for earlier, axis in basis.powers[1:]:
+        monomials.append(monomials[earlier] * vectors_A[:, axis] / r_A)
+    harmonics = np.transpose(monomials) @ np.hsplit(basis.harmonics, 4)[0]
+    own = np.eye(len(atoms))[centres]
+    constants = (basis.traits[kinds].mean(0) ** basis.exponents).prod(1)
+    parts = (
+        np.einsum("pi,pe,pn->eni", own, np.eye(5)[kinds[others]], fine),
+        np.outer(constants, np.ones(len(atoms))),
+        np.einsum("pi,pc,pn,ph->cnhi", own, basis.channels[kinds[others]], coarse, harmonics),
+    )
+    filled = np.vstack([part.reshape(-1, len(atoms)) for part in parts])
+    registers = np.pad(filled, ((0, basis.terms[:, 0].max() + 1 - len(filled)), (0, 0)))
+    for (at, i, j), factor in zip(basis.terms, basis.factors, strict=True):
+        registers[at] += factor * registers[i] * registers[j]
+    features = np.vstack([registers[: basis.n_pair + 1], registers[basis.n_pair + 1 - basis.n_features :]])
+    blocks, rows = basis.rows(atoms.numbers, atoms.cell[:], atoms.positions)
+    np.testing.assert_allclose(rows[:, 0], (blocks[:, None] == kinds) @ features.T, atol=1e-9)
 
 
 @pytest.mark.parametrize(("lattice", "supercell"), [("fcc", (1, 2, 2)), ("hcp", (1, 1, 2))])
@@ -65,6 +97,13 @@ def test_a_fit_finds_the_relaxed_energy_from_rattled_frames(copper_gold, fitted)
         ideal.positions = positions_A
         error_meV = 1000 * (label.e_relaxed_eV_per_atom - relaxed_by_ase(ideal).get_potential_energy() / 12)
         assert abs(error_meV) < 3 * label.relaxed_uncertainty_meV_per_atom < 10
+
+
+def test_a_fit_does_not_state_as_a_fact_that_a_crystal_leaves(copper_gold, monkeypatch):
+    monkeypatch.setattr("sigmelt.rhea.lattice.relaxation._MAX_RELAXED_DISPLACEMENT", 0.005)
+    labels = corrected(map(as_frame, copper_gold[:40]), screen=False)
+    notes = [label.relaxed_note for label in labels if "leaves fcc" in (label.relaxed_note or "")]
+    assert notes and all("relax it by DFT" in note for note in notes)
 
 
 def test_a_crystal_that_leaves_its_lattice_has_no_relaxed_energy_and_symmetry_holds_a_pure_one():
