@@ -98,8 +98,7 @@ def compare(name, training, test, published=None):
     packages = [folder / f"seed-{seed}.nequip.zip" for seed in SEEDS]
     for seed, package in zip(SEEDS, packages, strict=True):
         if not package.exists():
-            options = f"--preset fast --split 100/0/0 --seed {seed}"
-            measured(f"mlip-train {frames} {options} -o {package}", folder, threads=2)
+            measured(f"mlip-train {frames} --preset fast --seed {seed} -o {package}", folder, threads=2)
     networks = [load_potential(str(package)) for package in packages]
     atoms = hot_cell(test)
     our_us(networks[0], atoms, 2)

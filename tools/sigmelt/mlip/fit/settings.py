@@ -22,17 +22,9 @@ PAPER_SHAPE = {
 }
 
 
-# Chosen on molybdenum, tantalum and a four-element alloy. Eight channels fill one vector of AVX2. Without a
-# hidden layer the radial functions are smooth, so that their tables stay in the processor's cache. The
-# readout's hidden layer is paid for by atom, not by edge.
-FAST_SHAPE = {
-    "num_layers": 2,
-    "l_max": 3,
-    "parity": False,
-    "radial_mlp_depth": 0,
-    "num_bessels": 12,
-    "readout_mlp_hidden_layers_depth": 1,
-}
+# Chosen on molybdenum and a four-element alloy. Eight channels fill one vector of AVX2. Without a
+# hidden layer the radial functions are smooth, so that their tables stay in the processor's cache.
+FAST_SHAPE = {"num_layers": 2, "l_max": 3, "parity": False, "radial_mlp_depth": 0, "num_bessels": 12}
 FAST_SCALARS = 16
 FAST_TENSORS = 8
 # Over (V/N)^(1/3), which holds about 45 neighbours. The second layer sees further.
