@@ -127,8 +127,8 @@ def threads(_, steps=40):
             for count in 1, 2, 1, 2:
                 trainer = run._trainer(network, [graphs, [], []], recipe, settings, fresh=False)
                 trainer.use_threads(count)
-                times = [best_seconds(trainer.advance, 1) for _ in range(4 + steps)]
-                seconds[count].append(np.mean(times[4:]))
+                times = [best_seconds(trainer.advance, 1) for _ in range(10 + steps)]
+                seconds[count].append(np.mean(times[10:]))
             one, two = map(min, seconds.values())
             rows.append([name, f"`{preset}`", f"{1000 * one:.1f}", f"{1000 * two:.1f}", f"{one / two:.2f}x"])
     table(["Frames", "Preset", "One thread, ms per step", "Two threads", "Gain"], rows)

@@ -168,7 +168,7 @@ def test_overlapping_steps_learn_as_single_ones_do_and_resume_with_any_threads(
 
 def test_the_workers_of_a_killed_run_end_with_it(monkeypatch):
     def run():
-        pool = pipeline._workers(None, 2)
+        pool = pipeline._workers(None, [None, None])
         pool.submit(int).result()
         os.write(writer, b"%d" % len(multiprocessing.active_children()))
         signal.raise_signal(signal.SIGKILL)

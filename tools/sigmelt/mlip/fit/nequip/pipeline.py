@@ -5,18 +5,18 @@ before the steps ahead of it have moved the weights. It is taken where they will
 which with momentum is close (weight prediction: Kosson et al., MLSys 2021).
 """
 
+import mmap
 import multiprocessing
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from copy import deepcopy
 from functools import partial
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,16 +27,22 @@ from .model import Network
 _worker = threading.local()
 
 
+class _Slot(NamedTuple):
+    """One step's arrays, in memory that the workers share. A pipe would be slow for a large network."""
+
+    weights: list[Tensor]
+    gradients: list[Tensor]
+
+
 class Pipeline:
     """Gradients in the order that they were asked for, with `depth` of them under way at once."""
 
     def __init__(self, network: Network, depth: int) -> None:
         self.depth = depth
         self._network = network
-        self._pool = _workers(network, depth) if depth > 1 else None
-        self._weights = [
-            [weight.detach().clone() for weight in network.parameters] for _ in range(depth) if self._pool
-        ]
+        count = depth if depth > 1 else 0
+        self._slots = [_Slot(_shared(network.parameters), _shared(network.parameters)) for _ in range(count)]
+        self._pool = _workers(network, self._slots) if count else None
         self._pending = deque[Callable[[], Gradient]]()
 
     def __len__(self) -> int:
@@ -44,43 +50,53 @@ class Pipeline:
 
     def state(self) -> list[Tensor]:
         """Return the workers' weights, from which the gradients under way can be found again."""
-        return [array for weights in self._weights for array in weights]
+        return [array for slot in self._slots for array in slot.weights]
 
     def predict_weights(self, step: int, before: Sequence[Tensor]) -> None:
         """Set the weights for that step's gradient, from the network's now and one step `before`."""
         if self._pool:
-            targets = self._weights[step % self.depth]
+            targets = self._slots[step % self.depth].weights
             for target, old, new in zip(targets, before, self._network.parameters, strict=True):
                 torch.lerp(old, new.detach(), float(self.depth), out=target)
 
     def ask(self, step: int, batch: Sequence[Graph], objective: Objective) -> None:
         """Begin that step's gradient. At a depth of one, that waits until it is taken."""
         if self._pool:
-            weights = [weight.numpy() for weight in self._weights[step % self.depth]]
-            self._pending.append(partial(_received, self._pool.submit(_work, weights, batch, objective)))
+            job = self._pool.submit(_work, step % self.depth, batch, objective)
+            gradients = self._slots[step % self.depth].gradients
+            self._pending.append(lambda: job.result()._replace(by_parameter=gradients))
         else:
             self._pending.append(partial(gradient_of, self._network, batch, objective))
 
     def take(self) -> Gradient:
-        """Return the oldest gradient that was asked for."""
+        """Return the oldest gradient that was asked for. Its arrays last until the next is asked for."""
         return self._pending.popleft()()
 
 
-def _workers(network: Network, count: int) -> Executor:
+def _shared(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Return copies that a forked process can write to."""
+    rooms = (torch.frombuffer(mmap.mmap(-1, tensor.nbytes), dtype=tensor.dtype) for tensor in tensors)
+    return [room.view(old.shape).copy_(old.detach()) for room, old in zip(rooms, tensors, strict=True)]
+
+
+def _workers(network: Network, slots: list[_Slot]) -> Executor:
     """Threads wait for Python's lock. But where torch sees a GPU, its autograd refuses a forked process."""
     if torch.accelerator.device_count():
         # Copying traces e3nn's graphs, which two threads must not do at once.
-        copies = [deepcopy(network) for _ in range(count)]
-        return ThreadPoolExecutor(count, initializer=_start_thread, initargs=(copies,))
-    return ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start_process, (network,))
+        copies = [deepcopy(network) for _ in slots]
+        return ThreadPoolExecutor(len(slots), initializer=_start, initargs=(copies, slots))
+    return ProcessPoolExecutor(
+        len(slots), multiprocessing.get_context("fork"), _start_process, (network, slots)
+    )
 
 
-def _start_thread(copies: list[Network]) -> None:
+def _start(copies: list[Network], slots: list[_Slot]) -> None:
     _worker.network = copies.pop()
+    _worker.slots = slots
 
 
-def _start_process(network: Network) -> None:
-    _worker.network = network
+def _start_process(network: Network, slots: list[_Slot]) -> None:
+    _start([network], slots)
     threading.Thread(target=_end_with, args=[multiprocessing.parent_process()], daemon=True).start()
 
 
@@ -90,15 +106,11 @@ def _end_with(parent: BaseProcess) -> None:
     os._exit(1)
 
 
-def _work(weights: list[np.ndarray], batch: Sequence[Graph], objective: Objective) -> Gradient:
-    for parameter, weight in zip(_worker.network.parameters, weights, strict=True):
-        parameter.detach().copy_(torch.from_numpy(weight))
+def _work(number: int, batch: Sequence[Graph], objective: Objective) -> Gradient:
+    slot = _worker.slots[number]
+    for parameter, weight in zip(_worker.network.parameters, slot.weights, strict=True):
+        parameter.detach().copy_(weight)
     gradient = gradient_of(_worker.network, batch, objective)
-    # A tensor would be sent as a file of shared memory, which is slow.
-    arrays: Any = [part.numpy() for part in gradient.by_parameter]
-    return gradient._replace(by_parameter=arrays)
-
-
-def _received(job: Future[Gradient]) -> Gradient:
-    gradient = job.result()
-    return gradient._replace(by_parameter=[torch.from_numpy(part) for part in gradient.by_parameter])
+    for target, part in zip(slot.gradients, gradient.by_parameter, strict=True):
+        target.copy_(part)
+    return gradient._replace(by_parameter=[])
