@@ -13,19 +13,9 @@ from sigmelt.mlip.fit.nequip.model import build_model
 from sigmelt.mlip.fit.settings import Architecture, Preset, Training
 from sigmelt.potentials.loading import load_potential
 from sigmelt.potentials.nequip.fused import FusedCalculator
-from sigmelt.potentials.nequip.stock import nequip_state
 from training_fixtures import emt_frames, rmse, write_frames
 
-
-@pytest.fixture(scope="module")
-def frames():
-    return emt_frames(40)
-
-
-@pytest.fixture(autouse=True)
-def state():
-    with nequip_state():
-        yield
+pytestmark = pytest.mark.usefixtures("state")
 
 
 CONFIG = """

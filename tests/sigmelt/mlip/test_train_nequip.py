@@ -35,23 +35,12 @@ from sigmelt.mlip.fit.nequip.package import write_package
 from sigmelt.mlip.fit.settings import Architecture, Training, Weights
 from sigmelt.potentials.devices import chosen_device
 from sigmelt.potentials.loading import load_potential
-from sigmelt.potentials.nequip.stock import nequip_state
 from sigmelt.potentials.training_range import read_training_range
 from training_fixtures import emt_frames, reported, rmse, write_frames
 
 TINY = {"cutoff": 4.0, "layers": 2, "features": 8, "l_max": 1}
 RUN = {**TINY, "epochs": 16, "batch_size": 4}
-
-
-@pytest.fixture(scope="module")
-def frames():
-    return emt_frames(40)
-
-
-@pytest.fixture(autouse=True)
-def state():
-    with nequip_state():
-        yield
+pytestmark = pytest.mark.usefixtures("state")
 
 
 @pytest.fixture(scope="module")

@@ -91,9 +91,14 @@ class Production(NamedTuple):
     warning: str | None = None
 
     @property
+    def kept_blocks(self) -> list[Block]:
+        """All blocks that are averaged."""
+        return [block for stage in self.stages for block in stage.blocks[self.estimate.discarded :]]
+
+    @property
     def kept(self) -> Block:
-        """The columns of all blocks that are averaged."""
-        return columns([block for stage in self.stages for block in stage.blocks[self.estimate.discarded :]])
+        """Their columns."""
+        return columns(self.kept_blocks)
 
 
 class _PhaseLost(Exception):
@@ -296,8 +301,7 @@ class _Attempt:
             if not found.unconverged and production.kept.foreign_fraction.mean() > _MOST_MEAN_FOREIGN:
                 raise _PhaseLost(_CHANGED, found.tm_K)
             if not found.unconverged and stages[0].start.is_compound:
-                kept = [block for stage in stages for block in stage.blocks[found.discarded :]]
-                self._check_congruence(kept, is_whole_run=True)
+                self._check_congruence(production.kept_blocks, is_whole_run=True)
             if not found.unconverged and found.error_K <= wanted_K:
                 return production
             if over and found.unconverged:

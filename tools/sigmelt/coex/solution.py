@@ -43,7 +43,8 @@ def check_order_is_stable(simulation: Simulation, pilot: Pilot, pressure_GPa: fl
             if _static_eV(simulation, mixed) - _static_eV(simulation, cell) > _HOPELESS * gain_eV:
                 continue
             mixed_eV = _solid_enthalpies_eV(simulation, f"{names} shuffled", mixed, conditions)
-            ordered_eV = _solid_enthalpies_eV(simulation, f"{names} in order", cell, conditions)
+            # One name for every pair, so that this stage is computed once.
+            ordered_eV = _solid_enthalpies_eV(simulation, "in order", cell, conditions)
         except NoResult, InputError:  # a compound's potential need not survive its sites being shuffled
             continue
         cost_eV, error_eV = mean_difference(ordered_eV, mixed_eV)

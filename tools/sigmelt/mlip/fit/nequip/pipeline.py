@@ -28,7 +28,7 @@ _worker = threading.local()
 
 
 class _Slot(NamedTuple):
-    """One step's arrays, in memory that the workers share. A pipe would be slow for a large network."""
+    """One step's arrays, in memory that the workers share."""
 
     weights: list[Tensor]
     gradients: list[Tensor]
