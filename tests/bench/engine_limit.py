@@ -69,7 +69,9 @@ def products_per_second(lanes, rounds=20_000_000):
 def products(calculator):
     """Return how many each pass executes for the last structure. It spoils the calculator's arrays."""
     module = ir.Module()
-    functions = list(passes._functions(calculator._layout, module, WORDS, "counted"))
+    layout = calculator._layout
+    bodies = enumerate(passes.pass_bodies(layout))
+    functions = [passes._function(layout, body, module, WORDS, f"counted_{n}") for n, body in bodies]
     for function in functions:
         function.linkage = ""
     lines = []

@@ -98,7 +98,7 @@ def compare(name, training, test, published=None):
     packages = [folder / f"seed-{seed}.nequip.zip" for seed in SEEDS]
     for seed, package in zip(SEEDS, packages, strict=True):
         if not package.exists():
-            measured(f"mlip-train {frames} --preset fast --seed {seed} -o {package}", folder, threads=2)
+            measured(f"mlip-train {frames} --preset fast --seed {seed} -o {package}", folder)
     networks = [load_potential(str(package)) for package in packages]
     atoms = hot_cell(test)
     our_us(networks[0], atoms, 2)
@@ -145,6 +145,10 @@ def tungsten():
     of_five_runs("W")
 
 
+def niobium():
+    of_five_runs("Nb")
+
+
 def alloy():
     """Of 720 frames, every fourth is for training, and those halfway between are the test set."""
     keys = LabelKeys(elements=("Mo", "Nb", "Ti", "Ta"))
@@ -154,4 +158,4 @@ def alloy():
 
 
 if __name__ == "__main__":
-    run_parts({part.__name__: part for part in (molybdenum, tantalum, tungsten, alloy)})
+    run_parts({part.__name__: part for part in (molybdenum, tantalum, tungsten, niobium, alloy)})

@@ -5,8 +5,10 @@ kept in build/bench/training, and resumed or reused; delete them to train again.
 """
 
 import json
+import multiprocessing
 import re
 import sys
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from itertools import product
 
@@ -102,8 +104,18 @@ def epoch(folder):
     table(["one epoch", "nequip-train, CPU s", "mlip-train, CPU s", "ratio", "peak memory, GB"], rows)
 
 
-def threads(_, steps=40):
-    """Steps of one and of two threads in turns, on the clock, with the default batches."""
+@contextmanager
+def beside(trainer):
+    """Keep a forked copy of the trainer going."""
+    steps = (trainer.advance() for _ in range(10**9))
+    other = multiprocessing.get_context("fork").Process(target=list, args=[steps])
+    other.start()
+    yield
+    other.kill()
+
+
+def threads(_, steps=15, rounds=5):
+    """Steps of one thread, of two, and of one beside a second training, in turns and on the clock."""
     import torch
 
     from sigmelt.mlip.fit.nequip import run
@@ -123,15 +135,19 @@ def threads(_, steps=40):
             network, _ = run._network(recipe, settings)
             graphs = network.graphs(frames)
             network.accelerate(graphs, print)
-            seconds = {1: [], 2: []}
-            for count in 1, 2, 1, 2:
-                trainer = run._trainer(network, [graphs, [], []], recipe, settings, fresh=False)
-                trainer.use_threads(count)
-                times = [best_seconds(trainer.advance, 1) for _ in range(10 + steps)]
-                seconds[count].append(np.mean(times[10:]))
-            one, two = map(min, seconds.values())
-            rows.append([name, f"`{preset}`", f"{1000 * one:.1f}", f"{1000 * two:.1f}", f"{one / two:.2f}x"])
-    table(["Frames", "Preset", "One thread, ms per step", "Two threads", "Gain"], rows)
+            one, two = (run._trainer(network, [graphs, [], []], recipe, settings, False) for _ in range(2))
+            two.use_threads(2)
+            seconds = []
+            for _ in range(rounds):
+                for trainer, company in (two, nullcontext()), (one, beside(one)), (one, nullcontext()):
+                    with company:
+                        times = [best_seconds(trainer.advance, 1) for _ in range(4 + steps)]
+                    seconds.append(np.mean(times[4:]))
+            shared, apart, alone = np.reshape(seconds, (rounds, 3)).T
+            ratios = alone / shared, 2 * alone / apart
+            gains = (f"{np.median(x):.2f}x ± {np.std(x) / rounds**0.5:.2f}" for x in ratios)
+            rows.append([name, f"`{preset}`", f"{1000 * np.median(alone):.1f}", *gains])
+    table(["Frames", "Preset", "One core, ms per step", "Gain of two", "Of two separate trainings"], rows)
 
 
 def molybdenum(folder):

@@ -66,11 +66,12 @@ def weights_of(package):
     "changes",
     [
         {},
+        {"l_max": 6, "num_features": [4, 4, 3, 2, 2, 1, 2], "type_embed_num_features": 4},
         {
             "num_layers": 3,
             "l_max": 2,
             "parity": True,
-            "num_features": [12, 4, 4],
+            "num_features": [12, 5, 2],
             "bessel_trainable": True,
             "per_type_energy_scales_trainable": True,
             "avg_num_neighbors": {"Cu": 12.0, "Au": 20.0},
@@ -98,14 +99,10 @@ def test_the_compiled_route_has_the_loss_and_every_gradient_of_nequip(frames, ch
         assert (a - b).norm() <= 1e-3 * b.norm()
 
 
-@pytest.mark.parametrize(
-    ("changes", "reason"),
-    [({"model_dtype": "float64"}, "not float32"), ({"num_features": 3}, "multiples of 4")],
-)
-def test_other_models_train_by_the_stock_route_and_say_why(frames, changes, reason):
-    network, said = network_for(frames, pair_potential=None, **changes), []
+def test_other_models_train_by_the_stock_route_and_say_why(frames):
+    network, said = network_for(frames, pair_potential=None, model_dtype="float64"), []
     graphs = network.graphs(frames[:4])
-    assert not network.accelerate(graphs, said.append) and reason in said[0]
+    assert not network.accelerate(graphs, said.append) and "not float32" in said[0]
     trainer = Trainer(network, graphs, graphs, Plan(8, 8, 4, 0.1, Weights(), 0))
     losses = [trainer.advance().loss for _ in range(8)]
     assert losses[-1] < 0.9 * losses[0]

@@ -16,11 +16,12 @@ from libsigio.errors import InputError
 from potential_fixtures import alloy, derivative_errors, energy_wander, write_package
 from sigmelt.potentials.loading import load_potential
 from sigmelt.potentials.nequip import loading
+from sigmelt.potentials.nequip.compact.layout import is_compact
 from sigmelt.potentials.nequip.fused import FusedCalculator
 from sigmelt.potentials.nequip.gpu import calculator as gpu
 from sigmelt.potentials.nequip.gpu import warps
 from sigmelt.potentials.nequip.layout import Layout
-from sigmelt.potentials.nequip.passes import Slot, compile_passes, scratch_size
+from sigmelt.potentials.nequip.passes import Slot, compile_passes, pass_bodies, scratch_size
 from sigmelt.potentials.nequip.stock import StockCalculator, in_double_precision, read_model
 from sigmelt.potentials.nequip.vectors import processor_lanes
 
@@ -50,7 +51,18 @@ MODELS = {
         "convnet_nonlinearity_scalars": {"e": "ssp", "o": "abs"},
         "convnet_nonlinearity_gates": {"e": "tanh", "o": "abs"},
     },
+    "compact": {
+        "num_layers": 2,
+        "l_max": 6,
+        "parity": False,
+        "num_features": [7, 5, 4, 3, 2, 1, 2],
+        "type_embed_num_features": 6,
+        "avg_num_neighbors": {"Fe": 0.3, "O": 0.4},
+        "per_edge_type_cutoff": {"O": {"Fe": 4.0, "O": 3.6}},
+    },
 }
+# A GPU runs a compact network as any other.
+GPU_MODELS = ["parity", "unusual"]
 
 
 class Package:
@@ -95,7 +107,7 @@ def test_it_gives_what_nequip_gives_in_double_precision(packages, name, structur
 
 def processor_launcher(layout, device):
     """In place of a GPU: the same passes, of as many lanes, read the table that the engine made."""
-    passes, scratch = compile_passes(layout), np.zeros(scratch_size(layout), np.float32)
+    passes, scratch = compile_passes(layout, pass_bodies(layout)), np.zeros(scratch_size(layout), np.float32)
 
     def launch(table, n_atoms, numbers):
         table[Slot.SCRATCH] = scratch.ctypes.data
@@ -104,7 +116,7 @@ def processor_launcher(layout, device):
     return launch
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", GPU_MODELS)
 def test_all_of_the_gpu_engine_but_its_kernels_gives_what_nequip_gives(packages, name, monkeypatch):
     monkeypatch.setattr(gpu, "cuda_launcher", processor_launcher)
     ours = gpu.GpuCalculator(packages[name].fused.network, torch.device("cpu"))
@@ -125,7 +137,8 @@ def test_the_gpu_kernels_give_what_nequip_gives_on_emulated_warps(packages, tmp_
     monkeypatch.setattr(gpu, "cuda_launcher", emulated_gpu.launcher)
     atoms = alloy((2, 1, 1))[:5]
     atoms.pbc = False
-    for package in *packages.values(), Package(write_package(tmp_path / "a.nequip.zip", ["O", "Fe"], **wide)):
+    wide = Package(write_package(tmp_path / "a.nequip.zip", ["O", "Fe"], **wide))
+    for package in *map(packages.get, GPU_MODELS), wide:
         ours = gpu.GpuCalculator(package.fused.network, torch.device("cpu"))
         for seed in range(2):
             atoms.rattle(0.02, seed)
@@ -181,9 +194,30 @@ def test_every_product_of_the_test_models_shows_in_the_forces(packages, name):
 
 
 @pytest.mark.parametrize("lanes", sorted({4, 8, 16} - {processor_lanes()}))
-def test_the_code_for_other_processors_vectors_is_right_too(packages, lanes):
-    package = packages["unusual"]
+@pytest.mark.parametrize("name", ["unusual", "compact"])
+def test_the_code_for_other_processors_vectors_is_right_too(packages, name, lanes):
+    package = packages[name]
     assert_agree(FusedCalculator(package.fused.network, lanes=lanes), package.exact, alloy((2, 1, 1)))
+
+
+def test_only_narrow_networks_of_two_layers_that_see_each_pair_from_both_ends_are_compact(packages):
+    assert [name for name in MODELS if is_compact(packages[name].fused.network)] == ["compact"]
+    network = packages["compact"].fused.network
+    assert not is_compact(replace(network, cutoffs_A=network.cutoffs_A - [[0, 0.5], [0, 0]]))
+
+
+def test_a_compact_network_is_right_for_any_number_of_neighbours_after_a_failed_step(packages):
+    """The lanes past an atom's last edge hold what earlier atoms left."""
+    calculator = deepcopy(packages["compact"].fused)
+    cluster = alloy((2, 2, 2))
+    cluster.pbc = False
+    calculator.get_forces(cluster)
+    calculator._spaces[0].scratch[:] = np.nan
+    cluster.rattle(0.01)
+    with pytest.raises(InputError, match="not finite"):
+        calculator.get_forces(cluster)
+    for count in len(cluster), 1, 2, 9, 17:
+        assert_agree(calculator, packages["compact"].exact, cluster[:count])
 
 
 def test_forces_and_stress_are_the_energys_derivatives(packages):
@@ -202,12 +236,13 @@ def test_dynamics_conserves_energy_to_second_order_in_the_step(packages):
     assert wanders[0] < 5e-3 and wanders[0] / wanders[1] == pytest.approx(4, rel=0.15)
 
 
-def test_threads_change_nothing_from_step_to_step(packages):
-    threaded, atoms = deepcopy(packages["parity"].fused), alloy((8, 2, 2))
+@pytest.mark.parametrize("name", ["parity", "compact"])
+def test_threads_change_nothing_from_step_to_step(packages, name):
+    threaded, atoms = deepcopy(packages[name].fused), alloy((8, 2, 2))
     threaded.neighbours.threads = 5
     for seed, shift_A in enumerate([0, 0.01, 0.2, 0.01]):
         atoms.rattle(shift_A, seed)
-        assert_agree(threaded, packages["parity"].fused, atoms)
+        assert_agree(threaded, packages[name].fused, atoms)
     assert len(threaded.neighbours.slabs) == 5 and threaded.neighbours.builds == 2
 
 

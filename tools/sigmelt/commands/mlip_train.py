@@ -94,7 +94,7 @@ def main(
     features: Annotated[
         int | None, _option("Give each irrep this many channels.", default=32, min=1, max=512)
     ] = None,
-    l_max: Annotated[int | None, _option("Use irreps up to this order l.", default=2, min=0, max=4)] = None,
+    l_max: Annotated[int | None, _option("Use irreps up to this order l.", default=2, min=0, max=6)] = None,
     parity: Annotated[bool | None, _option("Use irreps of both parities.", default="no-parity")] = None,
     zbl: Annotated[bool | None, _option("Add the short-range ZBL repulsion.", default="zbl")] = None,
     config: Annotated[Path | None, _option("Take the model from this nequip config.", metavar="YAML")] = None,

@@ -64,6 +64,13 @@ def cubic_at(pieces: Floats, position: float) -> tuple[float, float]:
 
 
 @kernel
+def cubic_within(pieces: Floats, position: float) -> tuple[float, float]:
+    """Return what `cubic_at` does, sooner, for a position that is known to lie on the grid."""
+    k = min(np.uint32(position), np.uint32(len(pieces) - 1))
+    return compiled_cubic(pieces[k, 0], pieces[k, 1], pieces[k, 2], pieces[k, 3], position - float(k))
+
+
+@kernel
 def cubics_at(pieces: Floats, positions: Floats) -> tuple[Floats, Floats]:
     """Return the values and the slopes that `cubic_at` gives, each in the shape of the matrix `positions`."""
     values = np.empty(positions.shape)

@@ -22,11 +22,16 @@ PAPER_SHAPE = {
 }
 
 
-# Chosen on molybdenum and a four-element alloy. Eight channels fill one vector of AVX2. Without a
-# hidden layer the radial functions are smooth, so that their tables stay in the processor's cache.
-FAST_SHAPE = {"num_layers": 2, "l_max": 3, "parity": False, "radial_mlp_depth": 0, "num_bessels": 12}
-FAST_SCALARS = 16
-FAST_TENSORS = 8
+# Chosen on Mo, Ta and W, whose bonds need a high degree more than many channels. Without a hidden layer the
+# radial functions are smooth, so that their tables stay in the processor's cache.
+FAST_SHAPE = {"num_layers": 2, "l_max": 6, "parity": False, "radial_mlp_depth": 0, "num_bessels": 12}
+# By degree. Their sum fills three vectors of AVX2.
+FAST_FEATURES = (8, 4, 4, 2, 2, 2, 2)
+# With this many elements their chemistry limits the fit. On Mo-Nb-Ti-Ta a higher degree gained 2%.
+FAST_MANY_ELEMENTS = 3
+FAST_ALLOY_L_MAX = 3
+# So small a network is still learning after the usual number.
+FAST_EPOCHS = 120
 # Over (V/N)^(1/3), which holds about 45 neighbours. The second layer sees further.
 FAST_CUTOFF = 2.2
 

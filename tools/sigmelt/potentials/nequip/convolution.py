@@ -13,7 +13,7 @@ import numpy as np
 
 from .layout import LayerLayout
 from .network import Array, Product, monomials
-from .vectors import Code, Index, Memory, Scalars, Term, Vector, dot
+from .vectors import CACHE_LINE, Code, Index, Memory, Scalars, Term, Vector, dot
 
 # An edge is six numbers: its unit vector, its place within an interval of the radial tables, that interval,
 # and the neighbour. Its gradient is four: by the unit vector's components, and by the place.
@@ -103,20 +103,25 @@ class _Edge:
     def prefetch(self) -> None:
         """Start on the first cache lines. The record after a slab's last edge may hold anything."""
         for line in range(4):
-            self.radial.at(line, 16).prefetch()
+            self.radial.at(line, CACHE_LINE).prefetch()
         for line in range(2):
-            self.sent.at(line, 16).prefetch()
+            self.sent.at(line, CACHE_LINE).prefetch()
 
     def weights(self, start: int, count: int, channel: Index) -> Iterator[tuple[Vector, Vector]]:
         """Yield the value and slope of a group's radial weights, each just when it is needed."""
         row = self.radial.at(start).at(channel, count * self._powers)
         for number in range(count):
-            value: Any = 0.0
-            slope: Any = 0.0
-            for power in reversed(range(self._powers)):
-                slope = value + slope * self.place
-                value = value * self.place + row[(number * self._powers + power) * self._lanes]
-            yield value, slope
+            yield polynomial(row.at(number, self._powers * self._lanes), self._powers, self.place)
+
+
+def polynomial(coefficients: Memory, count: int, x: Vector) -> tuple[Vector, Vector]:
+    """Return the value and the slope, for `count` vectors of coefficients from the constant up."""
+    value: Any = 0.0
+    slope: Any = 0.0
+    for power in reversed(range(count)):
+        slope = value + slope * x
+        value = value * x + coefficients[power * x.code.lanes]
+    return value, slope
 
 
 def convolve(code: Code, layout: LayerLayout, around: Neighbourhood, result: Memory) -> None:

@@ -6,10 +6,11 @@ import numpy as np
 
 from libsigio.units import Floats, Ints
 from sigmelt.numerics.jit import U, kernel
-from sigmelt.numerics.splines import cubic_at, cubic_pieces
+from sigmelt.numerics.splines import cubic_pieces, cubic_within
 
 from ..engine import add_force
 from ..neighbours import Slab
+from .convolution import GRADIENT_SIZE
 from .network import Repulsion
 
 
@@ -45,7 +46,7 @@ def find_edges(
     """Fill `edges`, and return the shortest. `ranks` gives each point's row among the features."""
     count = U(0)
     closest = np.inf
-    ends, near, records, gradients = edges
+    ends, near, records, _ = edges
     whole = records.view(np.int32)
     others = slab.others
     squares = cutoffs**2
@@ -78,53 +79,61 @@ def find_edges(
             whole[edge, 4] = interval
             whole[edge, 5] = ranks[j]
         ends[k + 1] = count
-    gradients[:count] = 0
     return closest
 
 
 @kernel
-def edge_forces(
-    types: Ints,
-    slab: Slab,
-    cutoffs: Floats,
-    intervals: int,
-    edges: Edges,
-    zbl: Screened | None,
-    energies: Floats,
-) -> Floats:
-    """Return the forces on the slab's points, with ZBL's. Add ZBL's energy to that of the slab's centres."""
+def add_repulsion(
+    types: Ints, slab: Slab, cutoffs: Floats, intervals: int, edges: Edges, zbl: Screened, energies: Floats
+) -> None:
+    """Add ZBL's slopes to the edges' gradients, and its energy to that of the slab's centres."""
+    ends, near, records, gradients = edges
+    whole = records.view(np.int32)
+    # With the distance counted in intervals.
+    strengths = zbl.strengths * intervals / cutoffs
+    screening_steps = zbl.inverse_lengths * cutoffs / intervals
+    envelope_steps = len(zbl.envelope) / intervals
+    for k in range(len(slab.homes)):
+        a = U(types[slab.homes[k]])
+        energy = 0.0
+        for edge in range(U(ends[k]), U(ends[k + 1])):
+            b = U(types[near[edge]])
+            position = whole[edge, 4] + np.float64(records[edge, 3])
+            screen, screen_slope = cubic_within(zbl.screening, position * screening_steps[a, b])
+            fade, fade_slope = cubic_within(zbl.envelope, position * envelope_steps)
+            inverse = 1 / position
+            bare = strengths[a, b] * inverse
+            energy += bare * screen * fade
+            slope = fade * (screen_slope * screening_steps[a, b] - screen * inverse)
+            gradients[edge, 3] += bare * (slope + screen * fade_slope * envelope_steps)
+        energies[k] += energy
+
+
+@kernel
+def edge_forces(types: Ints, slab: Slab, cutoffs: Floats, intervals: int, edges: Edges) -> Floats:
+    """Return the forces on the slab's points. Leave the gradients at zero, for the next step to add to."""
     forces = np.zeros((slab.high - slab.low, 3))
     low = U(slab.low)
     ends, near, records, gradients = edges
     whole = records.view(np.int32)
     steps = intervals / cutoffs
-    widths = cutoffs / intervals
     for k in range(len(slab.homes)):
         home = slab.homes[k]
-        a = U(types[slab.homes[k]])
-        fx = fy = fz = energy = 0.0
+        a = U(types[home])
+        fx = fy = fz = 0.0
         for edge in range(U(ends[k]), U(ends[k + 1])):
             j = near[edge]
-            position = whole[edge, 4] + np.float64(records[edge, 3])
-            b = U(types[j])
-            r = position * widths[a, b]
-            by_r = gradients[edge, 3] * steps[a, b]
-            inverse = 1 / r
-            if zbl is not None:
-                finer = len(zbl.envelope) / intervals
-                per_A = zbl.inverse_lengths[a, b]
-                screen, screen_slope = cubic_at(zbl.screening, r * per_A)
-                fade, fade_slope = cubic_at(zbl.envelope, position * finer)
-                bare = zbl.strengths[a, b] * inverse
-                energy += bare * screen * fade
-                by_r += bare * fade * (screen_slope * per_A - screen * inverse)
-                by_r += bare * screen * fade_slope * finer * steps[a, b]
+            per_A = steps[a, U(types[j])]
+            by_r = gradients[edge, 3] * per_A
+            inverse = per_A / (whole[edge, 4] + np.float64(records[edge, 3]))
             x = records[edge, 0]
             y = records[edge, 1]
             z = records[edge, 2]
             gx = gradients[edge, 0]
             gy = gradients[edge, 1]
             gz = gradients[edge, 2]
+            for n in range(GRADIENT_SIZE):
+                gradients[edge, n] = 0
             # Only the part across the edge turns its unit vector.
             along = by_r - (gx * x + gy * y + gz * z) * inverse
             px = gx * inverse + along * x
@@ -135,5 +144,4 @@ def edge_forces(
             fz += pz
             add_force(forces, j - low, -px, -py, -pz)
         add_force(forces, U(home) - low, fx, fy, fz)
-        energies[k] += energy
     return forces

@@ -78,7 +78,7 @@ def _network(parts: Parts, elements: list[str]) -> Network:
     readout = _readout(last["ScalarMLP"].mlp_module, last["PerTypeScaleShift"], len(elements))
     repulsion = _repulsion(last["ZBL"], parts.bessel, cutoffs_A.max()) if "ZBL" in last else None
     return Network(
-        elements, cutoffs_A, _harmonics(parts.harmonics), embedding, layers, readout, repulsion, []
+        elements, cutoffs_A, harmonic_tables(parts.harmonics), embedding, layers, readout, repulsion, []
     )
 
 
@@ -190,7 +190,8 @@ def _tidy(coefficients: Array) -> Array:
     return np.where(abs(coefficients - whole) < _ROUNDING, whole, coefficients).astype(np.float32) + 0
 
 
-def _harmonics(module: Any) -> list[Array]:
+def harmonic_tables(module: Any) -> list[Array]:
+    """Return `Network.harmonics` for nequip's module of spherical harmonics."""
     degrees = [ir.l for _, ir in module.irreps_edge_sh]
     if degrees != list(range(len(degrees))):
         raise Unsupported(f"its edge harmonics are {module.irreps_edge_sh}")

@@ -1,6 +1,6 @@
 """The fused NequIP engine: the network in single precision, geometry and sums in double."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -12,11 +12,13 @@ from sigmelt.numerics.splines import cubic_pieces
 
 from ..engine import Engine
 from ..neighbours import CONTACT_A, SkinList, Slab
+from .compact.layout import CompactLayout, is_compact
+from .compact.passes import compact_bodies, compact_scratch_size
 from .convolution import EDGE_SIZE, GRADIENT_SIZE
-from .edges import Edges, Screened, edge_forces, find_edges
+from .edges import Edges, Screened, add_repulsion, edge_forces, find_edges
 from .layout import Layout
 from .network import Network
-from .passes import Slot, compile_passes, scratch_size, slot_of
+from .passes import Slot, compile_passes, pass_bodies, scratch_size, slot_of
 from .readout import read_out
 from .vectors import MOST_LANES, processor_lanes
 
@@ -30,8 +32,8 @@ class _Workspace:
 
     edges: Edges
     touched: Ints
-    scratch: Floats
     d_sent: list[Floats]
+    scratch: Floats = field(init=False)
 
 
 class FusedCalculator(Engine):
@@ -41,9 +43,16 @@ class FusedCalculator(Engine):
         cutoff_A = float(network.cutoffs_A.max())
         super().__init__(network.elements, SkinList(cutoff_A, skin_A, False, _ATOMS_PER_THREAD))
         self.network = network
-        self._layout = Layout(network, lanes or processor_lanes())
-        self._passes = compile_passes(self._layout)
-        self._intervals = len(self._layout.layers[0].radial)
+        lanes = lanes or processor_lanes()
+        self._layout: Layout
+        if is_compact(network):
+            self._layout = CompactLayout(network, lanes)
+            bodies = compact_bodies(self._layout)
+        else:
+            self._layout = Layout(network, lanes)
+            bodies = pass_bodies(self._layout)
+        self._passes = compile_passes(self._layout, bodies)
+        self._intervals = self._layout.intervals
         self._activation = cubic_pieces(network.readout.activation)
         self._zbl = Screened.of(network.repulsion)
         self._state = aligned_zeros((0, 0))
@@ -58,7 +67,7 @@ class FusedCalculator(Engine):
         pairs = self.neighbours
         layout = self._layout
         n_atoms = len(self.neighbours.homes)
-        sizes = [layer.inputs.size for layer in layout.layers]
+        sizes = layout.sent_sizes
         if len(self._state) != n_atoms or len(self._spaces) != len(pairs.slabs):
             self._state = aligned_zeros((n_atoms, layout.state_size))
             self._spaces = []
@@ -66,10 +75,7 @@ class FusedCalculator(Engine):
             for slab in pairs.slabs:
                 # A slab touches few of these pages, and the others cost nothing.
                 d_sent = [aligned_zeros((n_atoms, size)) for size in sizes]
-                scratch = aligned_zeros((scratch_size(layout),))
-                self._spaces.append(
-                    _Workspace(_new_edges(slab), np.empty(n_atoms, np.int32), scratch, d_sent)
-                )
+                self._spaces.append(_Workspace(_new_edges(slab), np.empty(n_atoms, np.int32), d_sent))
         self._point_types = types
         self._ranks = point_ranks(pairs)
         self._home_types = types[pairs.homes]
@@ -77,14 +83,16 @@ class FusedCalculator(Engine):
         for slab, space, table in zip(pairs.slabs, self._spaces, self._tables, strict=True):
             if len(space.edges.points) <= len(slab.others):
                 space.edges = _new_edges(slab)
+            # Anew, since the lanes past an atom's last edge read it, and a failed step may have left NaN.
+            space.scratch = aligned_zeros((_scratch_size(layout, slab),))
             space.touched[:] = 0
             space.touched[self._ranks[slab.low : slab.high]] = 1
             edges = space.edges
             # In the order of Slot.
             arrays = [self._tables, space.touched, self._home_types, edges.ends, edges.records]
             arrays += [edges.gradients, self._state, layout.weights, space.scratch]
-            for layer, sent, d_sent_here in zip(layout.layers, self._sent, space.d_sent, strict=True):
-                arrays += [layer.radial, sent, d_sent_here]
+            for of_layer in zip(layout.radial, self._sent, space.d_sent, strict=True):
+                arrays += of_layer
             counts = [slab.first, slab.first + len(slab.homes), len(pairs.slabs)]
             table[:] = counts + [array.ctypes.data for array in arrays]
 
@@ -100,10 +108,11 @@ class FusedCalculator(Engine):
             in_threads(partial(self._turn, energies_eV), slabs)
             for number in range(n_layers + 2, 2 * n_layers + 1):
                 in_threads(partial(self._run, number), slabs)
+            forces = in_threads(partial(self._finish, energies_eV), slabs)
         except BaseException:
             self._spaces = []  # an interrupt leaves derivatives that the next step would add to
             raise
-        return energies_eV, in_threads(partial(self._finish, energies_eV), slabs), closest_A < CONTACT_A
+        return energies_eV, forces, closest_A < CONTACT_A
 
     def _run(self, number: int, slab: Slab) -> None:
         self._passes(self._tables[slab.number], number, number + 1)
@@ -124,7 +133,10 @@ class FusedCalculator(Engine):
 
     def _finish(self, energies_eV: Floats, slab: Slab) -> Floats:
         geometry = self._point_types, slab, self.network.cutoffs_A, self._intervals
-        return edge_forces(*geometry, self._spaces[slab.number].edges, self._zbl, energies_eV[slab.first :])
+        edges = self._spaces[slab.number].edges
+        if self._zbl:
+            add_repulsion(*geometry, edges, self._zbl, energies_eV[slab.first :])
+        return edge_forces(*geometry, edges)
 
 
 def point_ranks(pairs: SkinList) -> Ints:
@@ -134,10 +146,16 @@ def point_ranks(pairs: SkinList) -> Ints:
     return ranks.take(pairs.owners)
 
 
+def _scratch_size(layout: Layout, slab: Slab) -> int:
+    if isinstance(layout, CompactLayout):
+        return compact_scratch_size(layout, int(np.diff(slab.offsets).max()))
+    return scratch_size(layout)
+
+
 def _new_edges(slab: Slab) -> Edges:
     room = len(slab.others) * 9 // 8 + 1
     ends = np.zeros(len(slab.homes) + 1, np.int32)
     points = np.empty(room, np.uint32)
-    # The kernels read whole vectors of records.
+    # The kernels read and write whole vectors of edges.
     records = np.zeros((room + MOST_LANES, EDGE_SIZE), np.float32)
-    return Edges(ends, points, records, np.empty((room, GRADIENT_SIZE), np.float32))
+    return Edges(ends, points, records, np.zeros((room + MOST_LANES, GRADIENT_SIZE), np.float32))

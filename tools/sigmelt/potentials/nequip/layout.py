@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -17,7 +18,7 @@ class Features:
 
     def __init__(self, blocks: Sequence[Block], lanes: int) -> None:
         self.blocks = blocks
-        self.widths = [-(-block.channels // lanes) * lanes for block in blocks]
+        self.widths = [whole_vectors(block.channels, lanes) for block in blocks]
         sizes = [width * block.size for width, block in zip(self.widths, blocks, strict=True)]
         *self.starts, self.size = np.cumsum([0, *sizes]).tolist()
 
@@ -49,11 +50,7 @@ class LayerLayout:
     def __init__(self, layer: Layer, lanes: int, weights: list[Array]) -> None:
         """Append the layer's matrices to `weights`."""
 
-        def both_ways(mixings: list[Mixing], sources: Features, targets: Features) -> Iterator[Linear]:
-            yield _pack(mixings, sources, targets, weights)
-            transposed = [Mixing(m.target, m.source, m.weights.swapaxes(1, 2)) for m in mixings]
-            yield _pack(transposed, targets, sources, weights)
-
+        both_ways = partial(packed_both_ways, weights)
         self.layer = layer
         self.inputs = Features(layer.inputs, lanes)
         self.messages = Features(layer.messages, lanes)
@@ -69,7 +66,7 @@ class LayerLayout:
         for source, width in enumerate(self.inputs.widths):
             if products := {n: p for n, p in enumerate(layer.products) if p.source == source}:
                 self.groups.append((source, products, sum(part.shape[1] for part in columns)))
-                table = _padded(np.stack([p.weights for p in products.values()], axis=1), width)
+                table = padded(np.stack([p.weights for p in products.values()], axis=1), width)
                 # In the order of use: vector of channels, product, power, lane.
                 columns.append(
                     np.moveaxis(table.reshape(*table.shape[:3], -1, lanes), 3, 1).reshape(len(table), -1)
@@ -86,13 +83,16 @@ class Layout:
     def __init__(self, network: Network, lanes: int) -> None:
         self.network = network
         self.lanes = lanes
-        weights = [_padded(network.embedding, Features(network.layers[0].inputs, lanes).size).ravel()]
+        weights = [padded(network.embedding, Features(network.layers[0].inputs, lanes).size).ravel()]
         self.layers = [LayerLayout(layer, lanes, weights) for layer in network.layers]
         self.weights = aligned(np.concatenate(weights))
         sizes = [size for layer in self.layers for size in (layer.inputs.size, layer.hidden.size)]
         *starts, self.state_size = np.cumsum([0, *sizes, self.layers[-1].outputs.size]).tolist()
         self.inputs_at = starts[::2]
         self.hidden_at = starts[1::2]
+        self.radial = [layer.radial for layer in self.layers]
+        self.intervals = len(self.radial[0])
+        self.sent_sizes = [layer.inputs.size for layer in self.layers]
 
     def signature(self) -> Iterator[object]:
         """Yield all that the machine code depends on. Models that differ only in their weights share it."""
@@ -104,18 +104,32 @@ class Layout:
             yield [linear.matrices for linear in (layout.send, layout.receive, layout.keep)]
 
 
+def packed_both_ways(
+    weights: list[Array], mixings: list[Mixing], sources: Features, targets: Features
+) -> tuple[Linear, Linear]:
+    """Append a linear map's matrices and their transposes to `weights`, and return where both are."""
+    transposed = [Mixing(m.target, m.source, m.weights.swapaxes(1, 2)) for m in mixings]
+    return _pack(mixings, sources, targets, weights), _pack(transposed, targets, sources, weights)
+
+
 def _pack(mixings: list[Mixing], sources: Features, targets: Features, weights: list[Array]) -> Linear:
     matrices = []
     start = sum(map(len, weights))
     for mixing in sorted(mixings, key=lambda mixing: mixing.target):
-        padded = _padded(mixing.weights, targets.widths[mixing.target])
-        matrices.append(Matrix(mixing.source, mixing.target, start, padded[0].size * (len(padded) > 1)))
-        weights.append(padded.ravel())
-        start += padded.size
+        matrix = padded(mixing.weights, targets.widths[mixing.target])
+        matrices.append(Matrix(mixing.source, mixing.target, start, matrix[0].size * (len(matrix) > 1)))
+        weights.append(matrix.ravel())
+        start += matrix.size
     return Linear(sources, targets, matrices)
 
 
-def _padded(values: Array, width: int) -> Array:
-    padded = np.zeros((*values.shape[:-1], width), np.float32)
-    padded[..., : values.shape[-1]] = values
-    return padded
+def whole_vectors(size: int, lanes: int) -> int:
+    """Return the size, rounded up to a multiple of `lanes`."""
+    return -(-size // lanes) * lanes
+
+
+def padded(values: Array, width: int) -> Array:
+    """Return the values in single precision, with zeros that bring the last axis to `width`."""
+    result = np.zeros((*values.shape[:-1], width), np.float32)
+    result[..., : values.shape[-1]] = values
+    return result

@@ -3,7 +3,7 @@
 Pass 0 embeds the elements, the next go up the layers, and as many again come back down with the gradient.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from functools import partial
 from pathlib import Path
@@ -73,14 +73,15 @@ def pass_bodies(layout: Layout) -> list[Callable[[Atom], None]]:
     ]
 
 
-def compile_passes(layout: Layout) -> Passes:
+def compile_passes(layout: Layout, bodies: Sequence[Callable[[Atom], None]]) -> Passes:
     """Return the function that runs the model's passes. Models of one shape share it."""
     name = code_name(layout)
     if name not in _compiled:
 
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
             table = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-            for number, function in enumerate(_functions(layout, builder.module, table.type, name)):
+            for number, body in enumerate(bodies):
+                function = _function(layout, body, builder.module, table.type, f"pass_{number}_{name}")
                 with builder.if_then(builder.icmp_signed("==", arguments[1], arguments[1].type(number))):
                     builder.call(function, [table])
 
@@ -95,18 +96,17 @@ def compile_passes(layout: Layout) -> Passes:
     return _compiled[name]
 
 
-def _functions(layout: Layout, module: Any, table_type: Any, name: str) -> Iterator[Any]:
-    for number, body in enumerate(pass_bodies(layout)):
-        function = ir.Function(module, ir.FunctionType(ir.VoidType(), [table_type]), f"pass_{number}_{name}")
-        function.linkage = "internal"
-        function.attributes.add("noinline")
-        function.attributes.alignstack = 64  # or spilled registers straddle cache lines
-        code = Code(ir.IRBuilder(function.append_basic_block()), layout.lanes)
-        table = function.args[0]
-        with code.loop(code.word(table, Slot.FIRST_ATOM), code.word(table, Slot.LAST_ATOM)) as index:
-            body(Atom(code, layout, table, index))
-        code.builder.ret_void()
-        yield function
+def _function(layout: Layout, body: Callable[[Atom], None], module: Any, table_type: Any, name: str) -> Any:
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [table_type]), name)
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    function.attributes.alignstack = 64  # or spilled registers straddle cache lines
+    code = Code(ir.IRBuilder(function.append_basic_block()), layout.lanes)
+    table = function.args[0]
+    with code.loop(code.word(table, Slot.FIRST_ATOM), code.word(table, Slot.LAST_ATOM)) as index:
+        body(Atom(code, layout, table, index))
+    code.builder.ret_void()
+    return function
 
 
 class Atom:
@@ -142,23 +142,32 @@ class Atom:
         sent = self.array(Slot.SENT, number).at(self.index, layer.inputs.size)
         mix(self.code, [(layer.send, self.inputs[number])], self.weights, self.kind, sent)
 
-    def send_back(self, number: int) -> None:
-        """Gather every slab's derivatives by what this atom sent, and add them to those by its inputs."""
+    def clear(self, memory: Memory, size: int) -> None:
+        """Write the code that sets `size` floats to zero."""
+        with self.code.loop(0, size, self.code.lanes) as place:
+            memory[place] = 0.0
+
+    def collect(self, number: int) -> None:
+        """Write the code that sums every slab's D_SENT of this atom into the scratch, and clears them."""
         code = self.code
-        layer = self.layout.layers[number]
+        size = self.layout.sent_sizes[number]
         stride = slot_of(Slot.RADIAL, len(self.layout.layers))
-        with code.loop(0, layer.inputs.size, code.lanes) as place:
-            self.scratch[place] = 0.0
+        self.clear(self.scratch, size)
         tables = code.builder.inttoptr(code.word(self.table, Slot.ALL_TABLES), self.table.type)
         with code.loop(0, code.word(self.table, Slot.SLAB_COUNT)) as slab:
             table = code.builder.gep(tables, [code.builder.mul(slab, slab.type(stride))])
             other = Atom(code, self.layout, table, self.index)
-            share = other.array(Slot.D_SENT, number).at(self.index, layer.inputs.size)
+            share = other.array(Slot.D_SENT, number).at(self.index, size)
             touched = other.array(Slot.TOUCHED).integer(self.index)
-            with code.unless_zero(touched), code.loop(0, layer.inputs.size, code.lanes) as place:
+            with code.unless_zero(touched), code.loop(0, size, code.lanes) as place:
                 self.scratch[place] += share[place]
                 share[place] = 0.0
-        mix(code, [(layer.send_back, self.scratch)], self.weights, self.kind, self.inputs[number], add=True)
+
+    def send_back(self, number: int) -> None:
+        """Write the code that adds the derivatives by what this atom sent to those by its inputs."""
+        self.collect(number)
+        terms = [(self.layout.layers[number].send_back, self.scratch)]
+        mix(self.code, terms, self.weights, self.kind, self.inputs[number], add=True)
 
 
 def _embed(atom: Atom) -> None:

@@ -22,6 +22,8 @@ _INT64 = ir.IntType(64)
 type Index = Any  # an int, or an LLVM value of 64 bits
 # Floats in a vector of AVX-512.
 MOST_LANES = 16
+# Floats in a line of the cache.
+CACHE_LINE = 16
 # The compiler can keep an array on the stack in registers, which helps if they could hold half of it.
 _MOST_ON_STACK = 256
 
@@ -184,6 +186,13 @@ class Memory:
             total = builder.fadd(total, shuffle(values[0], values[0], range(start, start + 4)))
         builder.store(total, target, align=4)
 
+    def interleave(self, terms: Sequence[Term]) -> None:
+        """Store four vectors as one record of four floats for each lane."""
+        for row, vector in enumerate(self.code.transposed([self.code.vector(term) for term in terms])):
+            for start in range(0, self.code.lanes, 4):
+                record = self.code.shuffle(vector.value, vector.value, range(start, start + 4))
+                self.code.builder.store(record, self._as(record.type, 4 * (start + row)), align=4)
+
     def prefetch(self) -> None:
         """Start to load this address's cache line."""
         emit_prefetch(self.code.builder, self.pointer)
@@ -207,6 +216,36 @@ class Code:
     def shuffle(self, first: Any, second: Any, lanes: Sequence[int]) -> Any:
         """Return the LLVM vector of the chosen `lanes`, which count through `first` and then `second`."""
         return self.builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(lanes))(list(lanes)))
+
+    def transposed(self, rows: Sequence[Vector]) -> list[Vector]:
+        """Return the columns of a square matrix. Four rows are taken as squares that lie side by side."""
+        values = [row.value for row in rows]
+        # Interleaving n rows log2(n) times transposes them: first floats within fours, then whole fours.
+        values = [v for n in range(0, len(rows), 4) for v in self._zipped(values[n : n + 4], 1, 4)]
+        for n in range(4):
+            values[n::4] = self._zipped(values[n::4], 4, self.lanes)
+        return [Vector(self, value) for value in values]
+
+    def _zipped(self, values: list[Any], unit: int, span: int) -> list[Any]:
+        low = [
+            start + piece + side + lane
+            for start in range(0, self.lanes, span)
+            for piece in range(0, span // 2, unit)
+            for side in (0, self.lanes)
+            for lane in range(unit)
+        ]
+        high = [lane + span // 2 for lane in low]
+        half = len(values) // 2
+        for _ in range(half.bit_length()):
+            pairs = zip(values[:half], values[half:], strict=True)
+            values = [self.shuffle(*pair, lanes) for pair in pairs for lanes in (low, high)]
+        return values
+
+    def first_lanes(self, count: Index) -> Vector:
+        """Return ones in the first `count` lanes, and zeros in the rest."""
+        first = self.builder.insert_element(self.type(None), self.builder.sitofp(count, _FLOAT), _INT32(0))
+        numbers = Vector(self, self.type([float(lane) for lane in range(self.lanes)]))
+        return (numbers - Vector(self, self.shuffle(first, first, [0] * self.lanes))).if_below(0, 1.0, 0.0)
 
     def word(self, table: Any, index: Index) -> Index:
         """Read from an array of 64-bit integers."""
@@ -275,7 +314,11 @@ class Code:
             yield
 
     def fold(
-        self, count: int, step: int, sums: Sequence[Term], body: Callable[[Index, list[Any]], Sequence[Term]]
+        self,
+        count: Index,
+        step: int,
+        sums: Sequence[Term],
+        body: Callable[[Index, list[Any]], Sequence[Term]],
     ) -> list[Any]:
         """Loop over range(0, count, step), with `body` turning the running `sums` into the next."""
         slots = [cgutils.alloca_once_value(self.builder, self.vector(term).value) for term in sums]

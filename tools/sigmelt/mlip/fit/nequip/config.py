@@ -13,7 +13,16 @@ from libsigio.labelled import Labelled
 from libsigio.storage.files import read_text
 
 from ..dataset import elements_of
-from ..settings import FAST_CUTOFF, FAST_SCALARS, FAST_SHAPE, FAST_TENSORS, PAPER_SHAPE, Preset, Training
+from ..settings import (
+    FAST_ALLOY_L_MAX,
+    FAST_CUTOFF,
+    FAST_FEATURES,
+    FAST_MANY_ELEMENTS,
+    FAST_SHAPE,
+    PAPER_SHAPE,
+    Preset,
+    Training,
+)
 from .batches import Graph
 
 PAPER_CUTOFF_A = 5.0
@@ -122,11 +131,14 @@ def _fast(frames: Sequence[Labelled], changes: DictConfig) -> dict[str, Any]:
     """Return how the fast preset differs from the paper's model, for these frames and the user's changes."""
     spacing_A = float(np.median([frame.volume_A3 / len(frame.numbers) for frame in frames])) ** (1 / 3)
     shape = FAST_SHAPE | {"r_max": min(PAPER_CUTOFF_A, round(FAST_CUTOFF * spacing_A, 1))}
+    if len(changes.type_names) >= FAST_MANY_ELEMENTS:
+        shape["l_max"] = FAST_ALLOY_L_MAX
     if "num_features" in changes:
         return shape
-    features = [FAST_SCALARS] + [FAST_TENSORS] * changes.get("l_max", FAST_SHAPE["l_max"])
+    degrees = range(changes.get("l_max", shape["l_max"]) + 1)
+    features = [FAST_FEATURES[min(degree, len(FAST_FEATURES) - 1)] for degree in degrees]
     # The elements share the first layer's channels. For four of them, more did not help.
-    embedding = FAST_TENSORS if len(changes.type_names) <= 4 else FAST_SCALARS
+    embedding = 8 if len(changes.type_names) <= 4 else 16
     return shape | {"num_features": features, "type_embed_num_features": embedding}
 
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from sigmelt.numerics.splines import bspline_weights
 
 from . import kernels
-from .kernels import GROUP, Layout
+from .kernels import Layout
 
 # Over the whole cutoff. The spline's error falls as the fourth power.
 INTERVALS = 192
@@ -113,14 +113,13 @@ class _GeometryGradient(torch.autograd.Function):
         ctx.save_for_backward(table, y, *blocks)
         x = blocks[: len(layout.inputs)]
         g = blocks[len(layout.inputs) :]
-        gedge = y.new_zeros(len(y), GROUP * y.shape[1])
+        *starts, width = layout.edge_columns()
+        gedge = y.new_zeros(len(y), width)
         gx = _zeros(*x)
         _run(kernels.geometry_gradient, layout, edges, table=table, y=y, x=x, g=g, gedge=gedge, gx=gx)
-        by_order = gedge.split([GROUP * dim for dim in layout.harmonic_dims], 1)  # type: ignore[no-untyped-call]
-        gy = torch.cat(
-            [part[:, 1 : 1 + dim] for part, dim in zip(by_order, layout.harmonic_dims, strict=True)], 1
-        )
-        return gy, sum(part[:, :1] for part in by_order), *gx
+        parts = zip(starts, layout.harmonic_dims, strict=True)
+        gy = torch.cat([gedge.narrow(1, start + 1, dim) for start, dim in parts], 1)
+        return gy, gedge[:, starts].sum(1, keepdim=True), *gx
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor, dr: Tensor, *dx: Tensor) -> Any:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from itertools import accumulate
 from math import gcd
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from libsigio.units import Ints
 from sigmelt.numerics.cache import digest
 from sigmelt.numerics.jit import kernel
 from sigmelt.potentials.nequip import vectors
+from sigmelt.potentials.nequip.layout import whole_vectors
 from sigmelt.potentials.nequip.vectors import Code, Index, Memory, Vector, dot, processor_lanes
 
 # Lanes are summed four vectors at a time, so channels must come in fours.
@@ -58,6 +60,13 @@ class Layout:
     paths: tuple[TensorPath, ...]
     harmonic_dims: tuple[int, ...]
     n_weights: int
+
+    def edge_columns(self) -> list[int]:
+        """Return where each degree's part of a row of `gedge` starts, and the row's length.
+
+        A part has the gradient by the length, then those by the harmonics, in whole groups.
+        """
+        return [0, *accumulate(whole_vectors(1 + dim, GROUP) for dim in self.harmonic_dims)]
 
     def arrays(self) -> list[str]:
         """Return the names of the arrays whose addresses a kernel takes, in order, after the atom count."""
@@ -159,10 +168,9 @@ class _Sweep:
         return [first.spread(j) for j in self.columns]
 
     def add_edge(self, values: Sequence[Vector]) -> None:
-        """`gedge` has GROUP floats for each harmonic. A path's values start at its first harmonic's."""
-        first = (
-            self.arrays["gedge"].at(self.edge, GROUP * self.n_harmonics).at(self.path.first_harmonic, GROUP)
-        )
+        """Add to the gradients by the length and by each harmonic, in the order of `Layout.edge_columns`."""
+        starts = self.layout.edge_columns()
+        first = self.arrays["gedge"].at(self.edge, starts[-1]).at(starts[len(self.columns) // 2])
         padded: list[Vector | float] = [*values, 0.0, 0.0, 0.0]
         for start in range(0, len(values), GROUP):
             first.at(start).add_totals(padded[start : start + GROUP])

@@ -12,10 +12,12 @@ from e3nn import o3
 from nequip.data import AtomicDataDict as Keys
 from torch import Tensor
 
+from sigmelt.potentials.nequip.layout import whole_vectors
 from sigmelt.potentials.nequip.network import Unsupported
 from sigmelt.potentials.nequip.parts import LayerParts, Parts
 
 from .convolution import Edges, convolve, spline_coefficients
+from .harmonics import Harmonics
 from .kernels import GROUP, Block, Layout, TensorPath
 
 Features = dict[str, Tensor]
@@ -36,30 +38,42 @@ def _names(irreps: Any) -> list[str]:
 
 
 def _layout(parts: LayerParts) -> Layout:
+    """The kernels' arrays have each path's channels in whole groups."""
     product = parts.product
-    outputs = product.irreps_out.simplify()
+    names = _names(product.irreps_out.simplify())
     paths = []
-    for step, first_weight in zip(product.instructions, parts.first_weights, strict=True):
+    n_weights = 0
+    for step in product.instructions:
         channels, source = product.irreps_in1[step.i_in1]
         harmonic = product.irreps_in2[step.i_in2].ir
         target = product.irreps_out[step.i_out].ir
-        if channels % GROUP:
-            raise Unsupported(f"its numbers of features are not all multiples of {GROUP}")
         coupling = o3.wigner_3j(source.l, harmonic.l, target.l, dtype=torch.float64) * step.path_weight
         places = (coupling.abs() > 1e-10).nonzero().tolist()
         paths.append(
             TensorPath(
                 source=step.i_in1,
-                target=_names(outputs).index(str(target)),
+                target=names.index(str(target)),
                 first_harmonic=product.irreps_in2.slices()[step.i_in2].start,
-                first_channel=sum(mul for mul, irrep in product.irreps_out[: step.i_out] if irrep == target),
-                first_weight=first_weight,
+                first_channel=len(_are_used(product.irreps_out[: step.i_out], str(target))),
+                first_weight=n_weights,
                 terms=tuple((i, j, k, float(coupling[i, j, k])) for i, j, k in places),
             )
         )
-    blocks = (tuple(Block(irrep.dim, mul) for mul, irrep in side) for side in (product.irreps_in1, outputs))
+        n_weights += whole_vectors(channels, GROUP)
+    inputs = tuple(Block(irrep.dim, whole_vectors(mul, GROUP)) for mul, irrep in product.irreps_in1)
+    outputs = tuple(Block(o3.Irrep(name).dim, len(_are_used(product.irreps_out, name))) for name in names)
     harmonic_dims = tuple(irrep.dim for _, irrep in product.irreps_in2)
-    return Layout(next(blocks), next(blocks), tuple(paths), harmonic_dims, product.weight_numel)
+    return Layout(inputs, outputs, tuple(paths), harmonic_dims, n_weights)
+
+
+def _are_used(irreps: Any, name: str) -> list[bool]:
+    """Return which of the kernels' channels of one irrep are the model's, and not filling for a group."""
+    return [n < mul for mul, irrep in irreps if str(irrep) == name for n in range(whole_vectors(mul, GROUP))]
+
+
+def _filled(block: Tensor) -> Tensor:
+    missing = -block.shape[-1] % GROUP
+    return torch.nn.functional.pad(block, (0, missing)) if missing else block
 
 
 class _Linear:
@@ -104,6 +118,9 @@ class _Layer:
         self.layout = _layout(parts)
         self.inputs = _names(self.block.linear_1.irreps_out)
         self.outputs = _names(self.block.linear_2.irreps_in)
+        self.path_widths = [path.path_shape[0] for path in parts.product.instructions]
+        used = {name: torch.tensor(_are_used(parts.product.irreps_out, name)) for name in self.outputs}
+        self.kept = {name: mask.nonzero()[:, 0] for name, mask in used.items() if not mask.all()}
         self.scalars = list(zip(_names(self.gate.irreps_scalars), self.gate.act_scalars.acts, strict=True))
         self.gated = _names(self.gate.irreps_gated)
         self.gate_widths = [mul for mul, _ in self.gate.irreps_gated]
@@ -116,9 +133,14 @@ class _Layer:
             factors = norm[data[Keys.ATOM_TYPE_KEY].view(-1), :, None]
             mixed = {name: block * factors for name, block in self.before(x).items()}
         table = spline_coefficients(self.block.edge_mlp(embedding))
+        if self.kept:
+            table = torch.cat([_filled(part) for part in table.split(self.path_widths, 1)], 1)  # type: ignore[no-untyped-call]
         geometry = data[Keys.EDGE_ATTRS_KEY], data[Keys.NORM_LENGTH_KEY].float()
-        summed = convolve(self.layout, edges, table, *geometry, [mixed[name] for name in self.inputs])
-        return self.after(dict(zip(self.outputs, summed, strict=True)))
+        blocks = convolve(
+            self.layout, edges, table, *geometry, [_filled(mixed[name]) for name in self.inputs]
+        )
+        summed = dict(zip(self.outputs, blocks, strict=True))
+        return self.after(summed | {name: summed[name].index_select(2, n) for name, n in self.kept.items()})
 
     def activated(self, x: Features) -> Features:
         out = {}
@@ -142,13 +164,16 @@ class FastEnergy(torch.nn.Module):
         if parts.type_embedding.embed_module.weight.dtype != torch.float32:
             raise Unsupported("its weights are not float32")
         self.parts = parts
+        self.harmonics = Harmonics(parts.harmonics)
         self.layers = [_Layer(layer) for layer in parts.layers]
 
     def forward(self, data: dict[str, Tensor]) -> dict[str, Tensor]:
         """Return nequip's dictionary of a batch, with the energies added under nequip's keys."""
         parts = self.parts
-        for module in parts.type_embedding, parts.harmonics, parts.normaliser:
+        for module in parts.type_embedding, parts.normaliser:
             data = module(data)
+        units = data[Keys.EDGE_VECTORS_KEY] / data[Keys.EDGE_LENGTH_KEY]
+        data[Keys.EDGE_ATTRS_KEY] = self.harmonics(units.float())
         types = data[Keys.ATOM_TYPE_KEY].view(-1)
         edges = Edges.of(len(types), data[Keys.EDGE_INDEX_KEY], data[Keys.NORM_LENGTH_KEY])
         radial_basis = parts.radial_basis(edges.samples)

@@ -23,7 +23,7 @@ from sigmelt.potentials.undetermined import undetermined_note
 
 from ..baseline import check_better_than_trivial
 from ..dataset import no_neighbours
-from ..settings import Training
+from ..settings import FAST_EPOCHS, Preset, Training
 from ..split import Split
 from . import checkpoint
 from .batches import Graph
@@ -118,8 +118,9 @@ def _trainer(
     atoms = np.mean([len(graph.frame.numbers) for graph in training])
     # A lone frame's energy cannot be centred on others, so its gradient would be a spike.
     usual_batch = int(np.clip(round(ATOMS_PER_BATCH / atoms), 2, 8))
+    usual_epochs = FAST_EPOCHS if settings.preset is Preset.fast else EPOCHS
     plan = Plan(
-        epochs=settings.epochs or recipe.epochs or EPOCHS,
+        epochs=settings.epochs or recipe.epochs or usual_epochs,
         patience=settings.patience or PATIENCE,
         batch_size=settings.batch_size or recipe.batch_size or usual_batch,
         learning_rate=settings.learning_rate or (LEARNING_RATE if is_new else FINE_TUNING_RATE),
