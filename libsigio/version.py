@@ -1,3 +1,3 @@
 """The one place that states the release."""
 
-VERSION = "0.7.0"
+VERSION = "0.8.0"

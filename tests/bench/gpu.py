@@ -15,7 +15,7 @@ from ase.md.verlet import VelocityVerlet
 
 from commands import EXAMPLE, read_records, shell
 from potential_fixtures import alloy, hcp_iron, write_package
-from sigmelt.mlip.fit.settings import PAPER_SHAPE
+from sigmelt.mlip.fit.settings import FAST_FEATURES, FAST_SHAPE, PAPER_SHAPE
 from sigmelt.potentials.loading import load_potential
 from sigmelt.potentials.nequip.gpu.calculator import GpuCalculator
 
@@ -33,6 +33,7 @@ ROUNDING = 2e-5
 # Random weights fade from layer to layer. Claiming few neighbours amplifies them, so that every path matters.
 SHAPES = {
     "the paper's": PAPER_SHAPE | {"r_max": 5.0, "avg_num_neighbors": 1.0},
+    "the fast preset": FAST_SHAPE | {"num_features": list(FAST_FEATURES), "avg_num_neighbors": 0.3},
     "parity, 3 features": {"num_layers": 4, "l_max": 2, "num_features": 3, "avg_num_neighbors": 0.05},
     "70 features, no ZBL": {"num_layers": 2, "l_max": 1, "num_features": 70, "zbl": False},
 }

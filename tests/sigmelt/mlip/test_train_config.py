@@ -12,6 +12,7 @@ from sigmelt.mlip.fit.nequip.config import recipe_for
 from sigmelt.mlip.fit.nequip.model import build_model
 from sigmelt.mlip.fit.settings import Architecture, Preset, Training
 from sigmelt.potentials.loading import load_potential
+from sigmelt.potentials.nequip.compact.layout import is_compact
 from sigmelt.potentials.nequip.fused import FusedCalculator
 from training_fixtures import emt_frames, rmse, write_frames
 
@@ -67,7 +68,10 @@ def test_the_fast_preset_follows_the_density_and_yields_to_options_and_a_short_c
     assert model(dense, cutoff_A=4.9)["r_max"] == 4.9 and model(frames, features=32)["num_features"] == 32
     assert build_model(model(frames, l_max=1)).type_names == ["Cu", "Au"]
     (path := tmp_path / "config.yaml").write_text("l_max: 2")
-    assert model(frames, config=path)["num_features"] == [16, 8, 8]
+    assert model(frames, config=path)["num_features"] == [8, 4, 4]
+    ternary = [*frames, replace(frames[0], numbers=np.full_like(frames[0].numbers, 47))]
+    shapes = model(frames), model(ternary), model(frames, layers=3), model(frames, features=32)
+    assert [shape["l_max"] for shape in shapes] == [6, 3, 3, 3]
     path.write_text(CONFIG)
     with pytest.raises(InputError, match=r"--preset: .* already describes a whole model"):
         model(frames, config=path)
@@ -80,7 +84,7 @@ def test_the_fast_preset_trains_and_runs_fused(frames, tmp_path):
     ).stderr
     assert "slower" not in said
     calculator = load_potential(str(tmp_path / "a.nequip.zip"))
-    assert isinstance(calculator, FusedCalculator)
+    assert isinstance(calculator, FusedCalculator) and is_compact(calculator.network)
     unseen = emt_frames(6, first_seed=70)
     assert rmse(unseen, calculator)[1] < 0.15 * np.std([frame.forces_eV_per_A for frame in unseen])
     for other in "--model eam -o a.eam.fs", "--start a.nequip.zip -o b.nequip.zip":

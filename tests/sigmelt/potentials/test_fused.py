@@ -212,7 +212,7 @@ def test_a_compact_network_is_right_for_any_number_of_neighbours_after_a_failed_
     cluster = alloy((2, 2, 2))
     cluster.pbc = False
     calculator.get_forces(cluster)
-    calculator._spaces[0].scratch[:] = np.nan
+    calculator._spaces[0].scratch[:] = calculator._spaces[0].edges.records[:] = np.nan
     cluster.rattle(0.01)
     with pytest.raises(InputError, match="not finite"):
         calculator.get_forces(cluster)

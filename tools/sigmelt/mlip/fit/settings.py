@@ -27,9 +27,10 @@ PAPER_SHAPE = {
 FAST_SHAPE = {"num_layers": 2, "l_max": 6, "parity": False, "radial_mlp_depth": 0, "num_bessels": 12}
 # By degree. Their sum fills three vectors of AVX2.
 FAST_FEATURES = (8, 4, 4, 2, 2, 2, 2)
-# With this many elements their chemistry limits the fit. On Mo-Nb-Ti-Ta a higher degree gained 2%.
+# For more layers or channels, which make high degrees dear, and for this many elements. Their chemistry
+# limits the fit: on Mo-Nb-Ti-Ta one more degree gained 2%.
+FAST_LOW_L_MAX = 3
 FAST_MANY_ELEMENTS = 3
-FAST_ALLOY_L_MAX = 3
 # So small a network is still learning after the usual number.
 FAST_EPOCHS = 120
 # Over (V/N)^(1/3), which holds about 45 neighbours. The second layer sees further.

@@ -12,6 +12,7 @@ from ..engine import add_force
 from ..neighbours import Slab
 from .convolution import GRADIENT_SIZE
 from .network import Repulsion
+from .vectors import MOST_LANES
 
 
 class Edges(NamedTuple):
@@ -79,6 +80,8 @@ def find_edges(
             whole[edge, 4] = interval
             whole[edge, 5] = ranks[j]
         ends[k + 1] = count
+    # Vectors of edges reach past the last, where overlapping atoms may once have left NaN.
+    records[count : count + U(MOST_LANES)] = 0
     return closest
 
 

@@ -14,9 +14,9 @@ from libsigio.storage.files import read_text
 
 from ..dataset import elements_of
 from ..settings import (
-    FAST_ALLOY_L_MAX,
     FAST_CUTOFF,
     FAST_FEATURES,
+    FAST_LOW_L_MAX,
     FAST_MANY_ELEMENTS,
     FAST_SHAPE,
     PAPER_SHAPE,
@@ -131,8 +131,9 @@ def _fast(frames: Sequence[Labelled], changes: DictConfig) -> dict[str, Any]:
     """Return how the fast preset differs from the paper's model, for these frames and the user's changes."""
     spacing_A = float(np.median([frame.volume_A3 / len(frame.numbers) for frame in frames])) ** (1 / 3)
     shape = FAST_SHAPE | {"r_max": min(PAPER_CUTOFF_A, round(FAST_CUTOFF * spacing_A, 1))}
-    if len(changes.type_names) >= FAST_MANY_ELEMENTS:
-        shape["l_max"] = FAST_ALLOY_L_MAX
+    is_larger = "num_features" in changes or changes.get("num_layers", 0) > shape["num_layers"]
+    if is_larger or len(changes.type_names) >= FAST_MANY_ELEMENTS:
+        shape["l_max"] = FAST_LOW_L_MAX
     if "num_features" in changes:
         return shape
     degrees = range(changes.get("l_max", shape["l_max"]) + 1)
