@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -11,7 +12,7 @@ import ase.io
 import numpy as np
 from ase import Atoms
 
-from bench import nine_elements
+from bench import nine_elements, true_relaxations
 from bench.common import SHARED, table, workdir
 from commands import ENVIRONMENT, ROOT, read_records
 from libsigio.labelled import LabelKeys, read_labelled
@@ -21,17 +22,27 @@ SEVENNET = "sevenn.calculator:SevenNetCalculator"
 CHGNET = f"{ROOT}/tests/bench/chgnet_energy.py:calculator"
 # The lowest frames of the authors' elastic set.
 BCC_EV = {"Mo": -10.8483, "Nb": -10.0950, "Ta": -11.8529, "W": -12.9603}
-# Beyond these, says the manual, a crystal has left its lattice: the shear, and the RMS and largest move.
-LIMITS = np.array([0.1, 0.12, 0.3])
+# Where two programs take turns, ours runs this long at a time.
+TURN_S = 10
 
 
-def correct(frames, name, *options):
-    """Return the records, CPU seconds and peak GB of the command on one thread, once per run."""
+def correct(frames, name, *options, in_turns=None):
+    """Return the records, CPU seconds and peak GB of the command on one thread, once per run.
+
+    With `in_turns` it is run anyway, and paused again and again for a call of that function.
+    """
     output, usage = WORK / f"{name}.jsonl", WORK / f"{name}.usage"
-    if not usage.exists():
+    if in_turns or not usage.exists():
         command = ["rhea-correct", str(frames), *options, "-o", str(output)]
         job = subprocess.Popen(command, env={**ENVIRONMENT, "OMP_NUM_THREADS": "1"})
-        _, status, used = os.wait4(job.pid, 0)
+        while not (ended := os.wait4(job.pid, os.WNOHANG if in_turns else 0))[0]:
+            os.kill(job.pid, signal.SIGSTOP)
+            try:
+                in_turns()
+            finally:
+                os.kill(job.pid, signal.SIGCONT)
+            time.sleep(TURN_S)
+        _, status, used = ended
         if status:
             raise RuntimeError(f"{command} failed")
         usage.write_text(json.dumps([used.ru_utime + used.ru_stime, used.ru_maxrss / 1e6]))
@@ -184,9 +195,9 @@ def fresh_frames():
     return frames, stored["true_eV_per_atom"]
 
 
-def _nine_run():
+def _nine_run(in_turns=None):
     nine_frames()
-    return correct(WORK / "nine.extxyz", "nine", "--save", str(WORK / "nine.h5"))
+    return correct(WORK / "nine.extxyz", "nine", "--save", str(WORK / "nine.h5"), in_turns=in_turns)
 
 
 def nine_fit():
@@ -196,31 +207,27 @@ def nine_fit():
 
 
 def nine():
-    """The whole set with default options, timed between two samples of the notes' method."""
+    """The whole set with default options, timed in turns with the notes' method."""
     frames, truth_eV = nine_frames()
-    before_s = _scan_seconds(frames[:8], frames)
-    records, seconds, _ = _nine_run()
-    after_s = _scan_seconds(frames[8:16], frames)
+    calculator = nine_elements.sevennet()
+    calculator.get_potential_energy(frames[-1].copy())
+    scans_s = []
+    records, seconds, _ = _nine_run(lambda: scans_s.append(_scan_seconds(frames[len(scans_s)], calculator)))
     ours_s = seconds / len(frames)
+    # The scans are scaled to the set's mean number of atoms.
+    sizes = np.array([len(atoms) for atoms in frames])
+    picks = np.random.default_rng(0).integers(len(scans_s), size=(200, len(scans_s)))
+    theirs_s = sum(scans_s) / sizes[: len(scans_s)].sum() * sizes.mean()
+    scatter_s = np.std(np.take(scans_s, picks).sum(1) / sizes[picks].sum(1)) * sizes.mean()
     kept = [record for record in records if record["status"] == "ok"]
-    table(
-        [
-            "whole set",
-            "relaxed",
-            "CPU ms per frame",
-            "SevenNet-0's scan, before and after",
-            "ratio",
-        ],
-        [
-            [
-                f"{len(kept)} of {len(frames)} kept",
-                sum(record["e_relaxed_eV_per_atom"] is not None for record in kept),
-                f"{1000 * ours_s:.1f}",
-                f"{1000 * before_s:.0f}, {1000 * after_s:.0f}",
-                f"1/{(before_s + after_s) / 2 / ours_s:.0f}",
-            ]
-        ],
-    )
+    found = [
+        f"{len(kept)} of {len(frames)} kept",
+        sum(record["e_relaxed_eV_per_atom"] is not None for record in kept),
+        f"{1000 * ours_s:.1f}",
+        f"{1000 * theirs_s:.0f}, from {len(scans_s)} turns",
+        f"{theirs_s / ours_s:.0f} ± {scatter_s / ours_s:.0f}",
+    ]
+    table(["whole set", "relaxed", "CPU ms per frame", "SevenNet-0's scan", "ratio"], [found])
     theirs = pretrained(frames, range(2000, 2050), "nine-chgnet", CHGNET)
     errors_of = against(lambda record: truth_eV[record["index"]])
     compare("the frames of the design", records[: len(truth_eV)], theirs, "CHGNet", errors_of)
@@ -245,54 +252,36 @@ def fresh():
     table(["another seed", "kept", "RMS, meV/atom", "within 2 stated errors"], rows)
 
 
-def _relaxed_by_ase(ideal, calculator):
-    """Return the energy per atom, the shear, and the RMS and largest move in neighbour distances."""
-    from ase.constraints import FixSymmetry
-    from ase.filters import FrechetCellFilter
-    from ase.optimize import BFGS
-
-    atoms = ideal.copy()
-    atoms.calc = calculator
-    atoms.set_constraint(FixSymmetry(atoms))
-    spacing_A = np.cbrt(2 * ideal.get_volume() / len(ideal)) * 0.75**0.5
-    for _ in BFGS(FrechetCellFilter(atoms), logfile=None, alpha=15).irun(0.01, 100):
-        deformation = np.linalg.solve(ideal.cell, atoms.cell)
-        stretches = np.log(np.linalg.svdvals(deformation))
-        moves_A = atoms.positions @ np.linalg.inv(deformation) - ideal.positions
-        moves = np.linalg.norm(moves_A - moves_A.mean(0), axis=1) / spacing_A
-        sizes = np.array([abs(stretches - stretches.mean()).max(), np.sqrt(np.mean(moves**2)), moves.max()])
-        if (sizes > 1.5 * LIMITS).any():
-            break
-    return atoms.get_potential_energy() / len(atoms), *sizes
+def _relaxed_row(name, records, truth_eV):
+    """`truth_eV` is NaN for a crystal that leaves its lattice."""
+    kept = [record for record in records if record["status"] == "ok" and not record.get("outlier")]
+    given = [record for record in kept if record["e_relaxed_eV_per_atom"] is not None]
+    errors, stated = np.array(against(lambda record: truth_eV[record["index"]], "relaxed")(given)).T
+    return [
+        name,
+        f"{len(given)} of {len(kept)}",
+        sum(np.isnan(truth_eV[record["index"]]) for record in kept),
+        np.isnan(errors).sum(),
+        rms(errors[np.isfinite(errors)]),
+        f"{np.mean(np.abs(errors) <= 2 * stated):.1%}",
+        np.sum(np.abs(errors) > np.maximum(4 * stated, 20)),
+    ]
 
 
-def leaving(count=10):
-    """The other seed's first crystals that are said to leave bcc, and to stay, relaxed by SevenNet-0."""
-    records = [record for record in _fresh_run() if record["status"] == "ok"]
-    cells = [ideal for _, ideal in nine_elements.cells(nine_elements.N_FRESH, nine_elements.FRESH_SEED)]
-    gone = [record for record in records if "leaves bcc" in (record.get("relaxed_note") or "")]
-    stayed = [record for record in records if record["e_relaxed_eV_per_atom"] is not None]
-    calculator = nine_elements.sevennet()
-    rows = []
-    for record in gone[:count] + stayed[:count]:
-        ideal = cells[record["index"]]
-        ideal.set_cell(ideal.cell * record["a_relaxed_A"] / record["a_in_A"], scale_atoms=True)
-        path = WORK / f"relaxed-{record['structure_hash']}.json"
-        if not path.exists():
-            path.write_text(json.dumps(_relaxed_by_ase(ideal, calculator)))
-        energy_eV, *sizes = json.loads(path.read_text())
-        ours_eV = record["e_relaxed_eV_per_atom"]
-        stated_meV = record.get("relaxed_uncertainty_meV_per_atom")
-        rows.append(
-            [
-                record["formula"],
-                "leaves" if ours_eV is None else f"{1000 * (ours_eV - energy_eV):+.1f} ± {stated_meV:.1f}",
-                "leaves" if (sizes > LIMITS).any() else "stays",
-                f"{1000 * (record['e_lattice_eV_per_atom'] - energy_eV):.0f}",
-                ", ".join(f"{size:.3f}" for size in sizes),
-            ]
-        )
-    table(["cell", "our error, meV/atom", "SevenNet-0", "its gain", "shear, RMS and largest move"], rows)
+def leaving():
+    """Relaxed energies of soft alloys. A crystal that leaves its lattice is never within its stated error."""
+    if not nine_elements.RELAXED.exists():
+        nine_elements.compute_relaxed()
+    nine_eV = np.load(nine_elements.RELAXED)["relaxed_eV_per_atom"]
+    meam = true_relaxations.jelinek_meam()
+    frames = true_relaxations.fcc_frames(meam)
+    ase.io.write(WORK / "fcc.extxyz", frames)
+    fcc_eV = [true_relaxations.relaxed_eV_per_atom(atoms, meam, "fcc") for atoms in frames]
+    rows = [
+        _relaxed_row("nine elements, another seed", _fresh_run(), nine_eV),
+        _relaxed_row("fcc Al-Cu-Fe-Mg-Si", correct(WORK / "fcc.extxyz", "fcc")[0], fcc_eV),
+    ]
+    table(["set", "given", "truly leave", "and are given", "RMS, meV/atom", "within 2", "grossly off"], rows)
 
 
 def sixteen(count=300):
@@ -314,20 +303,17 @@ def sixteen(count=300):
     table(["elements", f"kept of {count}", "CPU ms per frame"], rows)
 
 
-def _scan_seconds(sample, frames):
-    """CPU time of a frame and a seven-point scan, scaled to the set's mean number of atoms."""
+def _scan_seconds(atoms, calculator):
+    """CPU time of a frame and a seven-point scan."""
     import torch
 
     torch.set_num_threads(1)
-    calculator = nine_elements.sevennet()
-    calculator.get_potential_energy(sample[0].copy())
     start = time.process_time()
-    for atoms in sample:
-        for scale in [1, *np.linspace(0.96, 1.05, 7)]:
-            scaled = atoms.copy()
-            scaled.set_cell(atoms.cell * scale, scale_atoms=True)
-            calculator.get_potential_energy(scaled)
-    return (time.process_time() - start) / sum(map(len, sample)) * np.mean(list(map(len, frames)))
+    for scale in [1, *np.linspace(0.96, 1.05, 7)]:
+        scaled = atoms.copy()
+        scaled.set_cell(atoms.cell * scale, scale_atoms=True)
+        calculator.get_potential_energy(scaled)
+    return time.process_time() - start
 
 
 def tenfold():

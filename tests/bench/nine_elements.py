@@ -2,7 +2,7 @@
 
 The cells follow from a seed. SevenNet-0's results take an hour of CPU, so they are stored beside this
 file. To compute them again, delete `nine_elements.npz` and run this module; it resumes if stopped.
-Given a saved fit, it computes the frames of a second seed instead.
+Given a saved fit, it computes the frames of a second seed instead. Their relaxations take three hours.
 """
 
 import itertools
@@ -14,9 +14,11 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 
 from bench.common import workdir
+from bench.true_relaxations import relaxed_eV_per_atom
 
 STORED = Path(__file__).with_suffix(".npz")
 FRESH = STORED.with_name("nine_elements_fresh.npz")
+RELAXED = STORED.with_name("nine_elements_relaxed.npz")
 N_FRAMES = 6449
 N_ORDERED = 2699
 CHUNK = 50
@@ -167,6 +169,17 @@ def compute_fresh(fit):
     starts = [(ideal, label.a_relaxed_A or 3.25) for (_, ideal), label in zip(pairs, labels, strict=True)]
     truth = _in_chunks(f"true-{FRESH_SEED}", lambda start: _true_label(*start, calculator), starts)
     np.savez_compressed(FRESH, **results, **truth)
+
+
+def compute_relaxed():
+    """Relax the second seed's decorations."""
+    calculator = sevennet()
+
+    def relaxed(pair):
+        return {"relaxed_eV_per_atom": [relaxed_eV_per_atom(pair[1], calculator, "bcc")]}
+
+    pairs = list(cells(N_FRESH, FRESH_SEED))
+    np.savez_compressed(RELAXED, **_in_chunks(f"relaxed-{FRESH_SEED}", relaxed, pairs))
 
 
 if __name__ == "__main__":

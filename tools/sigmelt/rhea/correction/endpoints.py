@@ -29,6 +29,8 @@ class RelaxationEnergy:
 
     energy_eV: float
     error_eV: float | None = None
+    # What would make the error smaller.
+    remedy: str = "add frames like it"
 
 
 @dataclass(frozen=True)

@@ -98,9 +98,10 @@ def complete(
     except Rejection as reason:
         label.relaxed_note = str(reason)
         return
-    label.relaxed_note = _extrapolation(drop.error_eV, max_uncertainty_meV)
     label.relaxed_uncertainty_meV_per_atom = _error_meV(drop.error_eV, correction.misfit_eV)
-    if not label.relaxed_note:
+    if cause := _extrapolation(drop.error_eV, max_uncertainty_meV):
+        label.relaxed_note = f"{cause}; {drop.remedy}"
+    else:
         label.e_relaxed_eV_per_atom = (label.e_dft_eV_per_atom or 0) - round(drop.energy_eV, 8)
 
 

@@ -53,30 +53,32 @@ class Relaxed:
     cell_A: Floats  # (3, 3)
     positions_A: Floats  # (n_atoms, 3)
     shifts: Floats  # (n_atoms, 3), from the sites, in fractions of the cell's vectors
+    strain: Floats  # (3, 3), symmetric, from the ideal cell
     energy_eV_per_atom: float
     # False where symmetry leaves nothing to relax but what the volume scan did.
     has_moved: bool
 
 
 class LeftLattice(Rejection):
-    """A relaxation that has left the lattice, and how far it got."""
-
-    def __init__(self, reason: str, reached: Relaxed) -> None:
-        super().__init__(reason)
-        self.reached = reached
+    """A relaxation that has gone beyond its limits."""
 
 
 def check_on_lattice(displacements: Floats, shear: float, lattice: str, slack: float = 1) -> None:
-    """Raise Rejection if a crystal has left its lattice. Its displacements are in neighbour distances."""
+    """Raise LeftLattice if a crystal has left its lattice. Its displacements are in neighbour distances."""
     lengths = np.linalg.norm(displacements, axis=1) / slack
     if shear > slack * MAX_RELAXED_SHEAR:
-        raise Rejection(f"relaxed, it leaves {lattice}: its cell shears by over {MAX_RELAXED_SHEAR:.0%}")
+        raise LeftLattice(f"relaxed, it leaves {lattice}: its cell shears by over {MAX_RELAXED_SHEAR:.0%}")
     if lengths.max() > _MAX_RELAXED_DISPLACEMENT or np.square(lengths).mean() > LARGE_RATTLE**2:
-        raise Rejection(f"relaxed, it leaves {lattice}: its atoms move far from their sites")
+        raise LeftLattice(f"relaxed, it leaves {lattice}: its atoms move far from their sites")
 
 
-def relax(decoration: Decoration, potential: Potential, start: IdealCell) -> Relaxed:
-    """Return the nearest minimum of the energy. Raises LeftLattice, or Rejection if none is found."""
+def relax(
+    decoration: Decoration, potential: Potential, start: IdealCell, farthest: float = _OVERSHOOT
+) -> Relaxed:
+    """Return the nearest minimum of the energy. Raises LeftLattice, or Rejection if none is found.
+
+    The path may go to `farthest` times the limits of the lattice, and must end within them.
+    """
     cell_A, sites_A = decoration.ideal_A(start.a_A, start.c_over_a)
     n_atoms = len(sites_A)
     spacing_A = decoration.lattice.spacing * np.cbrt(np.linalg.det(cell_A) / n_atoms)
@@ -95,24 +97,17 @@ def relax(decoration: Decoration, potential: Potential, start: IdealCell) -> Rel
             raise Rejection("the surrogate's forces are not finite on the way to the relaxed cell")
         return energy_eV, gradient
 
-    def reached(x: Floats, energy_eV: float) -> Relaxed:
-        shifts = x[:-3] @ np.linalg.inv(cell_A)
-        return Relaxed(*geometry(x), shifts, float(energy_eV / n_atoms), bool(x.any()))
-
-    def check(x: Floats, energy_eV: float, slack: float) -> None:
+    def check(x: Floats, slack: float) -> None:
         # Most steps are far inside the limits, which is quicker to tell.
         if (
-            np.linalg.norm(x[-3:]) < MAX_RELAXED_SHEAR
-            and np.linalg.norm(x[:-3]) < LARGE_RATTLE * spacing_A * n_atoms**0.5
-            and _longest(x[:-3]) < _MAX_RELAXED_DISPLACEMENT * spacing_A
+            np.linalg.norm(x[-3:]) < slack * MAX_RELAXED_SHEAR
+            and np.linalg.norm(x[:-3]) < slack * LARGE_RATTLE * spacing_A * n_atoms**0.5
+            and _longest(x[:-3]) < slack * _MAX_RELAXED_DISPLACEMENT * spacing_A
         ):
             return
         stretches = np.log1p(np.linalg.eigvalsh(x[-3:]))
         shear = np.abs(stretches - stretches.sum() / 3).max()
-        try:
-            check_on_lattice(x[:-3] / spacing_A, shear, decoration.lattice.name, slack)
-        except Rejection as reason:
-            raise LeftLattice(str(reason), reached(x, energy_eV)) from None
+        check_on_lattice(x[:-3] / spacing_A, shear, decoration.lattice.name, slack)
 
     first_guess = _first_inverse_hessian(cell_A, sites_A, spacing_A, start.stiffness_eV)
     x = np.zeros((n_atoms + 3, 3))
@@ -124,8 +119,9 @@ def relax(decoration: Decoration, potential: Potential, start: IdealCell) -> Rel
     for _ in range(_MOST_STEPS):
         step = -_inverse_hessian_times(gradient, history[:n_kept], first_guess)
         if (gain_eV := -np.vdot(step, gradient) / 2) < _LEAST_GAIN_EV * n_atoms:
-            check(x, energy_eV, 1)
-            return reached(x, energy_eV - gain_eV)
+            check(x, 1)
+            shifts = x[:-3] @ np.linalg.inv(cell_A)
+            return Relaxed(*geometry(x), shifts, x[-3:], float(energy_eV - gain_eV) / n_atoms, bool(x.any()))
         moved = _longest(step[:-3]) / spacing_A / _LONGEST_MOVE
         size = float(max(moved, np.linalg.norm(step[-3:]) / _LONGEST_STRAIN))
         step *= min(1, reach / size)
@@ -140,7 +136,7 @@ def relax(decoration: Decoration, potential: Potential, start: IdealCell) -> Rel
         energy_eV = new_eV
         gradient = new_gradient
         reach = min(1, 2 * reach)
-        check(x, energy_eV, _OVERSHOOT)
+        check(x, farthest)
     raise Rejection(f"its relaxation did not end in {_MOST_STEPS} steps")
 
 

@@ -168,6 +168,8 @@ class Calibration:
     most_variance: float | None = None
     # False before sigmelt 0.7. Such a fit keeps the shares and levers of its release, and so its numbers.
     refined: bool = False
+    # False before sigmelt 0.8. The errors that such a fit states leave out those of `relaxed_errors`.
+    counts_relaxation: bool = False
 
 
 def calibrate(misfits: Sequence[Misfit], decorations: Ints, softening: float = 0) -> Calibration:
@@ -183,7 +185,7 @@ def calibrate(misfits: Sequence[Misfit], decorations: Ints, softening: float = 0
     shares = (residuals_eV[ENERGY, a] - residuals_eV[ENERGY, b]) ** 2 / (variances[a] + variances[b])
     unshared = float(np.minimum(shares, _CLIP).mean()) if len(a) >= _FEWEST else _USUAL_SHARE
     most = _MOST_OVER_MEDIAN * float(np.median(variances)) if len(misfits) >= _FEWEST else np.nan
-    return Calibration(weights, unshared, softening, True, most if np.isfinite(most) else None, True)
+    return Calibration(weights, unshared, softening, True, most if np.isfinite(most) else None, True, True)
 
 
 def softening_of(relaxation_eV: float, shown_eV: float) -> float:

@@ -1,5 +1,6 @@
 """Correcting frames with a finished cross-fit."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from ..lattice.volume_scan import IdealCell, scan_volume
 from .kriging import Kriged, Kriging
 from .model import Checked, Fit, check_frame
 from .observations import ENERGY, RATTLE, SHEAR, VOLUME, roughness
+from .relaxed_errors import FARTHEST, RelaxedErrors, relaxed_errors
 from .uncertainty import Misfit, Path, is_outlier, label_error_eV, volume_work_eV
 from .volumes import shares_of
 
@@ -29,9 +31,6 @@ _FULL_TRUST = 0.5
 # With so many elements, much of a force's misfit is there on ideal sites too, and does this much more work.
 _MANY_ELEMENTS = 3
 _MANY_ELEMENTS_LEVER = 1.4
-# Of ten such crystals of the nine-element set, all relaxed far, but only five as far as the limits.
-_BY_THE_FIT = ", by the fit, which may overshoot so far from its frames; relax it by DFT to be sure"
-_UNSURE = "the surrogate cannot tell whether it stays on its lattice; add rattled and sheared frames like it"
 
 
 class _Way(NamedTuple):
@@ -50,7 +49,7 @@ class FittedSurrogate:
         self._fit = fit
         self._base = base
         self._ideal: dict[tuple[str, int], tuple[IdealCell, Floats]] = {}
-        self._relaxed: dict[tuple[object, ...], tuple[Relaxed, Floats] | str] = {}
+        self._relaxed: dict[tuple[object, ...], tuple[Relaxed, Floats, RelaxedErrors] | str] = {}
         self._kriging = {
             lattice: Kriging(fit.volumes[lattice], misfits, fit.basis.elements)
             for lattice, misfits in fit.misfits.items()
@@ -99,7 +98,7 @@ class FittedSurrogate:
         self, checked: Checked, ideal: IdealCell, kriged: Kriged | None, to_ideal: RelaxationEnergy
     ) -> RelaxationEnergy:
         n_atoms = len(checked.sample.frame.numbers)
-        relaxed, draws_eV = self._relax(checked, ideal)
+        relaxed, draws_eV, errors = self._relax(checked, ideal)
         if not relaxed.has_moved:
             return to_ideal
         way = _way_to(checked, relaxed.cell_A, relaxed.shifts)
@@ -110,7 +109,15 @@ class FittedSurrogate:
         energy_eV += self._seen_eV(checked, path)
         error_eV = label_error_eV(path, self._fit.calibration, energy_eV - max(to_ideal.energy_eV, 0))
         beyond_eV = self._beyond_eV(checked.sample, np.linalg.det(relaxed.cell_A) / n_atoms, ideal)
-        return RelaxationEnergy(energy_eV, float(np.linalg.norm([error_eV, beyond_eV, _RELAXATION_ERROR_EV])))
+        error_eV = math.hypot(error_eV, beyond_eV, _RELAXATION_ERROR_EV)
+        if self._fit.calibration.counts_relaxation:
+            error_eV = math.hypot(error_eV, *errors)
+        elif math.hypot(*errors) > error_eV:
+            raise Rejection("an earlier release saved the fit, which would understate its error; fit again")
+        remedy = "add rattled frames like it, or relax it by DFT"
+        if errors.slip_eV > errors.gain_eV:
+            remedy = f"{_cannot_tell(checked)}: add frames like it that are sheared by 5%, or relax it by DFT"
+        return RelaxationEnergy(energy_eV, error_eV, remedy)
 
     def _seen_eV(self, checked: Checked, path: Path) -> float:
         trust = self._fit.members[checked.fold].pressure_trust
@@ -121,8 +128,8 @@ class FittedSurrogate:
         volumes = self._fit.volumes[sample.mapped.decoration.lattice.name]
         return volumes.error_eV(shares, volume_A3_per_atom, ideal.stiffness_eV)
 
-    def _relax(self, checked: Checked, ideal: IdealCell) -> tuple[Relaxed, Floats]:
-        """Return the relaxed cell, with its atoms in the frame's order, and the draws of its error."""
+    def _relax(self, checked: Checked, ideal: IdealCell) -> tuple[Relaxed, Floats, RelaxedErrors]:
+        """Return the relaxed cell, with its atoms in the frame's order, its draws and its errors."""
         decoration = checked.sample.mapped.decoration
         model = checked.model
         key = (
@@ -141,26 +148,18 @@ class FittedSurrogate:
                     round(ideal.stiffness_eV, 1),
                 )
                 model.forget()
-                relaxed = relax(decoration, model, start)
+                relaxed = relax(decoration, model, start, FARTHEST)
                 draws_eV = model.draws_eV(decoration.numbers, relaxed.cell_A, relaxed.positions_A)
-                self._relaxed[key] = relaxed, draws_eV
-            except LeftLattice as left:
-                self._relaxed[key] = (
-                    f"{left}{_BY_THE_FIT}" if self._is_sure(checked, left.reached) else _UNSURE
-                )
+                gains_eV = draws_eV - self._ideal[checked.sample.pattern.key, checked.fold][1]
+                errors = relaxed_errors(model, decoration.numbers, relaxed, draws_eV, gains_eV)
+                self._relaxed[key] = relaxed, draws_eV, errors
+            except LeftLattice:
+                self._relaxed[key] = f"{_cannot_tell(checked)}, since it relaxes far; relax it by DFT"
             except Rejection as reason:
                 self._relaxed[key] = str(reason)
         if isinstance(found := self._relaxed[key], str):
             raise Rejection(found)
         return found
-
-    def _is_sure(self, checked: Checked, reached: Relaxed) -> bool:
-        """Whether the model knows that a relaxation gains energy on its way to this cell."""
-        decoration = checked.sample.mapped.decoration
-        ideal, ideal_draws_eV = self._ideal[checked.sample.pattern.key, checked.fold]
-        draws_eV = checked.model.draws_eV(decoration.numbers, reached.cell_A, reached.positions_A)
-        gain_eV = ideal.energy_eV_per_atom - reached.energy_eV_per_atom
-        return bool(gain_eV > 2 * np.sqrt(np.square(draws_eV - ideal_draws_eV).mean()))
 
     def _kriged(self, checked: Checked, way: _Way) -> Kriged | None:
         if not (kriging := self._kriging.get(checked.sample.mapped.decoration.lattice.name)):
@@ -185,6 +184,10 @@ class FittedSurrogate:
         work_eV = volume_work_eV(kriged, log_volume_ratio, *rattle, refined)
         end_eV = refined * kriged.error_eV(log_volume_ratio)
         return Path(log_volume_ratio, misfit, levers / rough, draws_eV, work_eV, end_eV)
+
+
+def _cannot_tell(checked: Checked) -> str:
+    return f"the fit cannot tell whether it stays {checked.sample.mapped.decoration.lattice.name}"
 
 
 def _way_to(checked: Checked, end_A: Floats, shifts: Floats) -> _Way:
