@@ -2,7 +2,7 @@
 
 A fit's posterior allows for too little data, but not for what its features cannot describe. So it tells
 which cells are the less certain, and a factor gives the size. The constants were set on 2,600 frames of the
-nine-element benchmark and on five smaller sets, labelled by SevenNet-0, a MEAM and EMT. None is scored.
+nine-element benchmark and on nine smaller sets, labelled by SevenNet-0, a MEAM and EMT. None is scored.
 """
 
 from typing import NamedTuple
@@ -23,9 +23,10 @@ _GAIN_FACTOR = 4
 _STIFFNESS_MARGIN = 9
 # The stiffness is taken over this shear, half way to the limit.
 _PROBE_SHEAR = MAX_RELAXED_SHEAR / 2
-# A relaxation that is known better, per atom, is slight or is fitted closely, and is not probed. Such are
-# those of sets of ideal and relaxed cells, whose fits mean nothing at so large a shear.
-_WELL_KNOWN_EV = 1e-3
+# A relaxation that is known better, per atom, is slight or is fitted closely, and need only not end on a
+# saddle. Such are those of sets of ideal and relaxed cells, whose fits mean nothing beyond the next shear.
+_WELL_KNOWN_EV = 6e-4
+_SLIGHT_SHEAR = 0.015
 # A strain that symmetry forbids stays below this.
 _ROUNDING = 1e-7
 
@@ -42,12 +43,12 @@ def relaxed_errors(
     model: FoldModel, numbers: Ints, relaxed: Relaxed, draws_eV: Floats, gain_draws_eV: Floats
 ) -> RelaxedErrors:
     """Return the errors, from draws (n_draws,) of the relaxed energy and of the energy gained, per atom."""
-    if (gain_eV := _GAIN_FACTOR * _rms(gain_draws_eV)) < _WELL_KNOWN_EV:
-        return RelaxedErrors(gain_eV, 0)
+    gain_eV = _GAIN_FACTOR * _rms(gain_draws_eV)
+    size, margin = (_SLIGHT_SHEAR, 0) if gain_eV < _WELL_KNOWN_EV else (_PROBE_SHEAR, _STIFFNESS_MARGIN)
     least_rise_eV = 0.0
     for shear in allowed_shears(relaxed.strain):
         stretches, axes = np.linalg.eigh(shear)
-        stretches *= _PROBE_SHEAR / np.abs(stretches).max()
+        stretches *= size / np.abs(stretches).max()
         # The mean of both senses is free of the stress's own error.
         rise_eV = -relaxed.energy_eV_per_atom
         rise_draws_eV = -draws_eV
@@ -56,8 +57,8 @@ def relaxed_errors(
             cell = numbers, relaxed.cell_A @ deformation, relaxed.positions_A @ deformation
             rise_eV += model.energy_eV(*cell) / len(numbers) / 2
             rise_draws_eV = rise_draws_eV + model.draws_eV(*cell) / 2
-        least_rise_eV = min(least_rise_eV, rise_eV - _STIFFNESS_MARGIN * _rms(rise_draws_eV))
-    return RelaxedErrors(gain_eV, -least_rise_eV * (MAX_RELAXED_SHEAR / _PROBE_SHEAR) ** 2)
+        least_rise_eV = min(least_rise_eV, rise_eV - margin * _rms(rise_draws_eV))
+    return RelaxedErrors(gain_eV, -least_rise_eV * (MAX_RELAXED_SHEAR / size) ** 2)
 
 
 def allowed_shears(strain: Floats) -> list[Floats]:
