@@ -273,14 +273,14 @@ def leaving():
     if not nine_elements.RELAXED.exists():
         nine_elements.compute_relaxed()
     nine_eV = np.load(nine_elements.RELAXED)["relaxed_eV_per_atom"]
-    meam = true_relaxations.jelinek_meam()
-    frames = true_relaxations.fcc_frames(meam)
-    ase.io.write(WORK / "fcc.extxyz", frames)
-    fcc_eV = [true_relaxations.relaxed_eV_per_atom(atoms, meam, "fcc") for atoms in frames]
-    rows = [
-        _relaxed_row("nine elements, another seed", _fresh_run(), nine_eV),
-        _relaxed_row("fcc Al-Cu-Fe-Mg-Si", correct(WORK / "fcc.extxyz", "fcc")[0], fcc_eV),
-    ]
+    rows = [_relaxed_row("nine elements, another seed", _fresh_run(), nine_eV)]
+    for lattice, calculator in (("hcp", nine_elements.sevennet()), ("fcc", true_relaxations.jelinek_meam())):
+        path = WORK / f"true-{lattice}.npy"
+        if not path.exists():
+            frames = true_relaxations.rattled_frames(calculator, lattice)
+            ase.io.write(WORK / f"{lattice}.extxyz", frames)
+            np.save(path, [true_relaxations.relaxed_eV_per_atom(a, calculator, lattice) for a in frames])
+        rows.append(_relaxed_row(lattice, correct(WORK / f"{lattice}.extxyz", lattice)[0], np.load(path)))
     table(["set", "given", "truly leave", "and are given", "RMS, meV/atom", "within 2", "grossly off"], rows)
 
 

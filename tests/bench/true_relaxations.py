@@ -1,6 +1,5 @@
-"""Decorations relaxed by the potential that stands in for DFT, and a set of fcc alloys to relax."""
+"""Decorations relaxed by the potential that stands in for DFT, and sets of alloys to relax."""
 
-import tempfile
 from pathlib import Path
 from unittest.mock import patch
 
@@ -10,21 +9,28 @@ from ase.build import bulk
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixSymmetry
 
+from bench.common import workdir
 from sigmelt.potentials.loading import load_potential
 from sigmelt.rhea.correction.calculators import energy_function
 from sigmelt.rhea.lattice import relaxation
 from sigmelt.rhea.lattice.mapping import Rejection, map_to_lattice
-from sigmelt.rhea.lattice.volume_scan import scan_volume
+from sigmelt.rhea.lattice.volume_scan import IdealCell, NoMinimum, scan_volume
 
-# Rough lattice constants of the elements on fcc sites.
-FCC_A = {"Al": 4.05, "Cu": 3.62, "Fe": 3.6, "Mg": 4.5, "Si": 4.0}
+# Rough lattice constants of the elements on each lattice's sites.
+A_A = {
+    "fcc": {"Al": 4.05, "Cu": 3.62, "Mg": 4.5},
+    "hcp": {"Mg": 3.2, "Re": 2.77, "Ta": 2.94, "Ti": 2.94, "Zr": 3.24},
+}
 
 
 def relaxed_eV_per_atom(frame, calculator, lattice):
     """Return the energy of the frame's decoration, relaxed from ideal sites: NaN if it leaves its lattice."""
     mapped = map_to_lattice(frame.numbers, frame.cell[:], frame.positions, lattice)
     decoration = mapped.decoration
-    ideal = scan_volume(decoration, energy_function(calculator), mapped.a_A, mapped.c_over_a)
+    try:
+        ideal = scan_volume(decoration, energy_function(calculator), mapped.a_A, mapped.c_over_a)
+    except NoMinimum:
+        ideal = IdealCell(mapped.a_A, mapped.c_over_a, 0, 15)
     cell_A, sites_A = decoration.ideal_A(ideal.a_A, ideal.c_over_a)
     atoms = Atoms(decoration.numbers, sites_A, cell=cell_A, pbc=True, calculator=calculator)
     # As in a DFT code. The noise of single precision would break the symmetry.
@@ -50,23 +56,23 @@ def jelinek_meam():
 
     folder = Path(lammps.__file__).parent / "share/lammps/potentials"
     names = "AlS SiS MgS CuS FeS"
-    with tempfile.TemporaryDirectory() as work:
-        path = Path(work, "meam.in")
-        coefficients = f"{folder}/library.meam {names} {folder}/AlSiMgCuFe.meam {names}"
-        path.write_text(f"pair_style meam\npair_coeff * * {coefficients}\n")
-        return load_potential(f"lammps:{path}:Al,Si,Mg,Cu,Fe")
+    path = workdir("labels") / "meam.in"
+    coefficients = f"{folder}/library.meam {names} {folder}/AlSiMgCuFe.meam {names}"
+    path.write_text(f"pair_style meam\npair_coeff * * {coefficients}\n")
+    return load_potential(f"lammps:{path}:Al,Si,Mg,Cu,Fe")
 
 
-def fcc_frames(calculator, count=600):
+def rattled_frames(calculator, lattice, count=400):
     """Return rattled cells of 8 to 32 atoms and two or three elements, strained by 2% and sheared by 2%."""
     rng = np.random.default_rng(18)
+    unit = bulk("Al", a=1, cubic=True) if lattice == "fcc" else bulk("Mg", a=1, covera=1.6, orthorhombic=True)
     frames = []
     for _ in range(count):
-        atoms = bulk("Al", a=1, cubic=True) * rng.permutation([2, *rng.integers(1, 3, 2)])
-        elements = rng.choice(list(FCC_A), rng.integers(2, 4), replace=False)
+        atoms = unit * rng.permutation([2, *rng.integers(1, 3, 2)])
+        elements = rng.choice(list(A_A[lattice]), rng.integers(2, 4), replace=False)
         atoms.symbols = rng.choice(elements, len(atoms), p=rng.dirichlet(np.full(len(elements), 2)))
         shear = rng.normal(0, 0.02, (3, 3))
-        a_A = np.mean([FCC_A[symbol] for symbol in atoms.symbols]) * rng.normal(1, 0.02)
+        a_A = np.mean([A_A[lattice][symbol] for symbol in atoms.symbols]) * rng.normal(1, 0.02)
         atoms.set_cell(a_A * atoms.cell @ (np.eye(3) + (shear + shear.T) / 2), scale_atoms=True)
         atoms.positions += rng.normal(0, 0.08 * rng.uniform(0.5, 1.5), (len(atoms), 3))
         results = {name: calculator.get_property(name, atoms) for name in ("stress", "forces", "energy")}

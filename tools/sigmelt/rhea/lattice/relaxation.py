@@ -60,7 +60,7 @@ class Relaxed:
 
 
 class LeftLattice(Rejection):
-    """A relaxation that has gone beyond its limits."""
+    """A relaxation that goes beyond its limits."""
 
 
 def check_on_lattice(displacements: Floats, shear: float, lattice: str, slack: float = 1) -> None:

@@ -150,11 +150,13 @@ class FittedSurrogate:
                 model.forget()
                 relaxed = relax(decoration, model, start, FARTHEST)
                 draws_eV = model.draws_eV(decoration.numbers, relaxed.cell_A, relaxed.positions_A)
-                gains_eV = draws_eV - self._ideal[checked.sample.pattern.key, checked.fold][1]
-                errors = relaxed_errors(model, decoration.numbers, relaxed, draws_eV, gains_eV)
+                ideal_draws_eV = self._ideal[checked.sample.pattern.key, checked.fold][1]
+                errors = relaxed_errors(model, decoration, relaxed, draws_eV, ideal_draws_eV)
                 self._relaxed[key] = relaxed, draws_eV, errors
             except LeftLattice:
-                self._relaxed[key] = f"{_cannot_tell(checked)}, since it relaxes far; relax it by DFT"
+                self._relaxed[key] = (
+                    f"{_cannot_tell(checked)}, since it is soft or relaxes far; relax it by DFT"
+                )
             except Rejection as reason:
                 self._relaxed[key] = str(reason)
         if isinstance(found := self._relaxed[key], str):
