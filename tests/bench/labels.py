@@ -274,13 +274,14 @@ def leaving():
         nine_elements.compute_relaxed()
     nine_eV = np.load(nine_elements.RELAXED)["relaxed_eV_per_atom"]
     rows = [_relaxed_row("nine elements, another seed", _fresh_run(), nine_eV)]
-    for lattice, calculator in (("hcp", nine_elements.sevennet()), ("fcc", true_relaxations.jelinek_meam())):
-        path = WORK / f"true-{lattice}.npy"
-        if not path.exists():
-            frames = true_relaxations.rattled_frames(calculator, lattice)
-            ase.io.write(WORK / f"{lattice}.extxyz", frames)
+    for name, (lattice, constants_A) in true_relaxations.SETS.items():
+        if not (path := WORK / f"true-{name}.npy").exists():
+            calculator = true_relaxations.jelinek_meam() if name == "meam" else nine_elements.sevennet()
+            frames = true_relaxations.rattled_frames(calculator, lattice, constants_A)
+            ase.io.write(WORK / f"{name}.extxyz", frames)
             np.save(path, [true_relaxations.relaxed_eV_per_atom(a, calculator, lattice) for a in frames])
-        rows.append(_relaxed_row(lattice, correct(WORK / f"{lattice}.extxyz", lattice)[0], np.load(path)))
+        records = correct(WORK / f"{name}.extxyz", name)[0]
+        rows.append(_relaxed_row(f"{lattice} {'-'.join(constants_A)}", records, np.load(path)))
     table(["set", "given", "truly leave", "and are given", "RMS, meV/atom", "within 2", "grossly off"], rows)
 
 

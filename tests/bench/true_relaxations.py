@@ -16,10 +16,11 @@ from sigmelt.rhea.lattice import relaxation
 from sigmelt.rhea.lattice.mapping import Rejection, map_to_lattice
 from sigmelt.rhea.lattice.volume_scan import IdealCell, NoMinimum, scan_volume
 
-# Rough lattice constants of the elements on each lattice's sites.
-A_A = {
-    "fcc": {"Al": 4.05, "Cu": 3.62, "Mg": 4.5},
-    "hcp": {"Mg": 3.2, "Re": 2.77, "Ta": 2.94, "Ti": 2.94, "Zr": 3.24},
+# Each set's lattice, and rough lattice constants of its elements on those sites.
+SETS = {
+    "noble": ("fcc", {"Ag": 4.15, "Au": 4.16, "Cu": 3.62, "Ni": 3.51, "Pd": 3.94}),
+    "hcp": ("hcp", {"Mg": 3.2, "Re": 2.77, "Ta": 2.94, "Ti": 2.94, "Zr": 3.24}),
+    "meam": ("fcc", {"Al": 4.05, "Cu": 3.62, "Mg": 4.5}),
 }
 
 
@@ -62,17 +63,17 @@ def jelinek_meam():
     return load_potential(f"lammps:{path}:Al,Si,Mg,Cu,Fe")
 
 
-def rattled_frames(calculator, lattice, count=400):
+def rattled_frames(calculator, lattice, constants_A, count=400):
     """Return rattled cells of 8 to 32 atoms and two or three elements, strained by 2% and sheared by 2%."""
     rng = np.random.default_rng(18)
     unit = bulk("Al", a=1, cubic=True) if lattice == "fcc" else bulk("Mg", a=1, covera=1.6, orthorhombic=True)
     frames = []
     for _ in range(count):
         atoms = unit * rng.permutation([2, *rng.integers(1, 3, 2)])
-        elements = rng.choice(list(A_A[lattice]), rng.integers(2, 4), replace=False)
+        elements = rng.choice(list(constants_A), rng.integers(2, 4), replace=False)
         atoms.symbols = rng.choice(elements, len(atoms), p=rng.dirichlet(np.full(len(elements), 2)))
         shear = rng.normal(0, 0.02, (3, 3))
-        a_A = np.mean([A_A[lattice][symbol] for symbol in atoms.symbols]) * rng.normal(1, 0.02)
+        a_A = np.mean([constants_A[symbol] for symbol in atoms.symbols]) * rng.normal(1, 0.02)
         atoms.set_cell(a_A * atoms.cell @ (np.eye(3) + (shear + shear.T) / 2), scale_atoms=True)
         atoms.positions += rng.normal(0, 0.08 * rng.uniform(0.5, 1.5), (len(atoms), 3))
         results = {name: calculator.get_property(name, atoms) for name in ("stress", "forces", "energy")}

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import spglib
 from ase.build import bulk
 from ase.calculators.emt import EMT
 from ase.filters import FrechetCellFilter
@@ -17,6 +18,10 @@ from sigmelt.potentials.linear.design import SIZES, make_basis
 from sigmelt.potentials.linear.gradient import LinearPotential
 from sigmelt.rhea.analysis.collection import decoration_of
 from sigmelt.rhea.analysis.references import find_references
+from sigmelt.rhea.lattice.mapping import map_to_lattice
+from sigmelt.rhea.lattice.relaxation import Relaxed
+from sigmelt.rhea.surrogate.model import read_fit, write_fit
+from sigmelt.rhea.surrogate.relaxed_errors import allowed_shears, toward_bcc
 
 
 def relaxed_by_ase(ideal):
@@ -99,11 +104,60 @@ def test_a_fit_finds_the_relaxed_energy_from_rattled_frames(copper_gold, fitted)
         assert abs(error_meV) < 3 * label.relaxed_uncertainty_meV_per_atom < 10
 
 
-def test_a_fit_does_not_state_as_a_fact_that_a_crystal_leaves(copper_gold, monkeypatch):
-    monkeypatch.setattr("sigmelt.rhea.lattice.relaxation._MAX_RELAXED_DISPLACEMENT", 0.005)
-    labels = corrected(map(as_frame, copper_gold[:40]), screen=False)
-    notes = [label.relaxed_note for label in labels if "leaves fcc" in (label.relaxed_note or "")]
-    assert notes and all("relax it by DFT" in note for note in notes)
+@pytest.fixture(scope="module")
+def unstable(tmp_path_factory):
+    """Unsheared frames of bcc Cu-Pt, most of which collapse in EMT, their saved fit, and their labels."""
+    rng = np.random.default_rng(3)
+    ideals = [decorated(rng, "bcc", [[0, 1, 1], [2, 0, 2], [2, 2, 0]], ("Cu", "Pt")) for _ in range(60)]
+    frames = [as_frame(with_emt(disturbed(ideal, rng, strain=0.05))) for ideal in ideals]
+    path = tmp_path_factory.mktemp("unstable") / "fit.h5"
+    return frames, path, corrected(frames, path, screen=False)
+
+
+def test_a_fit_gives_no_relaxed_energy_to_crystals_that_collapse(unstable):
+    frames, _, labels = unstable
+    given = [label for label in labels if label.e_relaxed_eV_per_atom is not None]
+    assert given
+    for label in given:
+        (true,) = corrected([frames[label.index]], surrogate=EMT_NAME)
+        assert true.e_relaxed_eV_per_atom == pytest.approx(
+            label.e_relaxed_eV_per_atom, abs=3e-3 * label.relaxed_uncertainty_meV_per_atom
+        )
+    for note in filter(None, (label.relaxed_note for label in labels)):
+        assert "leaves" not in note and note.endswith("relax it by DFT")
+
+
+def test_a_fit_of_an_earlier_release_withholds_what_it_would_understate(unstable, tmp_path):
+    frames, path, labels = unstable
+    fit = read_fit(path)
+    fit.calibration.counts_relaxation = False
+    write_fit(tmp_path / "old.h5", fit)
+    older = corrected(frames, surrogate=str(tmp_path / "old.h5"), screen=False)
+    assert any("fit again" in (label.relaxed_note or "") for label in older)
+    for old, new in zip(older, labels, strict=True):
+        assert old.e_relaxed_eV_per_atom in (None, new.e_relaxed_eV_per_atom)
+
+
+def test_only_shears_that_symmetry_allows_are_probed():
+    assert not allowed_shears(0.01 * np.eye(3))
+    (tetragonal,) = allowed_shears(np.diag([0.01, 0.01, 0.04]))
+    np.testing.assert_allclose(tetragonal, np.diag([-0.5, -0.5, 1]))
+    (trigonal,) = allowed_shears(np.full((3, 3), 0.001))
+    np.testing.assert_allclose(trigonal, (1 - np.eye(3)) / 2)
+
+
+def test_each_burgers_path_ends_on_bcc():
+    # Its planes are as far apart as the (110) planes of bcc.
+    c_over_a = 6**0.25
+    atoms = bulk("Ti", "hcp", a=2.9, covera=c_over_a) * (2, 1, 1)
+    decoration = map_to_lattice(atoms.numbers, atoms.cell[:], atoms.positions, "hcp").decoration
+    relaxed = Relaxed(*decoration.ideal_A(2.9, c_over_a), np.zeros((4, 3)), np.diag([1e-3, 0, 0]), 0, True)
+    groups = [
+        spglib.get_symmetry_dataset((cell_A, positions_A @ np.linalg.inv(cell_A), atoms.numbers), 0.1).number
+        for cell_A, positions_A in toward_bcc(decoration, relaxed, 1)
+    ]
+    assert groups == [229] * 3
+    assert not toward_bcc(decoration, replace(relaxed, strain=np.diag([0, 0, 1e-3])), 1)
 
 
 def test_a_crystal_that_leaves_its_lattice_has_no_relaxed_energy_and_symmetry_holds_a_pure_one():
