@@ -179,6 +179,12 @@ def test_the_repulsion_is_that_of_ziegler_biersack_and_littmark(packages, r):
     assert calculator.get_forces(dimer)[0, 0] == pytest.approx(exact(r + 1e-20j).imag / 1e-20, rel=1e-6)
 
 
+def test_the_repulsion_follows_the_elements_from_structure_to_structure(packages):
+    package = packages["compact"]
+    for formula in "Fe2", "O2", "FeO", "Fe2":
+        assert_agree(package.fused, package.exact, Atoms(formula, [[0, 0, 0], [1.1, 0, 0]]))
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_every_product_of_the_test_models_shows_in_the_forces(packages, name):
     """Otherwise the comparisons above would say nothing about it."""

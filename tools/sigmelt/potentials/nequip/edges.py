@@ -6,13 +6,16 @@ import numpy as np
 
 from libsigio.units import Floats, Ints
 from sigmelt.numerics.jit import U, kernel
-from sigmelt.numerics.splines import cubic_pieces, cubic_within
+from sigmelt.numerics.splines import cubic_pieces, cubic_within, cubics_at
 
 from ..engine import add_force
 from ..neighbours import Slab
 from .convolution import GRADIENT_SIZE
 from .network import Repulsion
 from .vectors import MOST_LANES
+
+# They keep the repulsion within a millionth, down to atoms that overlap.
+_REPULSION_PIECES = 1024
 
 
 class Edges(NamedTuple):
@@ -51,6 +54,9 @@ def find_edges(
     whole = records.view(np.int32)
     others = slab.others
     squares = cutoffs**2
+    # Most models have one cutoff, which spares each pair two loads.
+    usual = squares.max()
+    differ = squares.min() < usual
     steps = intervals / cutoffs
     for k in range(len(slab.homes)):
         home = slab.homes[k]
@@ -62,7 +68,7 @@ def find_edges(
         for pair in range(U(slab.offsets[k]), U(slab.offsets[k + 1])):
             j = near[count] = others[pair]
             r2 = (points[j, 0] - x) ** 2 + (points[j, 1] - y) ** 2 + (points[j, 2] - z) ** 2
-            count += U(r2 < squares[a, U(types[j])])
+            count += U(r2 < (squares[a, U(types[j])] if differ else usual))
         for edge in range(first, count):
             j = near[edge]
             dx = points[j, 0] - x
@@ -85,31 +91,37 @@ def find_edges(
     return closest
 
 
+def repulsion_tables(zbl: Screened, cutoffs_A: Floats, kinds: Ints) -> tuple[Ints, Floats]:
+    """Return each type's place among `kinds`, and for each pair of those its ZBL energy times r / cutoff.
+
+    That is in eV, as cubic pieces up to the cutoff: (n_kinds, n_kinds, n_pieces, 4).
+    """
+    pairs = np.ix_(kinds, kinds)
+    grid = np.linspace(0, 1, _REPULSION_PIECES + 1)
+    screen, _ = cubics_at(zbl.screening, np.outer((zbl.inverse_lengths * cutoffs_A)[pairs], grid))
+    fade, _ = cubics_at(zbl.envelope, np.outer(len(zbl.envelope), grid))
+    pieces = cubic_pieces((zbl.strengths / cutoffs_A)[pairs].reshape(-1, 1) * screen * fade)
+    return np.searchsorted(kinds, range(len(cutoffs_A))), pieces.reshape(len(kinds), len(kinds), -1, 4)
+
+
 @kernel
 def add_repulsion(
-    types: Ints, slab: Slab, cutoffs: Floats, intervals: int, edges: Edges, zbl: Screened, energies: Floats
+    types: Ints, slab: Slab, intervals: int, edges: Edges, places: Ints, pieces: Floats, energies: Floats
 ) -> None:
     """Add ZBL's slopes to the edges' gradients, and its energy to that of the slab's centres."""
     ends, near, records, gradients = edges
     whole = records.view(np.int32)
-    # With the distance counted in intervals.
-    strengths = zbl.strengths * intervals / cutoffs
-    screening_steps = zbl.inverse_lengths * cutoffs / intervals
-    envelope_steps = len(zbl.envelope) / intervals
+    steps = pieces.shape[2] / intervals
     for k in range(len(slab.homes)):
-        a = U(types[slab.homes[k]])
+        of_centre = pieces[places[types[slab.homes[k]]]]
         energy = 0.0
         for edge in range(U(ends[k]), U(ends[k + 1])):
-            b = U(types[near[edge]])
             position = whole[edge, 4] + np.float64(records[edge, 3])
-            screen, screen_slope = cubic_within(zbl.screening, position * screening_steps[a, b])
-            fade, fade_slope = cubic_within(zbl.envelope, position * envelope_steps)
+            value, slope = cubic_within(of_centre[U(places[U(types[near[edge]])])], position * steps)
             inverse = 1 / position
-            bare = strengths[a, b] * inverse
-            energy += bare * screen * fade
-            slope = fade * (screen_slope * screening_steps[a, b] - screen * inverse)
-            gradients[edge, 3] += bare * (slope + screen * fade_slope * envelope_steps)
-        energies[k] += energy
+            energy += value * inverse
+            gradients[edge, 3] += (slope * steps - value * inverse) * inverse * intervals
+        energies[k] += energy * intervals
 
 
 @kernel

@@ -15,7 +15,7 @@ from ..neighbours import CONTACT_A, SkinList, Slab
 from .compact.layout import CompactLayout, is_compact
 from .compact.passes import compact_bodies, compact_scratch_size
 from .convolution import EDGE_SIZE, GRADIENT_SIZE
-from .edges import Edges, Screened, add_repulsion, edge_forces, find_edges
+from .edges import Edges, Screened, add_repulsion, edge_forces, find_edges, repulsion_tables
 from .layout import Layout
 from .network import Network
 from .passes import Slot, compile_passes, pass_bodies, scratch_size, slot_of
@@ -55,6 +55,8 @@ class FusedCalculator(Engine):
         self._intervals = self._layout.intervals
         self._activation = cubic_pieces(network.readout.activation)
         self._zbl = Screened.of(network.repulsion)
+        # Only the types in the structure get tables, since a model may know a hundred.
+        self._zbl_kinds = np.empty(0, int)
         self._state = aligned_zeros((0, 0))
         self._spaces = list[_Workspace]()
 
@@ -79,6 +81,10 @@ class FusedCalculator(Engine):
         self._point_types = types
         self._ranks = point_ranks(pairs)
         self._home_types = types[pairs.homes]
+        kinds = np.flatnonzero(np.bincount(self._home_types))
+        if self._zbl and not np.array_equal(kinds, self._zbl_kinds):
+            self._zbl_tables = repulsion_tables(self._zbl, self.network.cutoffs_A, kinds)
+            self._zbl_kinds = kinds
         self._tables = np.zeros((len(pairs.slabs), slot_of(Slot.RADIAL, len(sizes))), np.int64)
         for slab, space, table in zip(pairs.slabs, self._spaces, self._tables, strict=True):
             if len(space.edges.points) <= len(slab.others):
@@ -132,11 +138,11 @@ class FusedCalculator(Engine):
         self._run(len(self.network.layers) + 1, slab)
 
     def _finish(self, energies_eV: Floats, slab: Slab) -> Floats:
-        geometry = self._point_types, slab, self.network.cutoffs_A, self._intervals
+        types = self._point_types
         edges = self._spaces[slab.number].edges
         if self._zbl:
-            add_repulsion(*geometry, edges, self._zbl, energies_eV[slab.first :])
-        return edge_forces(*geometry, edges)
+            add_repulsion(types, slab, self._intervals, edges, *self._zbl_tables, energies_eV[slab.first :])
+        return edge_forces(types, slab, self.network.cutoffs_A, self._intervals, edges)
 
 
 def point_ranks(pairs: SkinList) -> Ints:

@@ -71,14 +71,15 @@ def _products(matrix: _Matrix, vectors: Floats, units: Floats) -> Floats:
     powers = np.ones((3, matrix.powers.max() + 1, _BLOCK), np.float32)
     arguments = np.zeros((vectors.shape[1], _BLOCK), np.float32)
     sums = np.empty((results.shape[1], _BLOCK), np.float32)
-    for start in range(U(0), U(len(units)), U(_BLOCK)):
-        count = min(U(_BLOCK), U(len(units)) - start)
+    for first in range(0, len(units), _BLOCK):
+        start = U(first)
+        count = U(min(_BLOCK, len(units) - first))
         for edge in range(count):
             for axis in range(3):
                 for power in range(U(powers.shape[1] - 1)):
                     powers[axis, power + U(1), edge] = powers[axis, power, edge] * units[start + edge, axis]
-            for column in range(U(len(arguments))):
-                arguments[column, edge] = vectors[start + edge, column]
+            for n in range(U(len(arguments))):
+                arguments[n, edge] = vectors[start + edge, n]
         sums[:] = 0
         for term in range(len(matrix.rows)):
             row = U(matrix.rows[term])
@@ -91,6 +92,6 @@ def _products(matrix: _Matrix, vectors: Floats, units: Floats) -> Floats:
                 monomial = powers[0, x, edge] * powers[1, y, edge] * powers[2, z, edge]
                 sums[row, edge] += coefficient * monomial * arguments[column, edge]
         for edge in range(count):
-            for row in range(U(len(sums))):
-                results[start + edge, row] = sums[row, edge]
+            for n in range(U(len(sums))):
+                results[start + edge, n] = sums[n, edge]
     return results
