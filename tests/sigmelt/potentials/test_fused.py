@@ -21,6 +21,7 @@ from sigmelt.potentials.nequip.fused import FusedCalculator
 from sigmelt.potentials.nequip.gpu import calculator as gpu
 from sigmelt.potentials.nequip.gpu import warps
 from sigmelt.potentials.nequip.layout import Layout
+from sigmelt.potentials.nequip.network import Block
 from sigmelt.potentials.nequip.passes import Slot, compile_passes, pass_bodies, scratch_size
 from sigmelt.potentials.nequip.stock import StockCalculator, in_double_precision, read_model
 from sigmelt.potentials.nequip.vectors import processor_lanes
@@ -210,6 +211,8 @@ def test_only_narrow_networks_of_two_layers_that_see_each_pair_from_both_ends_ar
     assert [name for name in MODELS if is_compact(packages[name].fused.network)] == ["compact"]
     network = packages["compact"].fused.network
     assert not is_compact(replace(network, cutoffs_A=network.cutoffs_A - [[0, 0.5], [0, 0]]))
+    first, last = network.layers
+    assert not is_compact(replace(network, layers=[replace(first, inputs=[Block(256, 0)]), last]))
 
 
 def test_a_compact_network_is_right_for_any_number_of_neighbours_after_a_failed_step(packages):

@@ -22,15 +22,18 @@ def is_compact(network: Network) -> bool:
         return False
     first, last = network.layers
     degrees = list(range(len(network.harmonics)))
+    tensors = last.inputs[1:]
+    # Scalars gain nothing from vectors of edges, and must be transposed.
+    scalars = max(layer.inputs[0].channels for layer in network.layers)
     return (
-        len(degrees) > 1
+        scalars <= sum(block.channels * block.size for block in tensors)
         and not first.inputs_to_hidden
         and all(gate.carried is None for gate in first.gates + last.gates)
         and [block.degree for block in first.messages] == degrees == [block.degree for block in last.inputs]
         and [product.source for product in last.products] == degrees
         and len(last.hidden) == 1
         and all(map(_is_plain, first.products + last.products))
-        and all(block.channels <= _MOST_CHANNELS for block in last.inputs[1:])
+        and all(block.channels <= _MOST_CHANNELS for block in tensors)
     )
 
 
