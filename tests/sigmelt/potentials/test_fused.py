@@ -26,6 +26,8 @@ from sigmelt.potentials.nequip.passes import Slot, compile_passes, pass_bodies, 
 from sigmelt.potentials.nequip.stock import StockCalculator, in_double_precision, read_model
 from sigmelt.potentials.nequip.vectors import processor_lanes
 
+# One worker builds the packages, which takes longer than most of the tests.
+pytestmark = pytest.mark.xdist_group("fused")
 # Single precision, relative to the largest value.
 TOLERANCE = 5e-6
 # Random weights fade from layer to layer. Claiming few neighbours amplifies them, so that every path matters.
