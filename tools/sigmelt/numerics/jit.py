@@ -67,6 +67,11 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
 prefetch: Any = intrinsic(_prefetch)
 
 
+def whole_vectors(size: int, lanes: int) -> int:
+    """Return the size, rounded up to a multiple of `lanes`."""
+    return -(-size // lanes) * lanes
+
+
 def aligned_zeros(shape: tuple[int, ...], dtype: type = np.float32) -> Floats:
     """Return an array that starts on a cache line."""
     size = math.prod(shape) * np.dtype(dtype).itemsize

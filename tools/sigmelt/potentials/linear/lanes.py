@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, overload, register_model
 
-from sigmelt.numerics.jit import numba
+from sigmelt.numerics.jit import numba, whole_vectors
 
 LANES = 4
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
@@ -19,7 +19,7 @@ _INDEX = ir.IntType(32)
 
 def padded(count: int) -> int:
     """Return the least multiple of `LANES` that holds so many numbers."""
-    return -(-count // LANES) * LANES
+    return whole_vectors(count, LANES)
 
 
 class _Lanes(types.Type):

@@ -127,8 +127,7 @@ def polynomial(coefficients: Memory, count: int, x: Vector) -> tuple[Vector, Vec
 def convolve(code: Code, layout: LayerLayout, around: Neighbourhood, result: Memory) -> None:
     """Write the code that sums one atom's messages, as `Product` defines them, into `result`."""
     messages = code.private(result, layout.messages.size)
-    with code.loop(0, layout.messages.size, code.lanes) as place:
-        messages[place] = 0.0
+    messages.clear(layout.messages.size)
     edges = around.first, around.last, around.edges, EDGE_SIZE
     with code.loop_with_scalars(*edges, partial(_matrices, layout, around.harmonics)) as (index, matrix):
         edge = _Edge(layout, around, index)

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from sigmelt.numerics.jit import aligned
+from sigmelt.numerics.jit import aligned, whole_vectors
 
 from .network import Array, Block, Layer, Mixing, Network, Product
 
@@ -121,11 +121,6 @@ def _pack(mixings: list[Mixing], sources: Features, targets: Features, weights: 
         weights.append(matrix.ravel())
         start += matrix.size
     return Linear(sources, targets, matrices)
-
-
-def whole_vectors(size: int, lanes: int) -> int:
-    """Return the size, rounded up to a multiple of `lanes`."""
-    return -(-size // lanes) * lanes
 
 
 def padded(values: Array, width: int) -> Array:

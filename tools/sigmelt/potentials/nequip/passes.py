@@ -142,17 +142,12 @@ class Atom:
         sent = self.array(Slot.SENT, number).at(self.index, layer.inputs.size)
         mix(self.code, [(layer.send, self.inputs[number])], self.weights, self.kind, sent)
 
-    def clear(self, memory: Memory, size: int) -> None:
-        """Write the code that sets `size` floats to zero."""
-        with self.code.loop(0, size, self.code.lanes) as place:
-            memory[place] = 0.0
-
     def collect(self, number: int) -> None:
         """Write the code that sums every slab's D_SENT of this atom into the scratch, and clears them."""
         code = self.code
         size = self.layout.sent_sizes[number]
         stride = slot_of(Slot.RADIAL, len(self.layout.layers))
-        self.clear(self.scratch, size)
+        self.scratch.clear(size)
         tables = code.builder.inttoptr(code.word(self.table, Slot.ALL_TABLES), self.table.type)
         with code.loop(0, code.word(self.table, Slot.SLAB_COUNT)) as slab:
             table = code.builder.gep(tables, [code.builder.mul(slab, slab.type(stride))])

@@ -145,15 +145,18 @@ class Memory:
     def __setitem__(self, index: Index, term: Term) -> None:
         self.code.builder.store(self.code.vector(term).value, self._of_vector(index), align=4)
 
+    def clear(self, size: int) -> None:
+        """Set `size` floats from here on to zero."""
+        with self.code.loop(0, size, self.code.lanes) as place:
+            self[place] = 0.0
+
     def add(self, index: Index, term: Term) -> None:
         """Add to a vector that other atoms add to as well."""
         self[index] += term
 
     def spread(self, index: Index) -> Vector:
         """Return one float in every lane."""
-        builder = self.code.builder
-        first = builder.insert_element(self.code.type(None), self._load(self.at(index).pointer), _INT32(0))
-        return Vector(self.code, self.code.shuffle(first, first, [0] * self.code.type.count))
+        return self.code.spread(self._load(self.at(index).pointer))
 
     def gather(self, stride: int) -> Vector:
         """Return the floats that lie `stride` apart from here on, one in each lane."""
@@ -217,6 +220,11 @@ class Code:
         """Return the LLVM vector of the chosen `lanes`, which count through `first` and then `second`."""
         return self.builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(lanes))(list(lanes)))
 
+    def spread(self, number: Any) -> Vector:
+        """Return an LLVM float in every lane."""
+        first = self.builder.insert_element(self.type(None), number, _INT32(0))
+        return Vector(self, self.shuffle(first, first, [0] * self.type.count))
+
     def transposed(self, rows: Sequence[Vector]) -> list[Vector]:
         """Return the columns of a square matrix. Four rows are taken as squares that lie side by side."""
         values = [row.value for row in rows]
@@ -243,9 +251,8 @@ class Code:
 
     def first_lanes(self, count: Index) -> Vector:
         """Return ones in the first `count` lanes, and zeros in the rest."""
-        first = self.builder.insert_element(self.type(None), self.builder.sitofp(count, _FLOAT), _INT32(0))
         numbers = Vector(self, self.type([float(lane) for lane in range(self.lanes)]))
-        return (numbers - Vector(self, self.shuffle(first, first, [0] * self.lanes))).if_below(0, 1.0, 0.0)
+        return (numbers - self.spread(self.builder.sitofp(count, _FLOAT))).if_below(0, 1.0, 0.0)
 
     def word(self, table: Any, index: Index) -> Index:
         """Read from an array of 64-bit integers."""

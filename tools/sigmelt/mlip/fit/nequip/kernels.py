@@ -22,9 +22,8 @@ from numba.extending import intrinsic
 
 from libsigio.units import Ints
 from sigmelt.numerics.cache import digest
-from sigmelt.numerics.jit import kernel
+from sigmelt.numerics.jit import kernel, whole_vectors
 from sigmelt.potentials.nequip import vectors
-from sigmelt.potentials.nequip.layout import whole_vectors
 from sigmelt.potentials.nequip.vectors import Code, Index, Memory, Vector, dot, processor_lanes
 
 # Lanes are summed four vectors at a time, so channels must come in fours.

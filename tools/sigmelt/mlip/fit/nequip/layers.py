@@ -12,7 +12,7 @@ from e3nn import o3
 from nequip.data import AtomicDataDict as Keys
 from torch import Tensor
 
-from sigmelt.potentials.nequip.layout import whole_vectors
+from sigmelt.numerics.jit import whole_vectors
 from sigmelt.potentials.nequip.network import Unsupported
 from sigmelt.potentials.nequip.parts import LayerParts, Parts
 

@@ -11,8 +11,9 @@ from functools import partial
 from itertools import accumulate, batched
 from typing import Any
 
+from sigmelt.numerics.jit import whole_vectors
+
 from ..convolution import EDGE_SIZE, GRADIENT_SIZE, polynomial
-from ..layout import whole_vectors
 from ..passes import Atom, Slot
 from ..vectors import CACHE_LINE, Code, Index, Memory, Term, Vector, dot
 from .harmonics import harmonics, unit_gradient

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from sigmelt.numerics.jit import aligned
+from sigmelt.numerics.jit import aligned, whole_vectors
 
-from ..layout import Features, Layout, packed_both_ways, padded, whole_vectors
+from ..layout import Features, Layout, packed_both_ways, padded
 from ..network import Array, Block, Mixing, Network, Product
 
 # The width of the vectors that concern one atom, and the most channels that are summed over edges at once.

@@ -7,8 +7,10 @@ cache, and both layers share each edge's harmonics.
 from collections.abc import Callable
 from functools import partial
 
+from sigmelt.numerics.jit import whole_vectors
+
 from ..atomwise import gate_backward, gate_forward, mix
-from ..layout import Features, whole_vectors
+from ..layout import Features
 from ..passes import Atom, Slot
 from ..vectors import CACHE_LINE, MOST_LANES, Memory
 from .convolution import Columns, Star, Tensors
@@ -32,16 +34,15 @@ def _room(layout: CompactLayout) -> int:
     return whole_vectors(max(layout.layers[0].messages.size, layout.layers[1].inputs.size), MOST_LANES)
 
 
-def _scratch(layout: CompactLayout, atom: Atom) -> tuple[Memory, Memory, Memory, Star]:
-    first, second, third, rows = (atom.scratch.at(n, _room(layout)) for n in range(4))
-    return first, second, third, Star(atom, layout, rows)
-
-
-def _first_hidden(layout: CompactLayout, atom: Atom) -> Memory:
+def _opened(layout: CompactLayout, atom: Atom) -> tuple[list[Memory], Memory, Star]:
+    """Return three scratch arrays, the first layer's hidden features, and the edges with their harmonics."""
+    *scratch, rows = (atom.scratch.at(n, _room(layout)) for n in range(4))
+    star = Star(atom, layout, rows)
     hidden = atom.array(Slot.SENT).at(atom.index, layout.sent_sizes[0])
     for line in range(0, layout.sent_sizes[0], CACHE_LINE):
         hidden.at(line).prefetch()
-    return hidden
+    star.find_harmonics()
+    return scratch, hidden, star
 
 
 def _by_degree(features: Features, memory: Memory, blocks: range | list[int]) -> Tensors:
@@ -57,11 +58,9 @@ def _find_sent(layout: CompactLayout, atom: Atom, hidden: Memory, inputs: Memory
 
 def _send(layout: CompactLayout, atom: Atom) -> None:
     first, last = layout.layers
-    scalars, inputs, sent, star = _scratch(layout, atom)
-    hidden = _first_hidden(layout, atom)
-    star.find_harmonics()
+    (scalars, inputs, sent), hidden, star = _opened(layout, atom)
     star.find_weights(0, with_slopes=False)
-    atom.clear(scalars, first.messages.size)
+    scalars.clear(first.messages.size)
     star.add_sums(0, {0: [scalars]})
     mix(atom.code, [(first.receive, scalars)], atom.weights, atom.kind, hidden)
     star.add_sums(0, _by_degree(first.hidden, hidden, layout.tensor_blocks))
@@ -85,13 +84,11 @@ def _receive_back(layout: CompactLayout, atom: Atom) -> None:
 
 def _send_back(layout: CompactLayout, atom: Atom) -> None:
     first, last = layout.layers
-    d_sent, inputs, sent, star = _scratch(layout, atom)
-    hidden = _first_hidden(layout, atom)
-    star.find_harmonics()
+    (d_sent, inputs, sent), hidden, star = _opened(layout, atom)
     star.find_weights(1, with_slopes=True)
     # Finding them again is quicker than fetching them from memory.
     tensors = _find_sent(layout, atom, hidden, inputs, sent)
-    atom.clear(d_sent, last.inputs.size)
+    d_sent.clear(last.inputs.size)
     star.add_sums(1, _by_degree(last.inputs, d_sent, range(layout.l_max + 1)))
     # From here on, `inputs` and then `hidden` hold derivatives.
     terms = [(last.send_back, d_sent), (last.keep_back, atom.hidden[-1])]
